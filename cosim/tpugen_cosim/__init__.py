@@ -1,0 +1,1 @@
+"""Simulation of the generated RTL: the cocotb regression and the native `rtl` device."""

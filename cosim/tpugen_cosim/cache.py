@@ -1,0 +1,44 @@
+"""The user's cache of tools and builds. Any number of processes may share it."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from tpugen.spec.errors import ToolError
+
+
+def cache_root() -> Path:
+    root = Path(os.environ.get("TPUGEN_CACHE") or platformdirs.user_cache_path("tpugen")).absolute()
+    if " " in str(root):
+        raise ToolError(f"Verilator cannot build in {root}: set TPUGEN_CACHE to a path without spaces")
+    return root
+
+
+def digest(*parts: str | bytes) -> str:
+    """A short name for this content."""
+    hashes = (hashlib.sha256(p.encode() if isinstance(p, str) else p).digest() for p in parts)
+    return hashlib.sha256(b"".join(hashes)).hexdigest()[:20]
+
+
+def finished(name: str) -> Path | None:
+    """The folder `name`, if it has been built."""
+    folder = cache_root() / name
+    return folder if (folder / ".finished").exists() else None
+
+
+def cached(name: str, build: Callable[[Path], object]) -> Path:
+    """The folder `name`, filled once by `build`. What an interrupted build left is thrown away."""
+    folder = cache_root() / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not finished(name):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build(folder)
+            (folder / ".finished").touch()
+    return folder

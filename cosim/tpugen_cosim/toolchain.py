@@ -1,0 +1,82 @@
+"""Finds a Verilator that is new enough, or installs conda-forge's into the cache."""
+
+import asyncio
+import functools
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpugen.spec.errors import ToolError
+from tpugen.spec.progress import announced
+from tpugen_cosim.cache import cached, finished
+
+OLDEST_VERSION = "5.036"  # that cocotb 2 supports
+INSTALLED_VERSION = "5.052"
+_PREFIX = f"verilator-{INSTALLED_VERSION}"
+
+
+@dataclass(frozen=True)
+class Verilator:
+    path: Path
+    version: str
+
+    @property
+    def search_path(self) -> str:
+        """A PATH for builds: conda-forge's compiler, make and perl lie beside its Verilator."""
+        return os.pathsep.join([str(self.path.parent), *os.get_exec_path()])
+
+    def run(self, *arguments: str | Path, cwd: Path) -> None:
+        done = subprocess.run(
+            [self.path, *arguments],
+            cwd=cwd,
+            env=os.environ | {"PATH": self.search_path, "MAKEFLAGS": ""},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        )
+        if done.returncode:
+            ending = "\n".join(done.stdout.splitlines()[-20:])
+            raise ToolError(f"Verilator failed in {cwd}:\n{ending}")
+
+
+def find_verilator() -> Verilator | None:
+    """The one on PATH if it is new enough, or else the one in the cache."""
+    if path := shutil.which("verilator"):
+        banner = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
+        version = re.match(r"Verilator (\d\.\d+)", banner)
+        if version and version[1] >= OLDEST_VERSION:
+            return Verilator(Path(path), version[1])
+    prefix = finished(_PREFIX)
+    return Verilator(prefix / "bin" / "verilator", INSTALLED_VERSION) if prefix else None
+
+
+@functools.cache
+def verilator() -> Verilator:
+    """A usable Verilator, installed first if need be."""
+    return find_verilator() or Verilator(
+        cached(_PREFIX, _install) / "bin" / "verilator", INSTALLED_VERSION
+    )
+
+
+def _install(prefix: Path) -> None:
+    import rattler  # slow to load, and needed once
+
+    async def install() -> None:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [f"verilator={INSTALLED_VERSION}", "zlib"],
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, show_progress=False)
+
+    with announced(f"Installing Verilator {INSTALLED_VERSION} from conda-forge into {prefix}"):
+        try:
+            asyncio.run(install())
+        except Exception as error:  # rattler's errors share no base class
+            raise ToolError(
+                f"cannot install Verilator from conda-forge: {error}\n"
+                f"Check the network, or put Verilator {OLDEST_VERSION} or later on PATH."
+            ) from None

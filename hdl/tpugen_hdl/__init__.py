@@ -1,0 +1,19 @@
+"""The TPU in Amaranth. Each block is an ordinary component that another design can place."""
+
+from tpugen_hdl.core import Core
+from tpugen_hdl.matrix.mxu import Mxu
+from tpugen_hdl.matrix.pe import ProcessingElement
+from tpugen_hdl.memory.accumulators import Accumulators
+from tpugen_hdl.memory.buffer import UnifiedBuffer
+from tpugen_hdl.memory.weight_fifo import WeightFifo
+from tpugen_hdl.verilog import generate
+
+__all__ = [
+    "Accumulators",
+    "Core",
+    "Mxu",
+    "ProcessingElement",
+    "UnifiedBuffer",
+    "WeightFifo",
+    "generate",
+]

@@ -1,0 +1,1 @@
+"""The activation unit: from accumulator sums to bytes in the buffer."""

@@ -1,0 +1,1 @@
+"""Instruction fetch, dispatch, tokens and the registers."""

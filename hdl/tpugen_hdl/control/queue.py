@@ -1,0 +1,86 @@
+"""A unit's instruction queue, with the tokens that order it against the other units."""
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.faults import Cause
+from tpugen_hdl.pipeline import Fifo, fires, named, tally
+from tpugen_hdl.unit import instruction_bits, unit_signature, view_as
+
+_WAITING = 16
+_STARTED = 4
+_UNITS = len(isa.Unit)
+
+
+class UnitQueue(wiring.Component):
+    """Starts its instructions in order, each once the tokens that it waits for are here.
+
+    Bit u of `given` and `received` is a token to and from unit u. Bit u of `crowded` says that
+    this unit holds all the tokens from u that it may, and of `blocked` that u does from this one.
+    `oldest` is the index of the first unfinished instruction, unless `idle`, and goes with `fault`.
+    """
+
+    def __init__(self, unit: isa.Unit, config: Config) -> None:
+        self.config = config
+        entry = data.StructLayout({"bits": instruction_bits(unit, config), "index": isa.INDEX_BITS})
+        super().__init__(
+            {
+                "entry": In(stream.Signature(entry)),
+                "unit": Out(unit_signature(unit, config)),
+                "given": Out(_UNITS),
+                "received": In(_UNITS),
+                "crowded": Out(_UNITS),
+                "blocked": In(_UNITS),
+                "idle": Out(1),
+                "oldest": Out(isa.INDEX_BITS),
+                "fault": Out(Cause),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        record = data.StructLayout({"signal": _UNITS, "index": isa.INDEX_BITS})
+        m.submodules.waiting = waiting = Fifo(self.entry.payload.shape(), _WAITING)
+        m.submodules.started = started = Fifo(record, _STARTED)
+        wiring.connect(m, wiring.flipped(self.entry), waiting.i)
+        head, instruction, done = waiting.o.payload, self.unit.instruction, self.unit.done
+        op = view_as(isa.Queued, self.config, head.bits)
+
+        taken = Signal(_UNITS)
+        tokens = [
+            tally(m, isa.MAX_TOKENS + _STARTED + 2, up=up, down=down, name=f"from_{u.name.lower()}")
+            for u, up, down in zip(isa.Unit, self.received, taken, strict=True)
+        ]
+        missing = op.wait & Cat(count == 0 for count in tokens)
+        clear = ~missing.any() & ~(op.signal & self.blocked).any()
+        start = named(m, waiting.o.valid & ~instruction.valid & started.i.ready & clear, "start")
+        with m.If(start | fires(instruction)):
+            m.d.sync += instruction.valid.eq(start)
+
+        running = tally(m, _STARTED + 1, up=start, down=done, name="running")
+        unfinished = tally(
+            m, _WAITING + _STARTED + 2, up=fires(self.entry), down=done, name="unfinished"
+        )
+        m.d.comb += [
+            instruction.payload.eq(head.bits),
+            waiting.o.ready.eq(fires(instruction)),
+            started.i.valid.eq(start),
+            started.i.payload.signal.eq(op.signal),
+            started.i.payload.index.eq(head.index),
+            started.o.ready.eq(done),
+            self.unit.alone.eq((running == 1) & started.o.valid),
+            self.idle.eq(unfinished == 0),
+        ]
+        m.d.sync += [
+            taken.eq(op.wait & start.replicate(_UNITS)),
+            self.given.eq(started.o.payload.signal & done.replicate(_UNITS)),
+            self.crowded.eq(Cat(count >= isa.MAX_TOKENS for count in tokens)),
+            self.fault.eq(self.unit.fault),
+            self.oldest.eq(head.index),
+        ]
+        with m.If(started.o.valid):
+            m.d.sync += self.oldest.eq(started.o.payload.index)
+        return m

@@ -1,0 +1,130 @@
+"""The register file: starting and stopping a run, its events, and the performance counters."""
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec import isa, registers
+from tpugen.spec.config import Config
+from tpugen.spec.faults import Cause
+from tpugen.spec.registers import Command, Event, Register
+from tpugen_hdl.control.sequencer import GRANT, STATUS
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, register_bus
+from tpugen_hdl.pipeline import delayed, named
+
+# What each counter gains in this cycle. The register file works out `cycles` and `other` itself.
+INCREMENTS = data.StructLayout(
+    dict.fromkeys(("array_active", "weight_stall", "weight_shift"), 1)
+    | {"macs": 17, "host_read_bytes": 4, "host_write_bytes": 4, "weight_bytes": 9}
+)
+
+
+class RegisterFile(wiring.Component):
+    """`running` rises on START and falls on a halt, a fault or ABORT.
+
+    The DONE or FAULT event follows once `ports_idle`: by then every result is in host memory, and
+    no transfer can land later.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "bus": Out(register_bus()),
+                "interrupt": Out(1),
+                "running": Out(1),
+                "window": Out(HOST_ADDRESS_BITS),
+                "grant": Out(GRANT),
+                "status": In(STATUS),
+                "ports_idle": In(1),
+                "increments": In(INCREMENTS),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        busy, starts = Signal(), Signal()
+        values = {
+            registers.ID: registers.MAGIC,
+            registers.ISA_VERSION: isa.VERSION,
+            registers.BUSY: busy,
+            **{reg: getattr(self.config, name) for name, reg in registers.CONFIG.items()},
+            **self._settings(m, busy),
+            **self._run(m, busy, starts),
+            **self._counters(m, busy, starts),
+        }
+        m.d.sync += self.bus.read_data.eq(0)
+        with m.Switch(self.bus.address):
+            for register, value in values.items():
+                with m.Case(register.offset):
+                    m.d.sync += self.bus.read_data.eq(value)
+        enabled = values[registers.EVENTS] & values[registers.EVENT_ENABLE]
+        m.d.comb += self.interrupt.eq(enabled.any())
+        return m
+
+    def _written(self, m: Module, register: Register) -> Value:
+        hit = self.bus.write & (self.bus.address == register.offset)
+        return named(m, hit, f"writes_{register.name.lower()}")
+
+    def _settings(self, m: Module, busy: Value) -> dict[Register, Value]:
+        values = {}
+        for register in (*registers.SETUP, registers.EVENT_ENABLE):
+            stored = Signal(32, name=register.name.lower())
+            locked = busy if register in registers.SETUP else Value.cast(0)
+            with m.If(self._written(m, register) & ~locked):
+                m.d.sync += stored.eq(self.bus.write_data)
+            values[register] = stored & register.mask
+            if register.name.lower() in GRANT.members:
+                m.d.comb += self.grant[register.name.lower()].eq(values[register])
+        m.d.comb += self.window.eq(Cat(values[registers.WINDOW_LOW], values[registers.WINDOW_HIGH]))
+        return values
+
+    def _run(self, m: Module, busy: Signal, starts: Signal) -> dict[Register, Value]:
+        status = self.status
+        cause, events, raised = Signal(Cause), Signal(len(Event)), Signal(len(Event))
+        index, dispatched = Signal(isa.INDEX_BITS), Signal(isa.INDEX_BITS)
+        command = Mux(self._written(m, registers.COMMAND), self.bus.write_data[: len(Command)], 0)
+        command = named(m, command, "command")
+
+        # The engine is reset only a cycle or two after `running` falls, so a run cannot end sooner.
+        engine_reset = ~delayed(m, self.running, 3, name="ran", reset=True)
+        with m.If(~busy):
+            with m.If(command == Command.START):
+                m.d.sync += [busy.eq(1), self.running.eq(1), cause.eq(Cause.NONE), index.eq(0)]
+                m.d.comb += starts.eq(1)
+        with m.Elif(self.running):
+            m.d.sync += dispatched.eq(status.dispatched)
+            m.d.comb += raised.eq(Mux(status.mark, Event.MARK, 0))
+            with m.If(status.cause != Cause.NONE):
+                m.d.sync += [self.running.eq(0), cause.eq(status.cause)]
+                m.d.sync += index.eq(status.fault_index)
+            with m.Elif(status.halt):
+                m.d.sync += self.running.eq(0)
+            with m.Elif(command & Command.ABORT):
+                m.d.sync += [self.running.eq(0), cause.eq(Cause.ABORTED)]
+                m.d.sync += index.eq(status.dispatched)
+        with m.Elif(self.ports_idle & engine_reset):
+            m.d.sync += busy.eq(0)
+            m.d.comb += raised.eq(Mux(cause == Cause.NONE, Event.DONE, Event.FAULT))
+
+        cleared = Mux(self._written(m, registers.EVENTS), self.bus.write_data, 0)
+        m.d.sync += events.eq(Mux(starts, 0, events & ~cleared | raised))
+        return {
+            registers.EVENTS: events,
+            registers.FAULT_CAUSE: cause,
+            registers.FAULT_INDEX: index,
+            registers.DISPATCHED: dispatched,
+        }
+
+    def _counters(self, m: Module, busy: Value, starts: Value) -> dict[Register, Value]:
+        gains = {name: self.increments[name] for name in INCREMENTS.members}
+        gains["other"] = ~(gains["array_active"] | gains["weight_stall"] | gains["weight_shift"])
+        gains["cycles"] = Value.cast(1)
+        restart = delayed(m, starts, name="restart", reset=True)
+        values = {}
+        for name, (low, high) in registers.COUNTERS.items():
+            count = Signal(registers.COUNTER_BITS, name=name)
+            gain = Mux(busy, gains[name], 0)
+            m.d.sync += count.eq(Mux(restart, 0, count + delayed(m, gain, name=f"{name}_gain")))
+            values |= {low: count[:32], high: count[32:]}
+        return values

@@ -1,0 +1,78 @@
+"""The whole TPU, without a host shell."""
+
+from amaranth import Module, Mux, ResetInserter, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import Out, connect, flipped
+
+from tpugen.spec.config import Config
+from tpugen.spec.isa import WORD_BYTES
+from tpugen_hdl.control.registers import RegisterFile
+from tpugen_hdl.engine import Engine
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, register_bus, write_bus
+from tpugen_hdl.host.dma import READS_IN_FLIGHT
+from tpugen_hdl.host.ports import ReadPort, WritePort
+from tpugen_hdl.host.weights import burst_rows
+from tpugen_hdl.pipeline import delayed, named
+
+
+class Core(wiring.Component):
+    """Registers, an interrupt line, and ports to host memory and weight memory.
+
+    The engine is held in reset between runs, so each starts from the same state whatever ended
+    the last. The ports are not, so that they can finish the bursts that it left behind.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "registers": Out(register_bus()),
+                "interrupt": Out(1),
+                "host_read": Out(read_bus(HOST_ADDRESS_BITS, WORD_BYTES)),
+                "host_write": Out(write_bus()),
+                "weight_read": Out(read_bus(32, config.cols)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self.config
+        stopped = Signal(init=1)
+        engine = Engine(config)
+        m.submodules.engine = ResetInserter(stopped)(engine)
+        m.submodules.register_file = register_file = RegisterFile(config)
+        weight_bursts = -(-config.weight_fifo_rows // burst_rows(config))
+        ports = {
+            "host_read": ReadPort(HOST_ADDRESS_BITS, WORD_BYTES, READS_IN_FLIGHT),
+            "host_write": WritePort(),
+            "weight_read": ReadPort(32, config.cols, weight_bursts),
+        }
+        for name, port in ports.items():
+            m.submodules[f"{name}_port"] = port
+            connect(m, getattr(engine, name), port.inner)
+            connect(m, port.bus, flipped(getattr(self, name)))
+            m.d.comb += port.running.eq(register_file.running)
+        connect(m, register_file.bus, flipped(self.registers))
+
+        idle = ports["host_read"].idle & ports["host_write"].idle & ports["weight_read"].idle
+        ports_idle = delayed(m, idle, name="ports_idle")
+        m.d.sync += stopped.eq(~register_file.running)
+        m.d.comb += [
+            ports["host_read"].base.eq(register_file.window),
+            ports["host_write"].base.eq(register_file.window),
+            engine.grant.eq(register_file.grant),
+            engine.ports_idle.eq(ports_idle),
+            register_file.status.eq(engine.status),
+            register_file.ports_idle.eq(ports_idle),
+            self.interrupt.eq(register_file.interrupt),
+        ]
+
+        gains = register_file.increments
+        written = named(m, self.host_write.valid & self.host_write.ready, "beat_written")
+        m.d.comb += [gains[n].eq(engine.activity[n]) for n in engine.activity.shape().members]
+        m.d.comb += [
+            gains.host_read_bytes.eq(Mux(engine.host_read.beat.valid, WORD_BYTES, 0)),
+            gains.host_write_bytes.eq(Mux(written, WORD_BYTES, 0)),
+            gains.weight_bytes.eq(Mux(engine.weight_read.beat.valid, config.cols, 0)),
+        ]
+        return m

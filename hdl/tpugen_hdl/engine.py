@@ -1,0 +1,101 @@
+"""Everything that executes a program, and is held in reset between programs."""
+
+from amaranth import Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out, connect, flipped
+
+from tpugen.spec.config import Config
+from tpugen.spec.isa import WORD_BYTES
+from tpugen_hdl.activation.unit import ActivationUnit
+from tpugen_hdl.control.fetch import ReadArbiter
+from tpugen_hdl.control.sequencer import GRANT, STATUS, Sequencer
+from tpugen_hdl.host import ports
+from tpugen_hdl.host.dma import LoadDma, StoreDma
+from tpugen_hdl.host.weights import WeightDma
+from tpugen_hdl.matrix.unit import MatrixUnit, activity_layout
+from tpugen_hdl.memory.accumulators import Accumulators
+from tpugen_hdl.memory.arbiter import BufferArbiter
+from tpugen_hdl.memory.buffer import UnifiedBuffer
+from tpugen_hdl.memory.weight_fifo import WeightFifo
+
+
+class Engine(wiring.Component):
+    """The sequencer, the five units and the memories between them. Memories survive a reset."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "grant": In(GRANT),
+                "status": Out(STATUS),
+                "activity": Out(activity_layout(config)),
+                "ports_idle": In(1),
+                "host_read": Out(ports.read_signature(WORD_BYTES)),
+                "host_write": Out(ports.write_signature()),
+                "weight_read": Out(ports.read_signature(config.cols)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self.config
+        m.submodules.matrix = matrix = MatrixUnit(config)
+        m.submodules.activation = activation = ActivationUnit(config)
+        m.submodules.load = load = LoadDma(config)
+        m.submodules.store = store = StoreDma(config)
+        m.submodules.weights = weights = WeightDma(config)
+        # Nothing stays unseen for longer than a trip through the array and a few short pipelines.
+        m.submodules.sequencer = sequencer = Sequencer(config, patience=matrix.latency + 64)
+        m.submodules.reads = reads = ReadArbiter()
+        m.submodules.arbiter = arbiter = BufferArbiter(config)
+        m.submodules.buffer = buffer = UnifiedBuffer(
+            config.buffer_bytes,
+            config.banks,
+            matrix_width=matrix.setup.width,
+            latency=config.buffer_latency,
+        )
+        m.submodules.weight_fifo = weight_fifo = WeightFifo(
+            config.cols, config.weight_fifo_rows, matrix.pop_latency
+        )
+        m.submodules.accumulators = accumulators = Accumulators(
+            config.chunk_rows, config.cols, matrix.mxu.sum_bits
+        )
+
+        for source, sink in (
+            (sequencer.load, load.control),
+            (sequencer.store, store.control),
+            (sequencer.weights, weights.control),
+            (sequencer.matrix, matrix.control),
+            (sequencer.activate, activation.control),
+            (sequencer.host, reads.fetch),
+            (load.host, reads.load),
+            (reads.host, flipped(self.host_read)),
+            (store.host, flipped(self.host_write)),
+            (weights.memory, flipped(self.weight_read)),
+            (weights.push, weight_fifo.push),
+            (matrix.weights, weight_fifo.rows),
+            (matrix.buffer, buffer.matrix),
+            (matrix.fill, accumulators.fill),
+            (matrix.parameters, activation.parameters),
+            (activation.drain, accumulators.drain),
+            (activation.lookup, arbiter.lookup),
+            (activation.result, arbiter.result),
+            (load.buffer, arbiter.load),
+            (store.buffer, arbiter.store),
+        ):
+            connect(m, source, sink)
+
+        moving = matrix.activity.array_active | weight_fifo.freed | activation.busy | arbiter.busy
+        m.d.comb += [
+            buffer.access.eq(arbiter.access),
+            arbiter.data.eq(buffer.data),
+            weights.freed.eq(weight_fifo.freed),
+            weights.granted_rows.eq(self.grant.weight_rows),
+            load.window_bytes.eq(self.grant.window_bytes),
+            store.window_bytes.eq(self.grant.window_bytes),
+            sequencer.grant.eq(self.grant),
+            sequencer.working.eq(moving | ~self.ports_idle),
+            self.status.eq(sequencer.status),
+            self.activity.eq(matrix.activity),
+        ]
+        return m

@@ -1,0 +1,54 @@
+"""The core's ports, seen from the core. `docs/integration.md` states their rules."""
+
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec import registers
+from tpugen.spec.isa import WORD_BYTES
+
+HOST_ADDRESS_BITS = 64
+BURST_BEATS = 32  # at most; host bursts also end at each multiple of their full size
+
+
+def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
+    """Requests for bursts, whose beats come back in order and cannot be refused."""
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "ready": In(1),
+            "address": Out(address_bits),
+            "beats": Out(range(BURST_BEATS + 1)),
+            "data_valid": In(1),
+            "data": In(8 * data_bytes),
+            "error": In(1),
+        }
+    )
+
+
+def write_bus() -> wiring.Signature:
+    """Beats that each repeat their burst's `address` and `beats`; one response to a burst."""
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "ready": In(1),
+            "address": Out(HOST_ADDRESS_BITS),
+            "beats": Out(range(BURST_BEATS + 1)),
+            "data": Out(8 * WORD_BYTES),
+            "strobe": Out(WORD_BYTES),
+            "last": Out(1),
+            "response_valid": In(1),
+            "error": In(1),
+        }
+    )
+
+
+def register_bus() -> wiring.Signature:
+    """A write takes one cycle. `read_data` follows `address` a cycle later, with no side effect."""
+    return wiring.Signature(
+        {
+            "address": In(registers.ADDRESS_BITS),
+            "write": In(1),
+            "write_data": In(32),
+            "read_data": Out(32),
+        }
+    )

@@ -1,0 +1,129 @@
+"""The registers at the edge of the core. They outlive a fault, to finish what the bus began."""
+
+from amaranth import Module, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec.isa import WORD_BYTES
+from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, read_bus, write_bus
+from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, flow, named, tally
+
+_BURST = {"offset": 32, "final_beat": range(BURST_BEATS)}
+_WRITES_IN_FLIGHT = 64
+
+
+def read_signature(data_bytes: int) -> wiring.Signature:
+    """A burst's `tag` comes back with each of its beats."""
+    beat = data.StructLayout({"data": 8 * data_bytes, "error": 1, "tag": 1, "last": 1})
+    request = data.StructLayout(_BURST | {"tag": 1})
+    return wiring.Signature({"request": Out(stream.Signature(request)), "beat": In(flow(beat))})
+
+
+def write_signature() -> wiring.Signature:
+    """`settled` says that every beat so far has been answered; `error`, that an answer was bad."""
+    beat = data.StructLayout(_BURST | {"data": 8 * WORD_BYTES, "strobe": WORD_BYTES})
+    return wiring.Signature(
+        {"beat": Out(stream.Signature(beat)), "settled": In(1), "error": In(1)}
+    )
+
+
+class ReadPort(wiring.Component):
+    """Reads at `base` + offset, with up to `bursts` in flight. Starts none unless `running`."""
+
+    def __init__(self, address_bits: int, data_bytes: int, bursts: int) -> None:
+        self.bursts = bursts
+        super().__init__(
+            {
+                "running": In(1),
+                "base": In(address_bits),
+                "inner": In(read_signature(data_bytes)),
+                "bus": Out(read_bus(address_bits, data_bytes)),
+                "idle": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        request, beat, bus = self.inner.request, self.inner.beat, self.bus
+        owed = Fifo(data.StructLayout({"final_beat": range(BURST_BEATS), "tag": 1}), self.bursts)
+        m.submodules.owed = owed
+
+        m.d.comb += [
+            request.ready.eq(self.running & ~bus.valid & owed.i.ready),
+            owed.i.valid.eq(fires(request)),
+            owed.i.payload.final_beat.eq(request.payload.final_beat),
+            owed.i.payload.tag.eq(request.payload.tag),
+        ]
+        with m.If(~bus.valid):
+            m.d.sync += [
+                bus.valid.eq(fires(request)),
+                bus.address.eq(self.base + request.payload.offset),
+                bus.beats.eq(request.payload.final_beat + 1),
+            ]
+        with m.Elif(bus.ready):
+            m.d.sync += bus.valid.eq(0)
+
+        m.d.sync += beat.valid.eq(bus.data_valid)
+        count = Loop(m, owed.o.payload.final_beat, beat.valid, "count")
+        in_flight = tally(m, self.bursts + 1, up=fires(request), down=count.wraps, name="in_flight")
+        m.d.comb += [
+            beat.payload.data.eq(delayed(m, bus.data, name="data")),
+            beat.payload.error.eq(delayed(m, bus.error, name="error")),
+            beat.payload.tag.eq(owed.o.payload.tag),
+            beat.payload.last.eq(count.last),
+            owed.o.ready.eq(count.wraps),
+            self.idle.eq(in_flight == 0),
+        ]
+        return m
+
+
+class WritePort(wiring.Component):
+    """Writes at `base` + offset. If `running` falls mid-burst, empty beats complete the burst."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "running": In(1),
+                "base": In(HOST_ADDRESS_BITS),
+                "inner": In(write_signature()),
+                "bus": Out(write_bus()),
+                "idle": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        beat, bus = self.inner.beat, self.bus
+        left = Signal(range(BURST_BEATS))  # beats that the open burst still needs
+        starts = Signal()
+        answered = delayed(m, bus.response_valid, name="answered", reset=True)
+        in_flight = tally(m, _WRITES_IN_FLIGHT, up=starts, down=answered, name="in_flight")
+
+        free = named(m, ~bus.valid | bus.ready, "free")
+        mid_burst = named(m, left != 0, "mid_burst")
+        may_go = self.running & (mid_burst | (in_flight < _WRITES_IN_FLIGHT))
+        m.d.comb += [
+            beat.ready.eq(free & may_go),
+            starts.eq(fires(beat) & ~mid_burst),
+            self.idle.eq(in_flight == 0),
+            self.inner.settled.eq(self.idle),
+            self.inner.error.eq(answered & delayed(m, bus.error, name="error")),
+        ]
+        with m.If(free):
+            sends = (beat.valid & may_go) | (mid_burst & ~self.running)
+            m.d.sync += [
+                bus.valid.eq(sends),
+                bus.data.eq(beat.payload.data),
+                bus.strobe.eq(beat.payload.strobe & self.running.replicate(WORD_BYTES)),
+            ]
+            with m.If(~mid_burst):
+                m.d.sync += [
+                    bus.address.eq(self.base + beat.payload.offset),
+                    bus.beats.eq(beat.payload.final_beat + 1),
+                    bus.last.eq(beat.payload.final_beat == 0),
+                ]
+                with m.If(sends):
+                    m.d.sync += left.eq(beat.payload.final_beat)
+            with m.Elif(sends):
+                m.d.sync += [left.eq(left - 1), bus.last.eq(left == 1)]
+        return m

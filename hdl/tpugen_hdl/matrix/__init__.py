@@ -1,0 +1,1 @@
+"""The matrix unit: the systolic array and all that feeds it."""

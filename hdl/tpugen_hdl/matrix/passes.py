@@ -1,0 +1,86 @@
+"""MATMUL's outer loops. A *pass* is one weight tile and the vectors that go through it."""
+
+from amaranth import Module, Mux
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen_hdl.matrix.setup import image_layout
+from tpugen_hdl.pipeline import Loop, fires
+from tpugen_hdl.unit import layout_of
+
+# Fields of MATMUL that each pass carries unchanged.
+_INHERITED = (
+    *("outer", "outer_stride", "inner", "inner_stride", "decimation"),
+    *("depthwise", "vertical", "maximum"),
+)
+
+
+def tile_layout(config: Config) -> data.StructLayout:
+    """A tile's final row, and whether a chunk's parameters come before it in the stream."""
+    return data.StructLayout({"rows": range(config.rows), "parameters": 1})
+
+
+def pass_layout(config: Config) -> data.StructLayout:
+    matmul = layout_of(isa.Matmul, config)
+    return data.StructLayout(
+        {name: matmul[name].shape for name in (*_INHERITED, "x", "y")}
+        | {
+            "image": image_layout(matmul["address"].width),
+            "rows": range(config.rows),
+            "cols": range(config.cols),
+            "tail": range(config.taps),  # reads that a filter needs after a row's last output
+            "overwrite": 1,
+            "closes_chunk": 1,
+            "ends_instruction": 1,
+        }
+    )
+
+
+class PassWalker(wiring.Component):
+    """Walks groups, kernel lines and passes: one pass a cycle, on both outputs at once."""
+
+    def __init__(self, config: Config) -> None:
+        self.cols = config.cols
+        super().__init__(
+            {
+                "instruction": In(stream.Signature(layout_of(isa.Matmul, config))),
+                "tiles": Out(stream.Signature(tile_layout(config))),
+                "passes": Out(stream.Signature(pass_layout(config))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        op, out = self.instruction.payload, self.passes.payload
+        m.d.comb += [
+            self.passes.valid.eq(self.instruction.valid & self.tiles.ready),
+            self.tiles.valid.eq(self.instruction.valid & self.passes.ready),
+        ]
+        step = Loop(m, op.passes, fires(self.passes), "step")
+        line = Loop(m, op.lines, step.wraps, "line")
+        group = Loop(m, op.groups, line.wraps, "group")
+
+        along = step.offset(op.pass_stride, len(op.x))
+        across = line.offset(op.line_stride, len(op.x))
+        channel = group.offset(Mux(op.depthwise, self.cols, 0), len(op.x))
+        first = (step.index == 0) & (line.index == 0)
+        rows = Mux(step.last, op.last_rows, op.tile_rows)
+
+        m.d.comb += [out[name].eq(op[name]) for name in _INHERITED]
+        m.d.comb += [out.image[name].eq(op[name]) for name in out.image.shape().members]
+        m.d.comb += [
+            out.x.eq(op.x + channel + Mux(op.vertical, across, along)),
+            out.y.eq(op.y + Mux(op.vertical, along, across)),
+            out.rows.eq(rows),
+            out.cols.eq(Mux(group.last, op.last_cols, self.cols - 1)),
+            out.tail.eq(Mux(op.depthwise, rows, 0)),
+            out.overwrite.eq(first & ~op.accumulate),
+            out.closes_chunk.eq(step.last & line.last & ~op.keep),
+            out.ends_instruction.eq(step.last & line.last & group.last),
+            self.tiles.payload.rows.eq(rows),
+            self.tiles.payload.parameters.eq(first & ~op.keep),
+            self.instruction.ready.eq(group.wraps),
+        ]
+        return m

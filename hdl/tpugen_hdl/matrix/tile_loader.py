@@ -1,0 +1,68 @@
+"""Moves rows from the weight FIFO into the array's shadow tile, and parameters past it."""
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen_hdl.matrix.passes import tile_layout
+from tpugen_hdl.memory.weight_fifo import pop_signature
+from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, named, tally
+
+_PARAMETER_DEPTH = 32  # a chunk in each bank, and the one that is being loaded
+
+
+class TileLoader(wiring.Component):
+    """Pops one row a cycle, starting each tile in the cycle that `swap` takes the one before.
+
+    `load` and `weights` come `latency` cycles after the pop, as the weight FIFO's data does.
+    """
+
+    def __init__(self, config: Config, latency: int) -> None:
+        self.latency = latency
+        super().__init__(
+            {
+                "tiles": In(stream.Signature(tile_layout(config))),
+                "fifo": Out(pop_signature(config.cols)),
+                "swap": In(1),
+                "loaded": Out(1),
+                "load": Out(config.rows),
+                "weights": Out(8 * config.cols),
+                "parameters": Out(stream.Signature(8 * config.cols)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        tile = self.tiles.payload
+        m.submodules.parameters = parameters = Fifo(len(self.weights), _PARAMETER_DEPTH)
+        wiring.connect(m, parameters.o, wiring.flipped(self.parameters))
+
+        forward, forwarded = Signal(), Signal()
+        reserved = tally(
+            m, _PARAMETER_DEPTH, up=forward, down=fires(self.parameters), name="reserved"
+        )
+        wanted = self.tiles.valid & self.fifo.available
+        parameters_next = tile.parameters & ~forwarded
+        m.d.comb += forward.eq(wanted & parameters_next & (reserved != _PARAMETER_DEPTH))
+        shift = named(m, wanted & ~parameters_next & (~self.loaded | self.swap), "shift")
+
+        row = Loop(m, tile.rows, shift, "row")
+        with m.If(Loop(m, isa.PARAMETER_ROWS - 1, forward, "parameter").wraps):
+            m.d.sync += forwarded.eq(1)
+        with m.If(row.wraps):
+            m.d.sync += [self.loaded.eq(1), forwarded.eq(0)]
+        with m.Elif(self.swap):
+            m.d.sync += self.loaded.eq(0)
+
+        load = Cat(shift & (row.index == r) for r in range(len(self.load)))
+        m.d.comb += [
+            self.tiles.ready.eq(row.wraps),
+            self.fifo.pop.eq(shift | forward),
+            self.load.eq(delayed(m, load, self.latency, name="loading")),
+            self.weights.eq(self.fifo.data),
+            parameters.i.valid.eq(delayed(m, forward, self.latency, name="parameter", reset=True)),
+            parameters.i.payload.eq(self.fifo.data),
+        ]
+        return m

@@ -1,0 +1,125 @@
+"""Executes MATMUL: loops, tile loading, data set-up and the array, joined in time."""
+
+from amaranth import Module, Mux
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out, connect, flipped
+
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.faults import Cause
+from tpugen_hdl.matrix.mxu import Mxu
+from tpugen_hdl.matrix.passes import PassWalker, pass_layout, tile_layout
+from tpugen_hdl.matrix.setup import DataSetup
+from tpugen_hdl.matrix.streamer import Streamer
+from tpugen_hdl.matrix.tile_loader import TileLoader
+from tpugen_hdl.memory.accumulators import Accumulators, fill_signature
+from tpugen_hdl.memory.buffer import address_bits, read_signature
+from tpugen_hdl.memory.weight_fifo import pop_signature
+from tpugen_hdl.pipeline import Fifo, delayed, first_n
+from tpugen_hdl.unit import unit_signature
+
+
+def activity_layout(config: Config) -> data.StructLayout:
+    """One cycle's contribution to the counters of the same names."""
+    flags = dict.fromkeys(("array_active", "weight_stall", "weight_shift"), 1)
+    return data.StructLayout(flags | {"macs": range(config.rows * config.cols + 1)})
+
+
+class MatrixUnit(wiring.Component):
+    """A pass takes as many cycles as it has reads, or as the next tile has rows if that is more.
+
+    An instruction is done once it has read the buffer; its sums reach the activation unit through
+    the accumulator banks. The weight FIFO must answer a pop after `pop_latency` cycles.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        width = max(config.rows, config.cols)
+        self.setup = DataSetup(width, address_bits(config.buffer_bytes), config.buffer_latency)
+        self.mxu = Mxu(config.rows, config.cols, taps=config.taps, sum_latency=config.sum_latency)
+        super().__init__(
+            {
+                "control": In(unit_signature(isa.Unit.MATRIX, config)),
+                "buffer": Out(read_signature(address_bits(config.buffer_bytes), width)),
+                "weights": Out(pop_signature(config.cols)),
+                "parameters": Out(stream.Signature(8 * config.cols)),
+                "fill": Out(fill_signature(config.chunk_rows, config.cols, self.mxu.sum_bits)),
+                "activity": Out(activity_layout(config)),
+            }
+        )
+
+    @property
+    def pop_latency(self) -> int:
+        return 1 + self.setup.latency
+
+    @property
+    def latency(self) -> int:
+        """Cycles from a read being issued to its sums leaving the array."""
+        return self.pop_latency + self.mxu.latency
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.walker = walker = PassWalker(self.config)
+        m.submodules.tiles = tiles = Fifo(tile_layout(self.config), 4)
+        m.submodules.passes = passes = Fifo(pass_layout(self.config), 4)
+        m.submodules.loader = loader = TileLoader(self.config, self.pop_latency)
+        m.submodules.streamer = streamer = Streamer(self.config)
+        m.submodules.setup = self.setup
+        m.submodules.mxu = self.mxu
+
+        connect(m, flipped(self.control.instruction), walker.instruction)
+        connect(m, walker.tiles, tiles.i)
+        connect(m, walker.passes, passes.i)
+        connect(m, tiles.o, loader.tiles)
+        connect(m, passes.o, streamer.passes)
+        connect(m, loader.fifo, flipped(self.weights))
+        connect(m, loader.parameters, flipped(self.parameters))
+        connect(m, self.setup.buffer, flipped(self.buffer))
+        m.d.comb += [
+            loader.swap.eq(streamer.swap),
+            streamer.loaded.eq(loader.loaded),
+            streamer.bank_freed.eq(self.fill.bank_freed),
+            self.mxu.weights.eq(loader.weights),
+            self.mxu.load.eq(loader.load),
+        ]
+        self._feed_array(m, streamer)
+        self._report(m, streamer)
+        return m
+
+    def _feed_array(self, m: Module, streamer: Streamer) -> None:
+        read, wait = streamer.read.payload, self.setup.latency
+        in_use = Mux(streamer.read.valid, first_n(read.rows + 1, self.config.rows), 0)
+        taps = Mux(read.depthwise, in_use[: self.config.taps], 0)
+        update, lead = streamer.update, wait + self.mxu.latency - Accumulators.SUMS_DELAY
+        m.d.comb += [
+            self.setup.image.eq(read.image),
+            self.setup.x.eq(read.x),
+            self.setup.y.eq(read.y),
+            self.mxu.x.eq(self.setup.vector),
+            self.mxu.dense.eq(delayed(m, Mux(read.depthwise, 0, in_use), wait, name="dense")),
+            self.mxu.tap.eq(delayed(m, taps, wait, name="tap")),
+            self.mxu.swap.eq(delayed(m, read.swap, wait, name="swap")),
+            self.fill.update.valid.eq(delayed(m, update.valid, lead, name="valid", reset=True)),
+            self.fill.update.payload.eq(delayed(m, update.payload, lead, name="update")),
+            self.fill.sums.eq(self.mxu.sums),
+        ]
+
+    def _report(self, m: Module, streamer: Streamer) -> None:
+        valid, read = streamer.read.valid, streamer.read.payload
+        # Three cycles on, the read has reached the banks; a fault keeps its place in line.
+        done = delayed(m, valid & read.ends_instruction, 3, name="done", reset=True)
+        overflows = delayed(m, valid & read.overflows, 3, name="overflows", reset=True)
+        rows = delayed(m, Mux(streamer.update.valid, read.rows + 1, 0), name="rows", reset=True)
+        cols = delayed(m, read.cols + 1, name="cols")
+        m.d.comb += [
+            self.control.done.eq(done),
+            self.control.fault.eq(Mux(overflows, Cause.ACCUMULATOR_RANGE, Cause.NONE)),
+            self.activity.array_active.eq(valid),
+        ]
+        stall = streamer.needs_tile & ~self.weights.available
+        shift = streamer.needs_tile & self.weights.available
+        m.d.comb += [
+            self.activity.weight_stall.eq(delayed(m, stall, name="stall", reset=True)),
+            self.activity.weight_shift.eq(delayed(m, shift, name="shift", reset=True)),
+            self.activity.macs.eq(delayed(m, rows * cols, name="macs", reset=True)),
+        ]

@@ -1,0 +1,1 @@
+"""The memories on the chip."""

@@ -1,0 +1,44 @@
+"""The weight FIFO, which hides the latency of weight memory from the array."""
+
+from amaranth import Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen_hdl.memory.ram import block_ram
+from tpugen_hdl.pipeline import Loop, delayed, flow, tally
+
+
+def pop_signature(cols: int) -> wiring.Signature:
+    """`pop` only while `available`; the row arrives on `data` a fixed time later."""
+    return wiring.Signature({"available": In(1), "pop": Out(1), "data": In(8 * cols)})
+
+
+class WeightFifo(wiring.Component):
+    """A ring of `depth` rows, each of `cols` bytes.
+
+    A popped row comes `latency` cycles later (at least 2), when the vectors issued beside it
+    reach the array; until then it waits here, not in a delay line. `freed` returns its room.
+    """
+
+    def __init__(self, cols: int, depth: int, latency: int) -> None:
+        self.depth, self.latency = depth, latency
+        super().__init__(
+            {"push": In(flow(8 * cols)), "rows": In(pop_signature(cols)), "freed": Out(1)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.ring = ring = block_ram(len(self.rows.data), self.depth)
+        write, read = ring.write_port(), ring.read_port()
+        reading = delayed(m, self.rows.pop, self.latency - 2, name="reading", reset=True)
+        level = tally(m, self.depth, up=self.push.valid, down=self.rows.pop, name="level")
+        m.d.comb += [
+            write.addr.eq(Loop(m, self.depth - 1, self.push.valid, "tail").index),
+            write.data.eq(self.push.payload),
+            write.en.eq(self.push.valid),
+            read.addr.eq(Loop(m, self.depth - 1, reading, "head").index),
+            self.rows.data.eq(delayed(m, read.data, name="row")),
+            self.freed.eq(reading),
+        ]
+        m.d.sync += self.rows.available.eq(self.push.valid | (level > self.rows.pop))
+        return m

@@ -1,0 +1,127 @@
+"""The pieces that every block is built from: delay lines, tallies, loops and FIFOs.
+
+Two contracts join the blocks. A *stream* is Amaranth's: the payload holds still from `valid` until
+`ready`. A *flow* is a stream that cannot stall: its sender has reserved room beforehand.
+"""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Shape, Signal, Value
+from amaranth.hdl import ShapeLike
+from amaranth.lib import stream, wiring
+from amaranth.lib.fifo import SyncFIFOBuffered
+from amaranth.lib.wiring import In, Out
+
+
+def flow(shape: ShapeLike) -> wiring.Signature:
+    return wiring.Signature({"valid": Out(1), "payload": Out(shape)})
+
+
+def fires(channel: stream.Interface) -> Value:
+    return channel.valid & channel.ready
+
+
+def delayed(m: Module, value: Any, cycles: int = 1, *, name: str, reset: bool = False) -> Any:
+    """`value`, `cycles` later. Only valid bits need `reset`; data goes without."""
+    for stage in range(cycles):
+        suffix = "" if stage == cycles - 1 else f"_{stage}"
+        register = Signal.like(value, name=name + suffix, reset_less=not reset)
+        m.d.sync += register.eq(value)
+        value = register
+    return value
+
+
+def named(m: Module, value: Value, name: str) -> Signal:
+    """Compute `value` once, under a name that shows in waveforms."""
+    wire = Signal(value.shape(), name=name)
+    m.d.comb += wire.eq(value)
+    return wire
+
+
+def tally(m: Module, most: int, *, up: Value, down: Value, name: str) -> Signal:
+    """A count from 0 to `most` that may rise and fall in one cycle."""
+    count = Signal(range(most + 1), name=name)
+    if len(up) == len(down) == 1:
+        # `up` and `down` tend to come late, so they choose the result and skip the carry chain.
+        with m.If(up != down):
+            m.d.sync += count.eq(Mux(up, count + 1, count - 1))
+    else:
+        m.d.sync += count.eq(count + up - down)
+    return count
+
+
+def select(index: Value, choices: list[Value]) -> Value:
+    """`choices[index]`, as a tree of two-way multiplexers."""
+    for bit in index:
+        pairs = [choices[n : n + 2] for n in range(0, len(choices), 2)]
+        choices = [Mux(bit, pair[1], pair[0]) if len(pair) == 2 else pair[0] for pair in pairs]
+    return choices[0]
+
+
+def split(value: Value, width: int) -> list[Value]:
+    return [value[start : start + width] for start in range(0, len(value), width)]
+
+
+def first_n(count: Value, width: int) -> Value:
+    """A mask of `width` bits, the lowest `count` of them set."""
+    return Cat(count > bit for bit in range(width))
+
+
+class Loop:
+    """One level of a loop nest: counts from 0 to `final` on `advance`, then starts again.
+
+    A loop's `wraps` advances the loop around it. A nest that has run to its end is back at zero,
+    so it needs no set-up cycle for the next instruction.
+    """
+
+    def __init__(self, m: Module, final: Value | int, advance: Value, name: str) -> None:
+        self._m, self._name = m, name
+        self._advance = named(m, advance, f"{name}_advance")
+        self.index = Signal(max(len(Value.cast(final)), 1), name=name)
+        self.last = named(m, self.index == final, f"{name}_last")
+        self.wraps = self._advance & self.last
+        with m.If(self._advance):
+            m.d.sync += self.index.eq(Mux(self.last, 0, self.index + 1))
+
+    def offset(self, stride: Value | int, width: int) -> Signal:
+        """`index × stride` in `width` bits, without a multiplier."""
+        offset = Signal(width, name=f"{self._name}_offset")
+        with self._m.If(self._advance):
+            self._m.d.sync += offset.eq(Mux(self.last, 0, offset + stride))
+        return offset
+
+
+class Fifo(wiring.Component):
+    """Amaranth's buffered FIFO between typed streams: `depth` + 1 entries, 2 cycles through."""
+
+    def __init__(self, shape: ShapeLike, depth: int) -> None:
+        self._width, self._depth = Shape.cast(shape).width, depth
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.fifo = fifo = SyncFIFOBuffered(width=self._width, depth=self._depth + 1)
+        m.d.comb += [
+            fifo.w_data.eq(self.i.payload),
+            fifo.w_en.eq(self.i.valid),
+            self.i.ready.eq(fifo.w_rdy),
+            self.o.payload.eq(fifo.r_data),
+            self.o.valid.eq(fifo.r_rdy),
+            fifo.r_en.eq(self.o.ready),
+        ]
+        return m
+
+
+class StreamRegister(wiring.Component):
+    """One register on a stream's payload, at full throughput; `ready` passes straight through."""
+
+    def __init__(self, shape: ShapeLike) -> None:
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        held = Signal.like(self.o.payload, reset_less=True, name="held")
+        m.d.comb += [self.i.ready.eq(self.o.ready | ~self.o.valid), self.o.payload.eq(held)]
+        with m.If(self.i.ready):
+            m.d.sync += [self.o.valid.eq(self.i.valid), held.eq(self.i.payload)]
+        return m

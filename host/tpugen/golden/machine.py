@@ -1,0 +1,206 @@
+"""Runs a program one instruction at a time, in program order.
+
+The FIFOs between the units are unbounded here, so a wait that no earlier instruction satisfies is
+a deadlock. Any program with the right tokens gives the same result when its units overlap.
+"""
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tpugen.golden.arithmetic import Integers, clamp, rescale, wrap
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.encoding import decode
+from tpugen.spec.faults import Cause, DeviceFault
+
+Bytes = NDArray[np.int8]
+
+
+class Machine:
+    """The buffer, the accumulators and the table keep their contents from run to run."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.buffer = np.zeros(config.buffer_bytes, np.int8)
+        self.banks = np.zeros((2, config.chunk_rows, config.cols), np.int32)
+        self.table = np.zeros(isa.TABLE_ENTRIES, np.int64)
+        self.begin(np.zeros(0, np.int8), np.zeros((0, config.cols), np.int8))
+
+    def begin(self, window: Bytes, weights: Bytes) -> None:
+        """Start a run on this DMA window, which it changes in place, and these weight rows."""
+        self.window = window
+        self.weights = weights
+        self.weight_fifo: deque[Bytes] = deque()
+        self.chunks: deque[tuple[NDArray[np.int32], NDArray[np.void]]] = deque()
+        self.tokens: Counter[tuple[isa.Unit, isa.Unit]] = Counter()
+        self.counts: Counter[str] = Counter()  # those counters that do not depend on timing
+        self.bank = 0
+        self.index = 0
+        self.marked = False
+
+    def run(self, code: bytes, window: Bytes, weights: Bytes) -> None:
+        """Run `code` to its HALT, or raise `DeviceFault`."""
+        self.begin(window, weights)
+        self.counts["host_read_bytes"] = len(code)
+        for instruction in decode(code, self.config):
+            if isinstance(instruction, isa.Halt):
+                return
+            self.execute(instruction)
+        raise DeviceFault(Cause.NO_HALT, self.index)
+
+    def execute(self, instruction: isa.Instruction) -> None:
+        if isinstance(instruction, isa.Queued):
+            self._pass_tokens(instruction)
+        match instruction:
+            case isa.Interrupt():
+                self.marked = True
+            case isa.Transfer():
+                self._transfer(instruction)
+            case isa.ReadWeights():
+                self._read_weights(instruction)
+            case isa.Matmul():
+                self._matmul(instruction)
+            case isa.Activate():
+                self._activate(instruction)
+            case isa.LoadTable():
+                self._load_table(instruction)
+        self.index += 1
+
+    def _require(self, condition: object, cause: Cause) -> None:
+        if not condition:
+            raise DeviceFault(cause, self.index)
+
+    def _pass_tokens(self, op: isa.Queued) -> None:
+        for other in isa.Unit:
+            if op.wait >> other & 1:
+                self._require(self.tokens[other, op.unit], Cause.DEADLOCK)
+                self.tokens[other, op.unit] -= 1
+            if op.signal >> other & 1:
+                self._require(self.tokens[op.unit, other] < isa.MAX_TOKENS, Cause.DEADLOCK)
+                self.tokens[op.unit, other] += 1
+
+    def _transfer(self, op: isa.Transfer) -> None:
+        for number in range(op.planes * op.rows):
+            plane, row = divmod(number, op.rows)
+            start = op.host + plane * op.plane_stride + row * op.row_stride
+            address = op.address + number * op.length
+            host = self.window[start : start + op.length]
+            local = self.buffer[address : address + op.length]
+            self._require(len(host) == op.length, Cause.WINDOW_RANGE)
+            self._require(len(local) == op.length, Cause.BUFFER_RANGE)
+            beats = (start + op.length - 1) // isa.WORD_BYTES - start // isa.WORD_BYTES + 1
+            if isinstance(op, isa.ReadHost):
+                local[:] = host
+                self.counts["host_read_bytes"] += beats * isa.WORD_BYTES
+            else:
+                host[:] = local
+                self.counts["host_write_bytes"] += beats * isa.WORD_BYTES
+
+    def _read_weights(self, op: isa.ReadWeights) -> None:
+        self._require(op.first + op.rows <= len(self.weights), Cause.WEIGHT_RANGE)
+        self.weight_fifo.extend(self.weights[op.first : op.first + op.rows])
+        self.counts["weight_bytes"] += op.rows * self.config.cols
+
+    def _pop_weights(self, rows: int) -> Bytes:
+        self._require(len(self.weight_fifo) >= rows, Cause.DEADLOCK)
+        return np.array([self.weight_fifo.popleft() for _ in range(rows)])
+
+    def _groups(self, op: isa.Matmul | isa.Activate) -> Iterator[tuple[int, int]]:
+        """Each group's first channel and its number of channels."""
+        cols = self.config.cols
+        for group in range(op.groups):
+            yield group * cols, op.last_cols if group == op.groups - 1 else cols
+
+    def _matmul(self, op: isa.Matmul) -> None:
+        too_tall = op.depthwise and max(op.tile_rows, op.last_rows) > self.config.taps
+        self._require(not too_tall, Cause.ILLEGAL_INSTRUCTION)
+        end = op.address + op.last_row + op.row_bytes
+        self._require(end <= len(self.buffer), Cause.BUFFER_RANGE)
+        self._require(op.outer * op.inner <= self.config.chunk_rows, Cause.ACCUMULATOR_RANGE)
+        for channel, cols in self._groups(op):
+            if op.keep:
+                self._fill_bank(op, channel, cols)
+                continue
+            planes = self._pop_weights(isa.PARAMETER_ROWS)
+            self._fill_bank(op, channel, cols)
+            parameters = np.frombuffer(planes.T.tobytes(), isa.CHANNEL_PARAMETERS)
+            self.chunks.append((self.banks[self.bank].copy(), parameters))
+            self.bank ^= 1
+
+    def _fill_bank(self, op: isa.Matmul, channel: int, cols: int) -> None:
+        sums = self.banks[self.bank, : op.outer * op.inner]
+        outer, inner = np.divmod(np.arange(len(sums))[:, None], op.inner)
+        for line, step in itertools.product(range(op.lines), range(op.passes)):
+            rows = op.last_rows if step == op.passes - 1 else op.tile_rows
+            tile = self._pop_weights(rows).astype(np.int64)
+            along = step * op.pass_stride + inner * op.decimation * op.inner_stride
+            across = line * op.line_stride + outer * op.outer_stride
+            if op.depthwise:
+                taps = [along + tap * op.inner_stride for tap in range(rows)]
+                reads = [self._read(op, tap, across, channel, self.config.cols) for tap in taps]
+                result = (np.stack(reads, axis=1) * tile).sum(axis=1)
+            else:
+                result = self._read(op, along, across, 0, rows) @ tile
+            if line or step or op.accumulate:
+                result = np.maximum(sums, result) if op.maximum else sums + result
+            sums[:] = wrap(result)
+            self.counts["macs"] += len(sums) * rows * cols
+
+    def _read(
+        self, op: isa.Matmul, along: Integers, across: Integers, channel: int, width: int
+    ) -> Integers:
+        """`width` consecutive bytes at each position, with `pad` outside the image."""
+        bits = isa.coordinate_bits(self.config)
+        dx, dy = (across, along) if op.vertical else (along, across)
+        x = wrap(op.x + channel + dx, bits) + np.arange(width)
+        y = wrap(op.y + dy, bits)
+        inside = (x >= 0) & (x < op.row_bytes) & (y >= 0) & (y <= op.last_row)
+        data = self.buffer.take(op.address + y + x, mode="clip")
+        return np.where(inside, data, op.pad).astype(np.int64)
+
+    def _activate(self, op: isa.Activate) -> None:
+        self._require(op.outer * op.inner <= self.config.chunk_rows, Cause.ACCUMULATOR_RANGE)
+        outer, inner = np.divmod(np.arange(op.outer * op.inner)[:, None], op.inner)
+        outputs = op.address + outer * op.outer_stride + inner * op.inner_stride
+        residuals = op.residual + outer * op.residual_outer_stride
+        residuals += inner * op.residual_inner_stride
+        dtype = np.dtype("<i4" if op.mode == isa.Mode.RAW else "i1")
+        for channel, cols in self._groups(op):
+            self._require(self.chunks, Cause.DEADLOCK)
+            sums, parameters = self.chunks.popleft()
+            values = wrap(sums[: len(outputs), :cols] + parameters["bias"][:cols].astype(np.int64))
+            if op.mode != isa.Mode.RAW:
+                values = _requantize(op, values, parameters[:cols])
+            if op.mode == isa.Mode.LOOKUP:
+                values = self.table[values % isa.TABLE_ENTRIES]
+            elif op.mode in (isa.Mode.ADD, isa.Mode.ADD_SWAPPED):
+                residual = self.buffer[self._span(residuals + channel, cols)]
+                values = self._add(op, values, residual.astype(np.int64))
+            data = values.astype(dtype).view(np.int8)
+            self.buffer[self._span(outputs + channel * dtype.itemsize, data.shape[1])] = data
+
+    def _add(self, op: isa.Activate, own: Integers, residual: Integers) -> Integers:
+        looked_up, shifted = (own, residual) if op.mode == isa.Mode.ADD else (residual, own)
+        total = self.table[looked_up % isa.TABLE_ENTRIES] + (shifted << isa.RESIDUAL_SHIFT)
+        scaled = rescale(total, op.add_multiplier, -op.add_shift)
+        return clamp(scaled + op.add_zero_point, op.add_low, op.add_high)
+
+    def _load_table(self, op: isa.LoadTable) -> None:
+        data = self.buffer[self._span(op.address, op.entries * isa.TABLE_ENTRY_BYTES)]
+        self.table[(op.first + np.arange(op.entries)) % isa.TABLE_ENTRIES] = data.view("<i4")
+
+    def _span(self, starts: Integers | int, length: int) -> Integers:
+        addresses = starts + np.arange(length)
+        self._require(addresses.max() < len(self.buffer), Cause.BUFFER_RANGE)
+        return addresses
+
+
+def _requantize(op: isa.Activate, values: Integers, parameters: NDArray[np.void]) -> Integers:
+    shift = parameters["shift"].astype(np.int64)
+    exponent = np.where(shift & isa.SHIFT_LEFT, 1, -1) * (shift % isa.SHIFT_LEFT)
+    multiplier = parameters["multiplier"] % (1 << isa.MULTIPLIER_BITS)
+    return clamp(rescale(values, multiplier, exponent) + op.zero_point, op.low, op.high)

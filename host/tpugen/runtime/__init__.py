@@ -1,0 +1,1 @@
+"""The driver, and the devices that need no simulator."""

@@ -1,0 +1,48 @@
+"""What the driver needs of a TPU, and how one is found by name."""
+
+import enum
+from importlib.metadata import entry_points
+from typing import Any, Protocol
+
+from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError
+
+ENTRY_POINT_GROUP = "tpugen.devices"
+
+
+class Memory(enum.IntEnum):
+    HOST = 0  # offsets count from the start of the DMA window
+    WEIGHTS = 1
+
+
+class Device(Protocol):
+    """Registers, two memories and an interrupt. An entry point calls it with a `Config`."""
+
+    def reset(self) -> None:
+        """Pull the core's reset line. Memories keep their contents."""
+
+    def read_register(self, offset: int) -> int: ...
+
+    def write_register(self, offset: int, value: int) -> None: ...
+
+    def reserve(self, window_bytes: int, weight_bytes: int) -> int:
+        """Set memory aside in place of any earlier, and return the window's bus address."""
+
+    def read_memory(self, memory: Memory, offset: int, size: int) -> bytes: ...
+
+    def write_memory(self, memory: Memory, offset: int, data: bytes) -> None: ...
+
+    def wait_for_interrupt(self) -> bool:
+        """False after a while in which a working core would have made some progress."""
+
+    def close(self) -> None: ...
+
+
+def device_names() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+def connect(name: str, config: Config, **options: Any) -> Device:
+    if name not in device_names():
+        raise InputError(f"unknown device {name!r}; the devices are {', '.join(device_names())}")
+    return entry_points(group=ENTRY_POINT_GROUP)[name].load()(config, **options)

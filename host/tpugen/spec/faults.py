@@ -1,0 +1,46 @@
+"""Why the core stops before its HALT."""
+
+import enum
+
+from tpugen.spec.errors import DeviceError
+
+
+class Cause(enum.IntEnum):
+    """The value of the FAULT_CAUSE register."""
+
+    NONE = 0
+    ILLEGAL_INSTRUCTION = 1
+    NO_HALT = 2
+    BUFFER_RANGE = 3
+    ACCUMULATOR_RANGE = 4
+    WINDOW_RANGE = 5
+    WEIGHT_RANGE = 6
+    BUS_ERROR = 7
+    DEADLOCK = 8
+    ABORTED = 9
+
+
+MEANINGS = {
+    Cause.NONE: "no fault",
+    Cause.ILLEGAL_INSTRUCTION: "an unknown opcode, a field out of range or a reserved bit set",
+    Cause.NO_HALT: "the program ended without a HALT",
+    Cause.BUFFER_RANGE: "an address outside the unified buffer",
+    Cause.ACCUMULATOR_RANGE: "more rows than an accumulator bank holds",
+    Cause.WINDOW_RANGE: "a host address outside the DMA window",
+    Cause.WEIGHT_RANGE: "a row outside the weight memory that was granted",
+    Cause.BUS_ERROR: "a memory answered with an error",
+    Cause.DEADLOCK: "a wait for a token, weights or an accumulator chunk that never comes",
+    Cause.ABORTED: "the host stopped the program",
+}
+
+
+class DeviceFault(DeviceError):
+    """The core stopped with `cause`, at the instruction numbered `index` from 0."""
+
+    def __init__(self, cause: Cause, index: int) -> None:
+        super().__init__(cause, index)
+        self.cause = cause
+        self.index = index
+
+    def __str__(self) -> str:
+        return f"{self.cause.name} at instruction {self.index}: {MEANINGS[self.cause]}"

@@ -1,0 +1,247 @@
+"""The instruction set. Field widths, the RTL decoder and the reference all derive from here."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tpugen.spec.config import Config
+
+# Raised whenever an encoding or a meaning changes; older program files are then recompiled.
+VERSION = 1
+
+WORD_BYTES = 8  # of an instruction word, and of a beat on the host port
+OPCODE_BITS = 6
+INDEX_BITS = 24  # of an instruction's index, as faults report it
+MAX_TOKENS = 32  # that one unit may have sent to another and not had taken
+MAX_GROUPS = 4096
+MAX_LINES = 256
+MAX_PASSES = 4096
+MAX_DECIMATION = 8
+MAX_TRANSFER_COUNT = 1 << 16
+TABLE_ENTRIES = 256
+TABLE_ENTRY_BYTES = 4
+RESIDUAL_SHIFT = 19
+
+# One channel's parameters. C of them travel in the weight stream, one byte of each to a row.
+CHANNEL_PARAMETERS = np.dtype([("bias", "<i4"), ("multiplier", "<u4"), ("shift", "u1")])
+PARAMETER_ROWS = CHANNEL_PARAMETERS.itemsize
+MULTIPLIER_BITS = 31
+SHIFT_BITS = 5
+SHIFT_LEFT = 1 << SHIFT_BITS  # in `shift`: left before the multiply, not right after it
+
+
+class Unit(enum.IntEnum):
+    """The units that run side by side. Each has a queue, and a bit in `wait` and `signal`."""
+
+    LOAD = 0
+    STORE = 1
+    WEIGHTS = 2
+    MATRIX = 3
+    ACTIVATE = 4
+
+
+class Mode(enum.IntEnum):
+    """What ACTIVATE makes of each sum; q is the sum requantised to int8, r the residual."""
+
+    REQUANTIZE = 0  # q
+    RAW = 1  # sum + bias, as int32
+    LOOKUP = 2  # the low byte of table[q]
+    ADD = 3  # table[q] + (r << RESIDUAL_SHIFT), requantised
+    ADD_SWAPPED = 4  # table[r] + (q << RESIDUAL_SHIFT), requantised
+
+
+def coordinate_bits(config: Config) -> int:
+    """Width of MATMUL's signed coordinates, at which their arithmetic wraps."""
+    return (config.buffer_bytes - 1).bit_length() + 2
+
+
+def coordinate_limit(config: Config) -> int:
+    return 1 << (coordinate_bits(config) - 1)
+
+
+_RangeFor = Callable[[Config], range]
+
+
+def _field(values: range | _RangeFor, doc: str, default: Any = dataclasses.MISSING) -> Any:
+    legal = values if callable(values) else lambda _: values
+    return dataclasses.field(default=default, metadata={"values": legal, "doc": doc})
+
+
+def _count(most: int | Callable[[Config], int], doc: str) -> Any:
+    return _field(lambda c: range(1, (most(c) if callable(most) else most) + 1), doc, 1)
+
+
+def _address(doc: str) -> Any:
+    return _field(lambda c: range(c.buffer_bytes), doc, 0)
+
+
+def _stride(doc: str) -> Any:
+    return _field(lambda c: range(coordinate_limit(c)), doc, 0)
+
+
+def _coordinate(doc: str) -> Any:
+    return _field(lambda c: range(-coordinate_limit(c), coordinate_limit(c)), doc, 0)
+
+
+def _int8(doc: str, default: int = 0) -> Any:
+    return _field(range(-128, 128), doc, default)
+
+
+def _unsigned(bits: int, doc: str) -> Any:
+    return _field(range(1 << bits), doc, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instruction:
+    opcode: ClassVar[int]
+    mnemonic: ClassVar[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nop(Instruction):
+    """Do nothing."""
+
+    opcode, mnemonic = 1, "NOP"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sync(Instruction):
+    """Dispatch nothing more until every earlier instruction has finished."""
+
+    opcode, mnemonic = 2, "SYNC"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interrupt(Instruction):
+    """As SYNC, then raise the MARK interrupt and go on."""
+
+    opcode, mnemonic = 3, "INTERRUPT"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Halt(Instruction):
+    """As SYNC, then stop and raise the DONE interrupt."""
+
+    opcode, mnemonic = 4, "HALT"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queued(Instruction):
+    """An instruction that waits in a unit's queue."""
+
+    unit: ClassVar[Unit]
+    wait: int = _unsigned(len(Unit), "Before starting, take a token from each of these units")
+    signal: int = _unsigned(len(Unit), "On finishing, give a token to each of these units")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer(Queued):
+    """A copy between strided rows in host memory and consecutive bytes in the buffer."""
+
+    host: int = _unsigned(32, "First host byte, from the start of the DMA window")
+    address: int = _address("First buffer byte")
+    length: int = _count(lambda c: c.buffer_bytes, "Bytes in a row")
+    rows: int = _count(MAX_TRANSFER_COUNT, "Rows in a plane")
+    row_stride: int = _unsigned(32, "Host bytes from row to row")
+    planes: int = _count(MAX_TRANSFER_COUNT, "Planes")
+    plane_stride: int = _unsigned(32, "Host bytes from plane to plane")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadHost(Transfer):
+    """Gather rows of host memory into consecutive bytes of the unified buffer."""
+
+    opcode, mnemonic, unit = 8, "READ_HOST", Unit.LOAD
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteHost(Transfer):
+    """Scatter consecutive bytes of the unified buffer into rows of host memory."""
+
+    opcode, mnemonic, unit = 9, "WRITE_HOST", Unit.STORE
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadWeights(Queued):
+    """Append rows of C bytes from weight memory to the weight FIFO."""
+
+    opcode, mnemonic, unit = 10, "READ_WEIGHTS", Unit.WEIGHTS
+    first: int = _unsigned(32, "First row")
+    rows: int = _count(1 << 32, "Rows")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Queued):
+    """Slide windows over an image in the buffer, through weight tiles, into the accumulators."""
+
+    opcode, mnemonic, unit = 11, "MATMUL", Unit.MATRIX
+    address: int = _address("First byte of the image")
+    row_bytes: int = _field(lambda c: range(c.buffer_bytes + 1), "Bytes in an image row", 0)
+    last_row: int = _address("Bytes from the image's first row to its last")
+    x: int = _coordinate("First window's byte within a row; negative in the padding")
+    y: int = _coordinate("First window's row, in bytes from the first row")
+    pad: int = _int8("What bytes outside the image read as")
+    groups: int = _count(MAX_GROUPS, "Groups of C output channels; each fills one chunk")
+    last_cols: int = _count(lambda c: c.cols, "Channels in the last group")
+    lines: int = _count(MAX_LINES, "Lines of the kernel")
+    line_stride: int = _stride("Step in y from line to line")
+    passes: int = _count(MAX_PASSES, "Weight tiles in a line")
+    pass_stride: int = _stride("Step in x from pass to pass")
+    tile_rows: int = _count(lambda c: c.rows, "Rows in a weight tile")
+    last_rows: int = _count(lambda c: c.rows, "Rows in the last tile of a line")
+    outer: int = _count(lambda c: c.chunk_rows, "Rows of outputs")
+    outer_stride: int = _stride("Step in y from row to row of outputs")
+    inner: int = _count(lambda c: c.chunk_rows, "Outputs in a row")
+    inner_stride: int = _stride("Step in x from read to read")
+    decimation: int = _count(MAX_DECIMATION, "Reads for each output")
+    depthwise: int = _unsigned(1, "Each column filters its own channel; a tile's rows are taps")
+    vertical: int = _unsigned(1, "Exchange x and y in the four strides")
+    maximum: int = _unsigned(1, "Keep the largest of the passes, not their sum")
+    accumulate: int = _unsigned(1, "Start from what the bank holds")
+    keep: int = _unsigned(1, "Leave the chunk open for another MATMUL")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activate(Queued):
+    """Drain accumulator chunks through the activation lanes into the unified buffer."""
+
+    opcode, mnemonic, unit = 12, "ACTIVATE", Unit.ACTIVATE
+    mode: int = _field(range(len(Mode)), "What to make of each sum", Mode.REQUANTIZE)
+    address: int = _address("First output byte")
+    groups: int = _count(MAX_GROUPS, "Chunks, each of C channels, written side by side")
+    last_cols: int = _count(lambda c: c.cols, "Channels in the last chunk")
+    outer: int = _count(lambda c: c.chunk_rows, "Rows of outputs")
+    outer_stride: int = _address("Bytes from row to row of outputs")
+    inner: int = _count(lambda c: c.chunk_rows, "Outputs in a row")
+    inner_stride: int = _address("Bytes from output to output")
+    zero_point: int = _int8("Added after the rescale")
+    low: int = _int8("Lower clamp", -128)
+    high: int = _int8("Upper clamp", 127)
+    residual: int = _address("First residual byte")
+    residual_outer_stride: int = _address("As `outer_stride`, for the residual")
+    residual_inner_stride: int = _address("As `inner_stride`, for the residual")
+    add_multiplier: int = _unsigned(MULTIPLIER_BITS, "Multiplier of the rescale after the add")
+    add_shift: int = _unsigned(SHIFT_BITS, "Its right shift")
+    add_zero_point: int = _int8("Its zero point")
+    add_low: int = _int8("Its lower clamp", -128)
+    add_high: int = _int8("Its upper clamp", 127)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadTable(Queued):
+    """Copy int32 entries from the unified buffer into the activation table."""
+
+    opcode, mnemonic, unit = 13, "LOAD_TABLE", Unit.ACTIVATE
+    address: int = _address("First byte")
+    first: int = _field(range(TABLE_ENTRIES), "First entry; the index wraps", 0)
+    entries: int = _count(TABLE_ENTRIES, "Entries")
+
+
+# Opcode 0 stays illegal, so that blank memory faults; 16 and up are free for optional units.
+CONTROL: tuple[type[Instruction], ...] = (Nop, Sync, Interrupt, Halt)
+QUEUED: tuple[type[Queued], ...] = (ReadHost, WriteHost, ReadWeights, Matmul, Activate, LoadTable)
+INSTRUCTIONS = CONTROL + QUEUED

@@ -1,0 +1,104 @@
+"""The register map and the performance counters. Registers are 32 bits wide."""
+
+import dataclasses
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from tpugen.spec.config import Config
+from tpugen.spec.isa import INDEX_BITS
+
+MAGIC = int.from_bytes(b"tpug", "big")
+ADDRESS_BITS = 9
+COUNTER_BITS = 48
+PAGE_BYTES = 4096  # the DMA window starts on one, and no burst crosses one
+PROGRAM_ALIGNMENT = 64
+
+
+class Command(enum.IntFlag):
+    """Bits of COMMAND."""
+
+    START = 1
+    ABORT = 2
+
+
+class Event(enum.IntFlag):
+    """Bits of EVENTS and EVENT_ENABLE."""
+
+    DONE = 1
+    FAULT = 2
+    MARK = 4
+
+
+@dataclass(frozen=True)
+class Register:
+    name: str
+    offset: int
+    access: str
+    doc: str
+    mask: int = 0xFFFF_FFFF  # the other bits read as zero
+
+
+def _counter(doc: str) -> Any:
+    return dataclasses.field(default=0, metadata={"doc": doc})
+
+
+@dataclass(frozen=True)
+class Counters:
+    """What one run cost. The four kinds of cycle add up to `cycles`."""
+
+    cycles: int = _counter("Cycles from START to the DONE or FAULT event")
+    array_active: int = _counter("Cycles in which a vector entered the array")
+    weight_stall: int = _counter("Cycles in which the array waited for weight memory")
+    weight_shift: int = _counter("Cycles in which the array waited for a tile to shift in")
+    other: int = _counter("All other cycles: waits for tokens, an accumulator bank or the end")
+    macs: int = _counter("Products on rows and columns in use, pooling's included")
+    host_read_bytes: int = _counter("Bytes read on the host port, instructions included")
+    host_write_bytes: int = _counter("Bytes written on the host port, in whole beats")
+    weight_bytes: int = _counter("Bytes read on the weight port")
+
+
+ID = Register("ID", 0x00, "R", f"{MAGIC:#x}, 'tpug' in ASCII")
+ISA_VERSION = Register("ISA_VERSION", 0x04, "R", "Version of the instruction set")
+COMMAND = Register("COMMAND", 0x08, "W", "Bit 0 starts the program; bit 1 aborts it")
+BUSY = Register("BUSY", 0x0C, "R", "1 from START until the last bus transfer has ended")
+EVENTS = Register("EVENTS", 0x10, "W1C", "Bit 0 DONE, bit 1 FAULT, bit 2 MARK; START clears them")
+EVENT_ENABLE = Register("EVENT_ENABLE", 0x14, "RW", "The events that raise `interrupt`", 0b111)
+FAULT_CAUSE = Register("FAULT_CAUSE", 0x18, "R", "Why the last run stopped; 0 after a HALT")
+FAULT_INDEX = Register("FAULT_INDEX", 0x1C, "R", "Index of the instruction at fault, from 0")
+DISPATCHED = Register("DISPATCHED", 0x20, "R", "Instructions handed to the units so far")
+WINDOW_LOW = Register(
+    "WINDOW_LOW", 0x40, "RW", "Host address of the DMA window, a multiple of 4096", 0xFFFF_F000
+)
+WINDOW_HIGH = Register("WINDOW_HIGH", 0x44, "RW", "Its upper 32 bits")
+WINDOW_BYTES = Register("WINDOW_BYTES", 0x48, "RW", "Size of the DMA window")
+PROGRAM_OFFSET = Register(
+    "PROGRAM_OFFSET", 0x4C, "RW", "The program's place in the window, a multiple of 64", 0xFFFF_FFC0
+)
+PROGRAM_WORDS = Register(
+    "PROGRAM_WORDS", 0x50, "RW", "Its length, in 8-byte words", (1 << INDEX_BITS) - 1
+)
+WEIGHT_ROWS = Register("WEIGHT_ROWS", 0x54, "RW", "Rows of weight memory that it may read")
+
+# These describe a run, so writes to them are ignored while one is under way.
+SETUP = (WINDOW_LOW, WINDOW_HIGH, WINDOW_BYTES, PROGRAM_OFFSET, PROGRAM_WORDS, WEIGHT_ROWS)
+
+CONFIG = {
+    field.name: Register(f"CONFIG_{field.name.upper()}", 0x80 + 4 * n, "R", field.metadata["doc"])
+    for n, field in enumerate(dataclasses.fields(Config))
+}
+
+COUNTERS = {
+    field.name: (
+        Register(f"{field.name.upper()}_LOW", 0x100 + 8 * n, "R", field.metadata["doc"]),
+        Register(f"{field.name.upper()}_HIGH", 0x104 + 8 * n, "R", "Its upper 16 bits"),
+    )
+    for n, field in enumerate(dataclasses.fields(Counters))
+}
+
+ALL = (
+    *(ID, ISA_VERSION, COMMAND, BUSY, EVENTS, EVENT_ENABLE, FAULT_CAUSE, FAULT_INDEX, DISPATCHED),
+    *SETUP,
+    *CONFIG.values(),
+    *(half for halves in COUNTERS.values() for half in halves),
+)
