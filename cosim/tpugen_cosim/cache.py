@@ -15,7 +15,9 @@ from tpugen.spec.errors import ToolError
 def cache_root() -> Path:
     root = Path(os.environ.get("TPUGEN_CACHE") or platformdirs.user_cache_path("tpugen")).absolute()
     if " " in str(root):
-        raise ToolError(f"Verilator cannot build in {root}: set TPUGEN_CACHE to a path without spaces")
+        raise ToolError(
+            f"Verilator cannot build in {root}: set TPUGEN_CACHE to a path without spaces"
+        )
     return root
 
 

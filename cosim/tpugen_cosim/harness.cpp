@@ -226,8 +226,8 @@ int main(int argc, char** argv) {
         break;
       }
       case kWait:
-        for (uint64_t cycle = 0; cycle < a && !bench.top.interrupt; ++cycle) bench.tick();
-        reply(bench.top.interrupt);
+        for (uint64_t cycle = 0; cycle < a && !bench.top.irq; ++cycle) bench.tick();
+        reply(bench.top.irq);
         break;
     }
   }

@@ -2,19 +2,18 @@
 
 import contextlib
 import enum
-import os
 import struct
 import subprocess
 
-from tpugen.runtime.device import Memory
+from tpugen.runtime.device import WAIT_CYCLES, Memory
 from tpugen.spec.config import Config
 from tpugen.spec.errors import DeviceError, InputError
+from tpugen.spec.files import PathLike
 from tpugen.spec.isa import WORD_BYTES
 from tpugen_cosim.native import simulator
 
 LATENCY = 32  # of both memories, by the counting rule
 _WINDOW_ADDRESS = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
-_WAIT_CYCLES = 100_000
 
 
 class _Command(enum.IntEnum):
@@ -33,7 +32,7 @@ class _Command(enum.IntEnum):
 class RtlDevice:
     """`trace` names an FST file that gets every signal until the device is closed."""
 
-    def __init__(self, config: Config, *, trace: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, config: Config, *, trace: PathLike | None = None) -> None:
         command = [simulator(config, trace=trace is not None), str(config.cols)]
         self._process = subprocess.Popen(
             [*command, trace] if trace else command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -44,7 +43,9 @@ class RtlDevice:
     def set_timing(self, *, latency: int = LATENCY, stall_percent: int = 0, seed: int = 0) -> None:
         """Make both memories slower, or stall each of their channels at random."""
         if latency < 1 or not 0 <= stall_percent <= 100 or seed < 0:
-            raise InputError("latency must be 1 or more, stall_percent 0 to 100, and seed 0 or more")
+            raise InputError(
+                "latency must be 1 or more, stall_percent 0 to 100, and seed 0 or more"
+            )
         self._ask(_Command.SET_TIMING, latency, stall_percent, seed)
 
     def reset(self) -> None:
@@ -70,10 +71,10 @@ class RtlDevice:
         self._ask(_Command.WRITE_MEMORY, memory, offset, len(data), data)
 
     def wait_for_interrupt(self) -> bool:
-        return bool(self._ask(_Command.WAIT, _WAIT_CYCLES))
+        return bool(self._ask(_Command.WAIT, WAIT_CYCLES))
 
     def close(self) -> None:
-        if self._process.returncode is None:
+        if self._process.stdout and not self._process.stdout.closed:
             self._process.communicate()
 
     def _ask(self, command: _Command, a: int = 0, b: int = 0, c: int = 0, data: bytes = b"") -> int:
@@ -85,7 +86,12 @@ class RtlDevice:
         return struct.unpack("=Q", self._receive(8))[0]
 
     def _receive(self, size: int) -> bytes:
-        data = self._process.stdout.read(size) if self._process.stdout else b""
+        try:
+            data = self._process.stdout.read(size) if self._process.stdout else b""
+        except KeyboardInterrupt:  # a late answer would be taken for the next request's
+            self._process.kill()
+            self.close()
+            raise
         if len(data) < size:
             raise DeviceError(f"the simulator ended with status {self._process.wait()}")
         return data

@@ -27,7 +27,7 @@ class Core(wiring.Component):
         super().__init__(
             {
                 "registers": Out(register_bus()),
-                "interrupt": Out(1),
+                "irq": Out(1),
                 "host_read": Out(read_bus(HOST_ADDRESS_BITS, WORD_BYTES)),
                 "host_write": Out(write_bus()),
                 "weight_read": Out(read_bus(32, config.cols)),
@@ -64,7 +64,7 @@ class Core(wiring.Component):
             engine.ports_idle.eq(ports_idle),
             register_file.status.eq(engine.status),
             register_file.ports_idle.eq(ports_idle),
-            self.interrupt.eq(register_file.interrupt),
+            self.irq.eq(register_file.irq),
         ]
 
         gains = register_file.increments

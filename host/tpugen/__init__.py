@@ -1,0 +1,33 @@
+"""Compile int8 networks for a generated TPU and run them. These names are the public API."""
+
+from tpugen.compiler.program import Program, compile, load
+from tpugen.runtime.check import check
+from tpugen.runtime.device import Device, Memory
+from tpugen.runtime.driver import DeviceTimeout
+from tpugen.runtime.tpu import Result, Tpu, open
+from tpugen.spec.config import Config
+from tpugen.spec.errors import CheckError, DeviceError, InputError, ToolError, TpugenError
+from tpugen.spec.faults import Cause, DeviceFault
+from tpugen.spec.registers import Counters
+
+__all__ = [
+    "Cause",
+    "CheckError",
+    "Config",
+    "Counters",
+    "Device",
+    "DeviceError",
+    "DeviceFault",
+    "DeviceTimeout",
+    "InputError",
+    "Memory",
+    "Program",
+    "Result",
+    "ToolError",
+    "Tpu",
+    "TpugenError",
+    "check",
+    "compile",
+    "load",
+    "open",
+]

@@ -105,7 +105,9 @@ class DrainWalker(wiring.Component):
         address = self._sum(
             m,
             "target",
-            op.address + Mux(raw, channel << 2, channel) + Mux(raw, beat.offset(4 * words, bits), 0),
+            op.address
+            + Mux(raw, channel << 2, channel)
+            + Mux(raw, beat.offset(4 * words, bits), 0),
             inner.offset(op.inner_stride, bits) + outer.offset(op.outer_stride, bits),
         )
         final = delayed(m, Mux(raw, raw_final, final_col), 2, name="final")

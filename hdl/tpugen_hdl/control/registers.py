@@ -31,7 +31,7 @@ class RegisterFile(wiring.Component):
         super().__init__(
             {
                 "bus": Out(register_bus()),
-                "interrupt": Out(1),
+                "irq": Out(1),
                 "running": Out(1),
                 "window": Out(HOST_ADDRESS_BITS),
                 "grant": Out(GRANT),
@@ -59,7 +59,7 @@ class RegisterFile(wiring.Component):
                 with m.Case(register.offset):
                     m.d.sync += self.bus.read_data.eq(value)
         enabled = values[registers.EVENTS] & values[registers.EVENT_ENABLE]
-        m.d.comb += self.interrupt.eq(enabled.any())
+        m.d.comb += self.irq.eq(enabled.any())
         return m
 
     def _written(self, m: Module, register: Register) -> Value:

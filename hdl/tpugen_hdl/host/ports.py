@@ -22,9 +22,7 @@ def read_signature(data_bytes: int) -> wiring.Signature:
 def write_signature() -> wiring.Signature:
     """`settled` says that every beat so far has been answered; `error`, that an answer was bad."""
     beat = data.StructLayout(_BURST | {"data": 8 * WORD_BYTES, "strobe": WORD_BYTES})
-    return wiring.Signature(
-        {"beat": Out(stream.Signature(beat)), "settled": In(1), "error": In(1)}
-    )
+    return wiring.Signature({"beat": Out(stream.Signature(beat)), "settled": In(1), "error": In(1)})
 
 
 class ReadPort(wiring.Component):

@@ -8,6 +8,7 @@ from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
 
 ENTRY_POINT_GROUP = "tpugen.devices"
+WAIT_CYCLES = 100_000
 
 
 class Memory(enum.IntEnum):
@@ -33,7 +34,7 @@ class Device(Protocol):
     def write_memory(self, memory: Memory, offset: int, data: bytes) -> None: ...
 
     def wait_for_interrupt(self) -> bool:
-        """False after a while in which a working core would have made some progress."""
+        """Whether it came. Give up after no fewer than `WAIT_CYCLES` of the core's clock."""
 
     def close(self) -> None: ...
 

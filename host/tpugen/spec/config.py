@@ -3,14 +3,13 @@
 import dataclasses
 import difflib
 import numbers
-import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tpugen.spec.errors import InputError
+from tpugen.spec.files import PathLike, read_bytes
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -83,7 +82,7 @@ class Config:
         return from_settings({"preset": name} | overrides)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], **overrides: int) -> "Config":
+    def load(cls, path: PathLike, **overrides: int) -> "Config":
         """The configuration in a TOML file, with any parameters replaced."""
         return from_settings(read_settings(path) | overrides)
 
@@ -117,10 +116,14 @@ class Config:
 PARAMETERS = tuple(field.name for field in dataclasses.fields(Config))
 
 
-def can_run(device: Config, program: Config) -> bool:
-    """Whether the parameters that shape a program agree. The others only change its speed."""
+def require_match(program: Config, device: Config) -> None:
+    """The parameters that shape a program must agree. The others only change its speed."""
     shaping = ("rows", "cols", "buffer_bytes", "accumulator_rows")
-    return all(getattr(device, name) == getattr(program, name) for name in shaping)
+    if any(getattr(device, name) != getattr(program, name) for name in shaping):
+        raise InputError(
+            f"the program was compiled for {program}, and the device is {device}; "
+            "compile it again for this device"
+        )
 
 
 def from_settings(settings: Mapping[str, Any]) -> Config:
@@ -135,11 +138,10 @@ def from_settings(settings: Mapping[str, Any]) -> Config:
     return Config(**(PRESETS[preset] | values))
 
 
-def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_settings(path: PathLike) -> dict[str, Any]:
+    content = read_bytes(path)
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the configuration {path}: {error.strerror}") from None
+        return tomllib.loads(content.decode("utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
 

@@ -15,3 +15,7 @@ class ToolError(TpugenError):
 
 class DeviceError(TpugenError):
     """The device did not complete a program. Exit status 1."""
+
+
+class CheckError(TpugenError):
+    """A result differs from the golden model's. Exit status 1."""

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -13,9 +13,16 @@ log = logging.getLogger("tpugen")
 T = TypeVar("T")
 
 
-def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
-    """`items`, with a bar if they take more than two seconds."""
-    return tqdm(items, desc=what, total=total, delay=2, mininterval=1, leave=False)
+def bar(what: str, *, total: int) -> tqdm:
+    """A bar that shows only if the work takes more than two seconds."""
+    return tqdm(desc=what, total=total, delay=2, mininterval=1, leave=False)
+
+
+def counted(items: Collection[T], what: str) -> Iterator[T]:
+    with bar(what, total=len(items)) as progress:
+        for item in items:
+            yield item
+            progress.update()
 
 
 @contextlib.contextmanager

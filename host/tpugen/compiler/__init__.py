@@ -1,0 +1,1 @@
+"""Model file → graph → layers → tiles → instructions. `pipeline` lists the passes."""

@@ -1,0 +1,98 @@
+"""Decides which tensors live in the unified buffer and where; the rest live in host memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tpugen.compiler.layers import Layer, Network, Storage
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError
+from tpugen.spec.registers import PROGRAM_ALIGNMENT
+
+MAX_WINDOW_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Allocation:
+    scratch: list[range]  # for each layer: buffer bytes through which it may stage host data
+    constants: bytes  # the start of the DMA window
+    host_bytes: int  # the window up to where the instructions go
+
+
+def allocate(network: Network, config: Config) -> Allocation:
+    """Sets each storage's `address` or `host`; an output that later layers read gets both."""
+    lifetimes: dict[Storage, range] = {}
+    for step, layer in enumerate(network.layers):
+        for image in layer.images:
+            first = lifetimes[image.storage].start if image.storage in lifetimes else step
+            lifetimes[image.storage] = range(first, step + 1)
+
+    # What enters or leaves moves a tile at a time, so that the transfer overlaps with the work.
+    made = {layer.target.storage for layer in network.layers}
+    read = {i.storage for layer in network.layers for i in layer.images if i is not layer.target}
+    wanted = {storage: steps for storage, steps in lifetimes.items() if storage in made & read}
+    while True:
+        _place(wanted, config.buffer_bytes)
+        residents = [_live(wanted, range(step, step + 1)) for step in range(len(network.layers))]
+        scratch = [max(_gaps(live, config.buffer_bytes), key=len) for live in residents]
+        cramped = (
+            live
+            for layer, live, room in zip(network.layers, residents, scratch, strict=True)
+            if len(room) < _least_scratch(layer, config)
+        )
+        if (live := next(cramped, None)) is None:
+            return Allocation(scratch, *_place_on_host(network, lifetimes))
+        evicted = max(live, key=lambda storage: storage.nbytes)
+        evicted.address = None
+        del wanted[evicted]
+
+
+def _place(lifetimes: dict[Storage, range], buffer_bytes: int) -> None:
+    """Largest first, each at the lowest address that is free for as long as it lives."""
+    for storage in lifetimes:
+        storage.address = None
+    for storage in sorted(lifetimes, key=lambda storage: -storage.nbytes):
+        gaps = _gaps(_live(lifetimes, lifetimes[storage]), buffer_bytes)
+        storage.address = next((gap.start for gap in gaps if len(gap) >= storage.nbytes), None)
+
+
+def _live(lifetimes: dict[Storage, range], steps: range) -> list[Storage]:
+    return [
+        storage
+        for storage, life in lifetimes.items()
+        if storage.address is not None and life.start < steps.stop and steps.start < life.stop
+    ]
+
+
+def _gaps(residents: list[Storage], buffer_bytes: int) -> list[range]:
+    gaps, free = [], 0
+    for start, size in sorted((storage.address or 0, storage.nbytes) for storage in residents):
+        gaps.append(range(free, start))
+        free = max(free, start + size)
+    return [*gaps, range(free, buffer_bytes)]
+
+
+def _least_scratch(layer: Layer, config: Config) -> int:
+    """Enough for tiles of a useful size, and always for the smallest."""
+    staged = sum(2 * image.storage.nbytes for image in layer.images if not image.resident)
+    table = isa.TABLE_ENTRY_BYTES if layer.residual else 0
+    return min(max(staged, table), max(config.buffer_bytes // 8, 12 * config.banks))
+
+
+def _place_on_host(network: Network, used: Iterable[Storage]) -> tuple[bytes, int]:
+    tables = [layer.residual.table for layer in network.layers if layer.residual]
+    spilled = [storage for storage in used if storage.address is None]
+    everything = dict.fromkeys([*network.inputs.values(), *network.outputs.values()])
+    everything |= dict.fromkeys([*spilled, *tables])
+
+    constants, end = b"", 0
+    for storage in sorted(everything, key=lambda storage: storage.data is None):
+        storage.host = end
+        if storage.data is not None:
+            constants = constants.ljust(end, b"\0") + storage.data
+        end += storage.nbytes + -storage.nbytes % PROGRAM_ALIGNMENT
+    if end > MAX_WINDOW_BYTES:
+        raise InputError(
+            f"the model needs {end:,} bytes of host memory; the limit is {MAX_WINDOW_BYTES:,}"
+        )
+    return constants, end

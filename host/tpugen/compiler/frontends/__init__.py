@@ -1,0 +1,1 @@
+"""Readers of model files. They know nothing of the hardware."""

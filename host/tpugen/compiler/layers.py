@@ -1,0 +1,137 @@
+"""What every operator lowers to: a window sliding over an image, then the activation unit."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pair = tuple[int, int]  # (y, x)
+
+
+@dataclass(eq=False)
+class Storage:
+    """The bytes of one tensor and of its reshapes. Allocation gives it one place, or both."""
+
+    name: str
+    nbytes: int
+    data: bytes | None = None  # if it is a constant
+    host: int | None = None  # its offset in the DMA window
+    address: int | None = None  # its place in the unified buffer
+
+
+@dataclass(frozen=True)
+class Box:
+    """Rows, columns and channels: of an image, or of a kernel and its input channels."""
+
+    ys: range
+    xs: range
+    cs: range
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.ys), len(self.xs), len(self.cs)
+
+    @property
+    def size(self) -> int:
+        return len(self.ys) * len(self.xs) * len(self.cs)
+
+
+@dataclass(frozen=True)
+class Image:
+    """Height × width × channels elements, `offset` bytes into their storage."""
+
+    storage: Storage
+    height: int
+    width: int
+    channels: int
+    offset: int = 0
+    itemsize: int = 1
+
+    @property
+    def box(self) -> Box:
+        return Box(range(self.height), range(self.width), range(self.channels))
+
+    @property
+    def resident(self) -> bool:
+        return self.storage.address is not None
+
+    def within(self, storage: Storage) -> "Image":
+        return dataclasses.replace(self, storage=storage)
+
+
+@dataclass(frozen=True)
+class Clamp:
+    zero_point: int = 0
+    low: int = -128
+    high: int = 127
+
+
+@dataclass(frozen=True)
+class Residual:
+    """A second image, added on the way out. One of the two terms comes from `table`."""
+
+    image: Image
+    table: Storage
+    looked_up: bool  # whether that term is this image's, not the layer's own
+    multiplier: int
+    shift: int
+    clamp: Clamp
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer:
+    """Computes `region` of `target`. A target of four-byte items takes the raw sums.
+
+    `weights` is [y, x, input channel, output channel]. A depthwise layer has one input channel
+    there: each output channel reads its own.
+    """
+
+    source: Image
+    target: Image
+    region: Box
+    weights: NDArray[np.int8]
+    channels: NDArray[np.void]
+    depthwise: bool = False
+    maximum: bool = False
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)  # above and to the left
+    pad: int = 0
+    clamp: Clamp = Clamp()
+    residual: Residual | None = None
+    is_copy: bool = False  # without its residual, it would change nothing
+
+    @property
+    def kernel(self) -> Box:
+        return Box(*map(range, self.weights.shape[:3]))
+
+    @property
+    def images(self) -> list[Image]:
+        return [self.source, self.target, *([self.residual.image] if self.residual else [])]
+
+    def reach(self, outputs: Box, taps: Box) -> Box:
+        """The input under these taps of these outputs. It may stick out into the padding."""
+
+        def span(axis: int, positions: range, offsets: range) -> range:
+            first, final = (positions[n] * self.stride[axis] + offsets[n] for n in (0, -1))
+            return range(first - self.padding[axis], final - self.padding[axis] + 1)
+
+        channels = outputs.cs if self.depthwise else taps.cs
+        return Box(span(0, outputs.ys, taps.ys), span(1, outputs.xs, taps.xs), channels)
+
+
+@dataclass(frozen=True)
+class Network:
+    """The device's share of a graph. The host writes `inputs` and reads `outputs`, by name."""
+
+    layers: list[Layer]
+    inputs: dict[str, Storage]
+    outputs: dict[str, Storage]
+
+
+def overlap(a: range, b: range) -> range:
+    return range(max(a.start, b.start), min(a.stop, b.stop))
+
+
+def pieces(whole: range, size: int) -> list[range]:
+    return [whole[start : start + size] for start in range(0, len(whole), size)]

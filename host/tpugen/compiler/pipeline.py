@@ -1,0 +1,72 @@
+"""The compiler's passes, in order."""
+
+import dataclasses
+
+from tpugen.compiler.allocation import Allocation, allocate
+from tpugen.compiler.binary import Binary
+from tpugen.compiler.fusion import fuse_residuals
+from tpugen.compiler.graph import Graph, check_structure
+from tpugen.compiler.layers import Network
+from tpugen.compiler.lowering import lower
+from tpugen.compiler.placement import split_graph
+from tpugen.compiler.schedule import LayerSchedule, copy_to_host
+from tpugen.compiler.tokens import Step, place_tokens
+from tpugen.compiler.weights import WeightMemory
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.encoding import assemble
+from tpugen.spec.errors import InputError
+from tpugen.spec.progress import counted
+
+MAX_INSTRUCTIONS = 1 << 21  # PROGRAM_WORDS can count this many of the longest
+
+
+def build(graph: Graph, config: Config, *, keep_layers: bool = False) -> Binary:
+    check_structure(graph)
+    graph, _ = split_graph(graph)
+    if keep_layers:
+        graph = _with_every_output(graph)
+    network = lower(graph)
+    network = fuse_residuals(network)
+    allocation = allocate(network, config)
+    weights = WeightMemory(config.cols)
+    steps, labels = _schedule(network, allocation, weights, config)
+    instructions = place_tokens(steps, config.buffer_bytes, allocation.host_bytes)
+    return Binary(
+        code=assemble([*instructions, isa.Halt()], config),
+        code_offset=allocation.host_bytes,
+        instructions=len(instructions) + 1,
+        constants=allocation.constants,
+        weights=weights.content(),
+        offsets={name: s.host or 0 for name, s in (network.inputs | network.outputs).items()},
+        labels=tuple(labels),
+    )
+
+
+def _with_every_output(graph: Graph) -> Graph:
+    made = tuple(name for node in graph.nodes for name in node.outputs)
+    return dataclasses.replace(graph, outputs=made + graph.outputs)
+
+
+def _schedule(
+    network: Network, allocation: Allocation, weights: WeightMemory, config: Config
+) -> tuple[list[Step], list[tuple[int, str]]]:
+    steps: list[Step] = []
+    labels: list[tuple[int, str]] = []
+    last_makers = {layer.target.storage: layer for layer in network.layers}
+    for layer, scratch in zip(
+        counted(network.layers, "Compiling"), allocation.scratch, strict=True
+    ):
+        storage = layer.target.storage
+        if not labels or labels[-1][1] != storage.name:
+            labels.append((len(steps), storage.name))
+        for step in LayerSchedule(layer, scratch, weights, config).steps():
+            steps.append(step)
+            if len(steps) >= MAX_INSTRUCTIONS:
+                raise InputError(
+                    f"on {config} the model needs more than {MAX_INSTRUCTIONS:,} instructions; "
+                    "choose a larger buffer or more accumulator rows"
+                )
+        if last_makers[storage] is layer and None not in (storage.host, storage.address):
+            steps += copy_to_host(storage)
+    return steps, labels

@@ -1,0 +1,37 @@
+"""The contents of weight memory."""
+
+import numpy as np
+
+from tpugen.compiler.layers import Box, Layer
+from tpugen.spec import isa
+
+
+class WeightMemory:
+    """Streams of rows in the order that MATMUL takes them. Equal streams are stored once."""
+
+    def __init__(self, cols: int) -> None:
+        self.cols = cols
+        self._first_rows: dict[bytes, int] = {}
+        self._rows = 0
+
+    def content(self) -> bytes:
+        return b"".join(self._first_rows)
+
+    def read(
+        self, layer: Layer, channels: range, taps: Box, *, vertical: bool, parameters: bool
+    ) -> isa.ReadWeights:
+        """The instruction that streams these weights, each group after its parameters if asked."""
+        outputs = slice(channels.start, channels.stop)
+        index = (slice(axis.start, axis.stop) for axis in (taps.ys, taps.xs, taps.cs))
+        weights = layer.weights[(*index, outputs)]
+        rows = (weights.swapaxes(0, 1) if vertical else weights).reshape(-1, len(channels))
+        if parameters:
+            planes = layer.channels[outputs].view(np.int8).reshape(-1, isa.PARAMETER_ROWS).T
+            rows = np.concatenate([planes, rows])
+        rows = np.pad(rows, [(0, 0), (0, -len(channels) % self.cols)])
+        stream = rows.reshape(len(rows), -1, self.cols).swapaxes(0, 1).tobytes()
+        count = len(stream) // self.cols
+        if stream not in self._first_rows:
+            self._first_rows[stream] = self._rows
+            self._rows += count
+        return isa.ReadWeights(first=self._first_rows[stream], rows=count)

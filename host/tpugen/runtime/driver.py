@@ -1,0 +1,91 @@
+"""Runs binaries on any device, through its registers, memories and interrupt alone."""
+
+from tpugen.compiler.binary import Binary
+from tpugen.runtime.device import WAIT_CYCLES, Device, Memory
+from tpugen.spec import isa, registers
+from tpugen.spec.config import Config
+from tpugen.spec.errors import DeviceError
+from tpugen.spec.faults import Cause, DeviceFault
+from tpugen.spec.progress import bar
+from tpugen.spec.registers import Command, Counters, Event, Register
+
+_SIGNS_OF_LIFE = ("array_active", "host_read_bytes", "host_write_bytes", "weight_bytes")
+
+
+class DeviceTimeout(DeviceError):
+    """The device stopped making progress. The driver has reset it."""
+
+
+class Driver:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        identity = self._read(registers.ID), self._read(registers.ISA_VERSION)
+        if identity != (registers.MAGIC, isa.VERSION):
+            raise DeviceError(
+                f"the device has ID {identity[0]:#x} and instruction set {identity[1]}, not "
+                f"{registers.MAGIC:#x} and {isa.VERSION}; generate it again with this tpugen"
+            )
+        self.config = Config(**{name: self._read(reg) for name, reg in registers.CONFIG.items()})
+        self._loaded: Binary | None = None
+
+    def load(self, binary: Binary) -> None:
+        """Upload `binary` and grant it its memory, unless it is there already."""
+        if binary is self._loaded:
+            return
+        self._loaded = None
+        window = self.device.reserve(binary.window_bytes, len(binary.weights))
+        self.device.write_memory(Memory.HOST, 0, binary.constants)
+        self.device.write_memory(Memory.HOST, binary.code_offset, binary.code)
+        self.device.write_memory(Memory.WEIGHTS, 0, binary.weights)
+        for register, value in {
+            registers.WINDOW_LOW: window % (1 << 32),
+            registers.WINDOW_HIGH: window >> 32,
+            registers.WINDOW_BYTES: binary.window_bytes,
+            registers.PROGRAM_OFFSET: binary.code_offset,
+            registers.PROGRAM_WORDS: len(binary.code) // isa.WORD_BYTES,
+            registers.WEIGHT_ROWS: len(binary.weights) // self.config.cols,
+            registers.EVENT_ENABLE: Event.DONE | Event.FAULT,
+        }.items():
+            self.device.write_register(register.offset, value)
+        self._loaded = binary
+
+    def execute(self, binary: Binary) -> Counters:
+        """Run `binary` to its HALT, or raise `DeviceFault` or `DeviceTimeout`."""
+        self.load(binary)
+        self.device.write_register(registers.COMMAND.offset, Command.START)
+        if not self.device.wait_for_interrupt():
+            self._watch(binary)
+        events = self._read(registers.EVENTS)
+        self.device.write_register(registers.EVENTS.offset, events)
+        if not events & Event.DONE:
+            raise DeviceFault(
+                Cause(self._read(registers.FAULT_CAUSE)), self._read(registers.FAULT_INDEX)
+            )
+        return self._counters()
+
+    def _watch(self, binary: Binary) -> None:
+        """Wait for as long as the counters move, so that no length of program is too long."""
+        # Draining both accumulator banks moves no counter.
+        longest_drain = self.config.accumulator_rows * self.config.cols
+        seen, quiet_cycles = None, 0
+        with bar("Running", total=binary.instructions) as progress:
+            while not self.device.wait_for_interrupt():
+                dispatched, counters = self._read(registers.DISPATCHED), self._counters()
+                progress.update(dispatched - progress.n)
+                life = [dispatched, *(getattr(counters, name) for name in _SIGNS_OF_LIFE)]
+                seen, quiet_cycles = life, (quiet_cycles + WAIT_CYCLES if life == seen else 0)
+                if quiet_cycles > longest_drain:
+                    status = f"BUSY={self._read(registers.BUSY)}, DISPATCHED={dispatched}"
+                    self.device.reset()
+                    self._loaded = None
+                    raise DeviceTimeout(
+                        f"timeout: the device stopped making progress, with {status} of "
+                        f"{binary.instructions} and {counters}; it has been reset"
+                    )
+
+    def _counters(self) -> Counters:
+        halves = registers.COUNTERS.items()
+        return Counters(**{n: self._read(lo) | self._read(hi) << 32 for n, (lo, hi) in halves})
+
+    def _read(self, register: Register) -> int:
+        return self.device.read_register(register.offset)

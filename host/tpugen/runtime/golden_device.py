@@ -1,0 +1,72 @@
+"""The `golden` device: the numpy model behind the core's registers. It counts no cycles."""
+
+import numpy as np
+
+from tpugen.golden.machine import Machine
+from tpugen.runtime.device import Memory
+from tpugen.spec import isa, registers
+from tpugen.spec.config import Config
+from tpugen.spec.faults import Cause, DeviceFault
+from tpugen.spec.registers import Command, Event
+
+_BY_OFFSET = {register.offset: register for register in registers.ALL}
+
+
+class GoldenDevice:
+    def __init__(self, config: Config) -> None:
+        self._machine = Machine(config)
+        self.reserve(0, 0)
+        self.reset()
+
+    def reset(self) -> None:
+        config = self._machine.config
+        self._values = dict.fromkeys(registers.ALL, 0)
+        self._values |= {registers.ID: registers.MAGIC, registers.ISA_VERSION: isa.VERSION}
+        self._values |= {reg: getattr(config, name) for name, reg in registers.CONFIG.items()}
+
+    def read_register(self, offset: int) -> int:
+        return self._values[_BY_OFFSET[offset]]
+
+    def write_register(self, offset: int, value: int) -> None:
+        register = _BY_OFFSET[offset]
+        if register.access == "RW":
+            self._values[register] = value & register.mask
+        elif register == registers.EVENTS:
+            self._values[register] &= ~int(value)
+        elif register == registers.COMMAND and value == Command.START:
+            self._run()
+
+    def reserve(self, window_bytes: int, weight_bytes: int) -> int:
+        self._memories = [np.zeros(size, np.int8) for size in (window_bytes, weight_bytes)]
+        return 0
+
+    def read_memory(self, memory: Memory, offset: int, size: int) -> bytes:
+        return self._memories[memory][offset : offset + size].tobytes()
+
+    def write_memory(self, memory: Memory, offset: int, data: bytes) -> None:
+        self._memories[memory][offset : offset + len(data)] = np.frombuffer(data, np.int8)
+
+    def wait_for_interrupt(self) -> bool:
+        return bool(self._values[registers.EVENTS] & self._values[registers.EVENT_ENABLE])
+
+    def close(self) -> None:
+        self.reserve(0, 0)
+
+    def _run(self) -> None:
+        values, machine = self._values, self._machine
+        window = self._memories[Memory.HOST][: values[registers.WINDOW_BYTES]]
+        weights = self._memories[Memory.WEIGHTS].reshape(-1, machine.config.cols)
+        size = values[registers.PROGRAM_WORDS] * isa.WORD_BYTES
+        code = window[values[registers.PROGRAM_OFFSET] :][:size].tobytes()
+        event, cause, index = Event.DONE, Cause.NONE, 0
+        try:
+            if len(code) < size:
+                raise DeviceFault(Cause.WINDOW_RANGE, 0)
+            machine.run(code, window, weights[: values[registers.WEIGHT_ROWS]])
+        except DeviceFault as fault:
+            event, cause, index = Event.FAULT, fault.cause, fault.index
+        values[registers.EVENTS] = int(event | Event.MARK * machine.marked)
+        values[registers.FAULT_CAUSE], values[registers.FAULT_INDEX] = cause, index
+        values[registers.DISPATCHED] = machine.index
+        for name, (low, high) in registers.COUNTERS.items():
+            values[high], values[low] = divmod(machine.counts[name], 1 << 32)
