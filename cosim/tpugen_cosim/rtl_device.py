@@ -33,9 +33,11 @@ class RtlDevice:
     """`trace` names an FST file that gets every signal until the device is closed."""
 
     def __init__(self, config: Config, *, trace: PathLike | None = None) -> None:
-        command = [simulator(config, trace=trace is not None), str(config.cols)]
+        command = [str(simulator(config, trace=trace is not None)), str(config.cols)]
         self._process = subprocess.Popen(
-            [*command, trace] if trace else command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [*command, str(trace)] if trace else command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
         )
         self.set_timing()
         self.reset()

@@ -1,13 +1,16 @@
 """Generated Verilog in the cache, named by all that it is made from."""
 
+import inspect
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 
 import tpugen.spec
 import tpugen_hdl
 from tpugen.spec.config import Config
 from tpugen.spec.progress import announced
 from tpugen_cosim.cache import cached, digest
+from tpugen_hdl.verilog import TOP, convert
 
 
 def generator_digest() -> str:
@@ -24,3 +27,13 @@ def core_verilog(config: Config) -> Path:
             (folder / "core.v").write_text(tpugen_hdl.generate(config))
 
     return cached(f"verilog/{digest(generator_digest(), repr(config))}", write) / "core.v"
+
+
+def block_verilog(bench: ModuleType, config: Config) -> Path:
+    """The block that a bench's `design` function makes."""
+
+    def write(folder: Path) -> None:
+        (folder / "block.v").write_text(convert(bench.design(config), TOP))
+
+    name = digest(generator_digest(), inspect.getsource(bench), repr(config))
+    return cached(f"verilog/{name}", write) / "block.v"

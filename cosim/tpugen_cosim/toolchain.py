@@ -9,6 +9,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import find_libpython
+
 from tpugen.spec.errors import ToolError
 from tpugen.spec.progress import announced
 from tpugen_cosim.cache import cached, finished
@@ -24,15 +26,16 @@ class Verilator:
     version: str
 
     @property
-    def search_path(self) -> str:
-        """A PATH for builds: conda-forge's compiler, make and perl lie beside its Verilator."""
-        return os.pathsep.join([str(self.path.parent), *os.get_exec_path()])
+    def environment(self) -> dict[str, str]:
+        """For builds: conda-forge's compiler, make and perl lie beside its Verilator."""
+        search_path = os.pathsep.join([str(self.path.parent), *os.get_exec_path()])
+        return {"PATH": search_path, "MAKEFLAGS": ""}
 
     def run(self, *arguments: str | Path, cwd: Path) -> None:
         done = subprocess.run(
             [self.path, *arguments],
             cwd=cwd,
-            env=os.environ | {"PATH": self.search_path, "MAKEFLAGS": ""},
+            env=os.environ | self.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
@@ -40,6 +43,15 @@ class Verilator:
         if done.returncode:
             ending = "\n".join(done.stdout.splitlines()[-20:])
             raise ToolError(f"Verilator failed in {cwd}:\n{ending}")
+
+
+def libpython() -> str:
+    if path := find_libpython.find_libpython():
+        return path
+    raise ToolError(
+        "cocotb needs Python's shared library, and this Python has none; install it (libpython3 "
+        "on Debian), or use a Python built with --enable-shared"
+    )
 
 
 def find_verilator() -> Verilator | None:

@@ -42,7 +42,7 @@ class Core(wiring.Component):
         m.submodules.engine = ResetInserter(stopped)(engine)
         m.submodules.register_file = register_file = RegisterFile(config)
         weight_bursts = -(-config.weight_fifo_rows // burst_rows(config))
-        ports = {
+        ports: dict[str, wiring.Component] = {
             "host_read": ReadPort(HOST_ADDRESS_BITS, WORD_BYTES, READS_IN_FLIGHT),
             "host_write": WritePort(),
             "weight_read": ReadPort(32, config.cols, weight_bursts),

@@ -121,7 +121,7 @@ class RegisterFile(wiring.Component):
         gains["other"] = ~(gains["array_active"] | gains["weight_stall"] | gains["weight_shift"])
         gains["cycles"] = Value.cast(1)
         restart = delayed(m, starts, name="restart", reset=True)
-        values = {}
+        values: dict[Register, Value] = {}
         for name, (low, high) in registers.COUNTERS.items():
             count = Signal(registers.COUNTER_BITS, name=name)
             gain = Mux(busy, gains[name], 0)

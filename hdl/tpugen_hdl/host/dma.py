@@ -24,7 +24,7 @@ class _Dma(wiring.Component):
         super().__init__(shared | members)
 
     def _bursts(self, m: Module) -> stream.Interface:
-        """The instructions' bursts. A later assignment to `control.fault` wins over their faults."""
+        """The instructions' bursts. A later assignment to `control.fault` overrides this one."""
         m.submodules.splitter = splitter = BurstSplitter(self.config)
         m.submodules.burst = burst = StreamRegister(burst_layout(self.config))
         connect(m, splitter.bursts, burst.i)

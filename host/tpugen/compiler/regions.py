@@ -24,7 +24,8 @@ class Region:
 
     def merged(self) -> "Region":
         """The same bytes in as few runs as there can be."""
-        length, loops = self.length, []
+        length = self.length
+        loops: list[int] = []
         for count, stride in ((self.rows, self.row_stride), (self.planes, self.plane_stride)):
             if not loops and stride == length:
                 length *= count

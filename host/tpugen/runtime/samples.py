@@ -16,7 +16,8 @@ class Samples:
         x, shape = np.asarray(x), tensor.shape
         if x.dtype != tensor.dtype:
             raise InputError(
-                f"the input's dtype is {x.dtype}, and the model takes {tensor.dtype}{_recipe(tensor)}"
+                f"the input's dtype is {x.dtype}, and the model takes {tensor.dtype}"
+                + _recipe(tensor)
             )
         self._on_new_axis = x.ndim == len(shape) + 1 and x.shape[1:] == shape
         batched = x.ndim == len(shape) and x.shape[1:] == shape[1:] and x.size % tensor.size == 0

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 from tpugen.spec import isa
 from tpugen.spec.config import Config
@@ -52,8 +53,12 @@ class Format:
         return -(-self.bits // (8 * isa.WORD_BYTES))
 
 
-@functools.cache
 def format_of(kind: type[isa.Instruction], config: Config) -> Format:
+    return _cached_format(cast(Hashable, kind), config)
+
+
+@functools.cache
+def _cached_format(kind: type[isa.Instruction], config: Config) -> Format:
     fields = []
     offset = isa.OPCODE_BITS
     for declared in dataclasses.fields(kind):

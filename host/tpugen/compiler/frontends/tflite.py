@@ -114,10 +114,10 @@ class _Reader:
         if tensor.Sparsity():
             dtype = f"sparse {dtype}"
         data = self._data(tensor.Buffer())
-        if data and dtype in np.sctypeDict:
-            values = np.frombuffer(data, dtype).reshape(shape)
-        else:
-            values = np.zeros(0) if data else None  # the compiler refuses it by its type
+        values = None
+        if data:  # a type that numpy lacks is refused later, by the operator that uses it
+            known = dtype in np.sctypeDict
+            values = np.frombuffer(data, dtype).reshape(shape) if known else np.zeros(0)
         self.names[index] = name
         self.tensors[name] = Tensor(name, shape, dtype, _quantization(tensor), values)
         return name

@@ -1,0 +1,127 @@
+"""The memories behind the core's ports. They check the rules in docs/integration.md."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tpugen.spec.isa import WORD_BYTES
+from tpugen.spec.registers import PAGE_BYTES
+from tpugen_cosim.benches.block import Block
+from tpugen_hdl.host.bus import BURST_BEATS
+
+
+@dataclass
+class Timing:
+    """`stalls` is asked, by a channel's name and its count of transfers so far, in each cycle."""
+
+    latency: int = 32
+    stalls: Callable[[str, int], bool] = lambda channel, count: False
+
+
+@dataclass
+class Store:
+    base: int = 0
+    content: bytearray = field(default_factory=bytearray)
+    failing: range = range(0)  # offsets that answer with an error
+
+
+class _Port:
+    """A request must hold still until it is taken. Its answers come in order, some time later."""
+
+    def __init__(self, core: Block, name: str, store: Store, pins: tuple[str, ...]) -> None:
+        self.core, self.name, self.store, self._pins = core, name, store, pins
+        self.clear()
+
+    def clear(self) -> None:
+        self.bursts: list[tuple[int, int]] = []  # each one's offset and beats
+        self._refused: list[int] | None = None
+        self._ready, self._taken, self._answered = False, 0, 0
+
+    def _offer(self, timing: Timing) -> dict[str, object]:
+        self._ready = not timing.stalls(self.name, self._taken)
+        return {f"{self.name}_ready": self._ready}
+
+    def _may_answer(self, timing: Timing, asked_at: int) -> bool:
+        due = self.core.now + 1 >= asked_at + timing.latency
+        answers = due and not timing.stalls(f"{self.name}_answer", self._answered)
+        self._answered += answers
+        return answers
+
+    def _take(self) -> list[int] | None:
+        valid = self.core[f"{self.name}_valid"]
+        request = [self.core[f"{self.name}_{pin}"] for pin in self._pins] if valid else None
+        assert self._refused in (None, request), f"{self.name} changed a request before its ready"
+        self._refused = None if self._ready else request
+        self._taken += bool(request and self._ready)
+        return request if self._ready else None
+
+    def _open_burst(self, offset: int, beats: int, beat_bytes: int) -> None:
+        end = offset + beats * beat_bytes
+        assert 1 <= beats <= BURST_BEATS and offset % beat_bytes == 0
+        assert offset >= 0 and end <= len(self.store.content), f"{self.name} left its memory"
+        if self.name != "weight_read":
+            assert offset // PAGE_BYTES == (end - 1) // PAGE_BYTES, f"{self.name} crossed a page"
+        self.bursts.append((offset, beats))
+
+
+class Reader(_Port):
+    """`step` is the bytes in one unit of address."""
+
+    def __init__(self, core: Block, name: str, store: Store, beat_bytes: int, step: int) -> None:
+        super().__init__(core, name, store, ("address", "beats"))
+        self._beat_bytes, self._step = beat_bytes, step
+
+    def clear(self) -> None:
+        super().clear()
+        self.owed: deque[tuple[int, int]] = deque()
+
+    def inputs(self, timing: Timing) -> dict[str, object]:
+        answer: dict[str, object] = {"data_valid": False}
+        if self.owed and self._may_answer(timing, self.owed[0][0]):
+            _, offset = self.owed.popleft()
+            data = bytes(self.store.content[offset : offset + self._beat_bytes])
+            answer = {"data_valid": True, "data": data, "error": offset in self.store.failing}
+        return self._offer(timing) | {f"{self.name}_{pin}": v for pin, v in answer.items()}
+
+    def observe(self) -> None:
+        if request := self._take():
+            offset, beats = request[0] * self._step - self.store.base, request[1]
+            self._open_burst(offset, beats, self._beat_bytes)
+            self.owed += ((self.core.now, offset + n * self._beat_bytes) for n in range(beats))
+
+
+class Writer(_Port):
+    """A burst lands only as it is answered, so a core that reports completion early is caught."""
+
+    def __init__(self, core: Block, store: Store) -> None:
+        pins = ("address", "beats", "data", "strobe", "last")
+        super().__init__(core, "host_write", store, pins)
+
+    def clear(self) -> None:
+        super().clear()
+        self.owed: deque[tuple[int, dict[int, int]]] = deque()
+        self.beat = 0
+        self._bytes: dict[int, int] = {}
+
+    def inputs(self, timing: Timing) -> dict[str, object]:
+        answers = bool(self.owed) and self._may_answer(timing, self.owed[0][0])
+        written = self.owed.popleft()[1] if answers else {}
+        fails = any(offset in self.store.failing for offset in written)
+        for offset in () if fails else written:
+            self.store.content[offset] = written[offset]
+        answer = {"host_write_response_valid": answers, "host_write_error": fails}
+        return self._offer(timing) | answer
+
+    def observe(self) -> None:
+        if request := self._take():
+            address, beats, data, strobe, last = request
+            offset = address - self.store.base
+            if self.beat == 0:
+                self._open_burst(offset, beats, WORD_BYTES)
+            assert self.bursts[-1] == (offset, beats) and last == (self.beat == beats - 1)
+            lanes = [n for n in range(WORD_BYTES) if strobe >> n & 1]
+            self._bytes |= {offset + self.beat * WORD_BYTES + n: data >> 8 * n & 255 for n in lanes}
+            self.beat += 1
+            if last:
+                self.owed.append((self.core.now, self._bytes))
+                self.beat, self._bytes = 0, {}

@@ -1,0 +1,70 @@
+"""The core under cocotb as a `Device`, so that the benches use the driver that users do."""
+
+from cocotb.task import resume
+
+from tpugen.runtime.device import WAIT_CYCLES, Memory
+from tpugen.spec.isa import WORD_BYTES
+from tpugen_cosim.benches.block import Block
+from tpugen_cosim.benches.buses import Reader, Store, Timing, Writer
+
+
+class CoreDevice:
+    """Call it from `cocotb.task.bridge`. Its clock runs only during a call."""
+
+    def __init__(self, core: Block) -> None:
+        self.core, self.timing, cols = core, Timing(), core.config.cols
+        self.host, self.weights = Store(base=0xFEDC_BA98_FFFF_F000), Store()
+        self.host_read = Reader(core, "host_read", self.host, WORD_BYTES, step=1)
+        self.weight_read = Reader(core, "weight_read", self.weights, cols, step=cols)
+        self.host_write = Writer(core, self.host)
+        self._ports = (self.host_read, self.weight_read, self.host_write)
+
+    def reset(self) -> None:
+        resume(self.core.reset)()
+        for port in self._ports:
+            port.clear()
+
+    def read_register(self, offset: int) -> int:
+        resume(self._cycle)(registers_address=offset)
+        resume(self._cycle)()
+        return self.core["registers_read_data"]
+
+    def write_register(self, offset: int, value: int) -> None:
+        resume(self._cycle)(registers_address=offset, registers_write=1, registers_write_data=value)
+        resume(self._cycle)(registers_write=0)
+
+    def reserve(self, window_bytes: int, weight_bytes: int) -> int:
+        self.host.content = bytearray(window_bytes + -window_bytes % WORD_BYTES)
+        self.weights.content = bytearray(weight_bytes)
+        for port in self._ports:
+            port.clear()
+        return self.host.base
+
+    def read_memory(self, memory: Memory, offset: int, size: int) -> bytes:
+        return bytes((self.host, self.weights)[memory].content[offset : offset + size])
+
+    def write_memory(self, memory: Memory, offset: int, data: bytes) -> None:
+        (self.host, self.weights)[memory].content[offset : offset + len(data)] = data
+
+    def wait_for_interrupt(self, cycles: int = WAIT_CYCLES) -> bool:
+        return resume(self._wait)(cycles)
+
+    def close(self) -> None:
+        self.reserve(0, 0)
+
+    async def _wait(self, cycles: int) -> bool:
+        for _ in range(cycles):
+            if self.core["irq"]:
+                return True
+            await self._cycle()
+        return False
+
+    async def _cycle(self, **inputs: object) -> None:
+        for port in self._ports:
+            inputs |= port.inputs(self.timing)
+        await self.core.cycle(**inputs)
+        for port in self._ports:
+            port.observe()
+        if self.core["irq"]:
+            under_way = self.host_write.beat or any(port.owed for port in self._ports)
+            assert not under_way, "the run ended with a transfer under way"

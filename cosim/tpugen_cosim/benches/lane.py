@@ -1,0 +1,92 @@
+"""A lane of the activation unit, in each mode."""
+
+from typing import Any
+
+import cocotb
+
+from tpugen.golden.arithmetic import clamp, rescale, wrap
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.isa import Mode
+from tpugen_cosim.benches.block import Block, bench
+from tpugen_hdl.activation.lane import Lane
+
+_LATENCIES = {
+    Mode.RAW: Lane.BIAS_LATENCY,
+    Mode.REQUANTIZE: Lane.REQUANTIZE_LATENCY,
+    Mode.LOOKUP: Lane.LOOKUP_LATENCY,
+    Mode.ADD: Lane.ADD_LATENCY,
+    Mode.ADD_SWAPPED: Lane.ADD_LATENCY,
+}
+
+
+def design(config: Config) -> Lane:
+    return Lane()
+
+
+def _output_range(lane: Block) -> dict[str, int]:
+    low, high = lane.int8s(2) if lane.chance(0.2) else (-128, 127)
+    return {"zero_point": lane.between(-128, 127), "low": low, "high": high}
+
+
+def _to_int8(value: Any, multiplier: int, exponent: int, limits: dict[str, int]) -> int:
+    scaled = rescale(value, multiplier, exponent) + limits["zero_point"]
+    return int(clamp(scaled, limits["low"], limits["high"]))
+
+
+def _operands(lane: Block) -> tuple[int, int, int]:
+    """A biased sum, a multiplier and an exponent. Most land in int8, and many on a tie."""
+    exponent = lane.between(-31, 8)
+    if lane.chance(0.1):
+        return lane.between(-(1 << 31), (1 << 31) - 1), lane.between(0, (1 << 31) - 1), exponent
+    if lane.chance(0.4):
+        tie = (2 * lane.between(-100, 100) + 1) << max(-exponent, 0)
+        return int(wrap(tie + lane.between(-2, 2))), 1 << 30, exponent
+    reach = min(200 << max(-exponent, 0), (1 << 31) - 1)
+    multiplier = lane.between(1 << 30, (1 << 31) - 1) >> max(exponent, 0)
+    return lane.between(-reach, reach), multiplier, exponent
+
+
+@bench(cycles=10_000)
+@cocotb.parametrize(mode=list(Mode))
+async def equals_the_golden_arithmetic(dut: Any, mode: Mode) -> None:
+    lane = await Block(dut, design).reset()
+    table = [lane.between(-(1 << 26), 1 << 26) for _ in range(isa.TABLE_ENTRIES)]
+    for index, entry in enumerate(table):
+        await lane.cycle(table_valid=1, table_payload={"index": index, "entry": entry % (1 << 32)})
+    for _ in range(12):
+        settings = {
+            "mode": int(mode),
+            "range": _output_range(lane),
+            "add_multiplier": lane.between(1 << 30, (1 << 31) - 1),
+            "add_shift": lane.between(18, 21),
+            "add_range": _output_range(lane),
+        }
+        await lane.cycle(table_valid=0, settings=settings)
+        await _stream(lane, settings, table)
+
+
+async def _stream(lane: Block, settings: dict[str, Any], table: list[int]) -> None:
+    mode = Mode(settings["mode"])
+    residuals, due = {}, {}
+    for cycle in range(150):
+        (value, multiplier, exponent), (residual,) = _operands(lane), lane.int8s(1)
+        bias = lane.between(0, (1 << 32) - 1)
+        shift = isa.SHIFT_LEFT | exponent if exponent > 0 else -exponent
+        residuals[cycle + Lane.REQUANTIZE_LATENCY] = residual
+        await lane.cycle(
+            sum=value - bias,
+            channel={"bias": bias, "multiplier": multiplier, "shift": shift},
+            residual=residuals.get(cycle, 0),
+        )
+        result = own = _to_int8(value, multiplier, exponent, settings["range"])
+        if mode == Mode.LOOKUP:
+            result = table[own]
+        elif mode in (Mode.ADD, Mode.ADD_SWAPPED):
+            looked_up, shifted = (own, residual) if mode == Mode.ADD else (residual, own)
+            total = table[looked_up] + (shifted << isa.RESIDUAL_SHIFT)
+            scale = settings["add_multiplier"], -settings["add_shift"]
+            result = _to_int8(total, *scale, settings["add_range"])
+        due[cycle + _LATENCIES[mode]] = value % (1 << 32) if mode == Mode.RAW else result % 256
+        if cycle in due:
+            assert lane["biased" if mode == Mode.RAW else "result"] == due[cycle]

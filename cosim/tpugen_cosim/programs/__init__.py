@@ -1,0 +1,1 @@
+"""Test programs for the whole core, written without the compiler's tiling."""

@@ -1,0 +1,83 @@
+"""Programs that must stop with a fault, each at the very edge of what is allowed."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tpugen.compiler.binary import Binary
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.faults import Cause
+from tpugen.spec.isa import WORD_BYTES, Mode, Unit
+from tpugen_cosim.programs.assembly import binary_of
+
+_DATA = bytes(range(256))
+_WEIGHT_ROWS = isa.PARAMETER_ROWS + 1  # enough for the smallest MATMUL
+
+
+@dataclass(frozen=True)
+class Faulty:
+    name: str
+    binary: Binary
+    cause: Cause
+    index: int
+
+
+def faulty_programs(config: Config) -> Iterator[Faulty]:
+    """None of them changes its DMA window."""
+
+    def ending_in(*instructions: isa.Instruction) -> Binary:
+        weights = bytes(_WEIGHT_ROWS * config.cols)
+        return binary_of([isa.Nop(), *instructions, isa.Halt()], config, _DATA, weights)
+
+    for name, (cause, *instructions) in _last_instruction_faults(config).items():
+        yield Faulty(name, ending_in(*instructions), cause, len(instructions))
+
+    for kind in (isa.ReadHost, isa.WriteHost):
+        end = ending_in(kind()).window_bytes
+        binary = ending_in(kind(host=end - 1, length=2))
+        yield Faulty(f"{kind.mnemonic} past the window", binary, Cause.WINDOW_RANGE, 1)
+
+    good = ending_in()
+    nop, halt = good.code[:WORD_BYTES], good.code[WORD_BYTES:]
+    for name, code, cause in (
+        ("blank memory", nop + bytes(WORD_BYTES) + halt, Cause.ILLEGAL_INSTRUCTION),
+        ("a reserved bit", nop + nop[:-1] + b"\x80" + halt, Cause.ILLEGAL_INSTRUCTION),
+        ("no HALT", nop, Cause.NO_HALT),
+        ("half an instruction", ending_in(isa.Matmul()).code[: 2 * WORD_BYTES], Cause.NO_HALT),
+    ):
+        yield Faulty(name, dataclasses.replace(good, code=code), cause, 1)
+
+
+def _last_instruction_faults(config: Config) -> dict[str, tuple]:
+    """A cause, then instructions of which the last has it."""
+    last = config.buffer_bytes - 1
+    weights = isa.ReadWeights(rows=_WEIGHT_ROWS)
+    chunk = (weights, isa.Matmul(inner=min(2, config.chunk_rows)))
+    faults = {
+        "READ_HOST past the buffer": (Cause.BUFFER_RANGE, isa.ReadHost(address=last, length=2)),
+        "WRITE_HOST past the buffer": (Cause.BUFFER_RANGE, isa.WriteHost(address=last, length=2)),
+        "a host address that wraps": (Cause.WINDOW_RANGE, isa.WriteHost(host=2**32 - 1, length=2)),
+        "a row too many": (Cause.WEIGHT_RANGE, isa.ReadWeights(first=_WEIGHT_ROWS - 1, rows=2)),
+        "an image past the buffer": (Cause.BUFFER_RANGE, isa.Matmul(address=last, row_bytes=2)),
+        "a table past the buffer": (Cause.BUFFER_RANGE, isa.LoadTable(address=last - 2)),
+        "a sum past the buffer": (
+            *(Cause.BUFFER_RANGE, *chunk),
+            isa.Activate(mode=Mode.RAW, address=last - 2),
+        ),
+        "a token that nobody gives": (Cause.DEADLOCK, isa.ReadHost(wait=1 << Unit.STORE)),
+        "weights that nobody reads": (Cause.DEADLOCK, isa.Matmul()),
+        "a chunk that nobody fills": (Cause.DEADLOCK, isa.Activate()),
+    }
+    if config.chunk_rows > 1:
+        too_many = {"outer": 2, "inner": config.chunk_rows // 2 + 1}
+        residual = isa.Activate(mode=Mode.ADD, inner=2, residual=last, residual_inner_stride=1)
+        faults |= {
+            "too many sums": (Cause.ACCUMULATOR_RANGE, weights, isa.Matmul(**too_many)),
+            "too many outputs": (Cause.ACCUMULATOR_RANGE, *chunk, isa.Activate(**too_many)),
+            "a residual past the buffer": (Cause.BUFFER_RANGE, *chunk, residual),
+        }
+    if config.rows > config.taps:
+        too_tall = isa.Matmul(depthwise=1, last_rows=config.taps + 1)
+        faults["too many taps"] = (Cause.ILLEGAL_INSTRUCTION, too_tall)
+    return faults

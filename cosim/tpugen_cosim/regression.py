@@ -1,0 +1,57 @@
+"""The regression, as a pytest module that is also its own plugin, and the call that runs it."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError, ToolError
+from tpugen_cosim.bench_runner import run_bench
+from tpugen_cosim.benches import NAMES
+from tpugen_cosim.cache import cache_root
+from tpugen_cosim.toolchain import libpython, verilator
+
+
+def regress(config: Config | None = None, *, seed: int = 1) -> dict[str, bool]:
+    """Run every bench on `config`, and say which passed. Progress and failures go to stderr."""
+    if seed < 0:
+        raise InputError(f"the seed must be 0 or more, not {seed}")
+    libpython(), verilator()
+    settings = json.dumps(dataclasses.asdict(config or Config()))
+    with tempfile.TemporaryDirectory() as scratch:
+        # An empty configuration of its own keeps pytest from using that of the user's project.
+        (Path(scratch) / "pytest.ini").touch()
+        (Path(scratch) / "test_regression.py").write_text(f"from {__name__} import test_bench\n")
+        done = subprocess.run(
+            [
+                *(sys.executable, "-m", "pytest", "-v", "--no-header", "--tb=line", "-p", __name__),
+                *("--numprocesses=auto", f"--maxprocesses={len(NAMES)}", "--junit-xml=results.xml"),
+                *(f"--tpu-config={settings}", f"--tpu-seed={seed}", "--disable-warnings"),
+            ],
+            cwd=scratch,
+            env=os.environ | {"PYTEST_ADDOPTS": "", "TPUGEN_CACHE": str(cache_root())},
+            stdout=2,
+        )
+        if done.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            raise ToolError(f"pytest ended with status {done.returncode}; its output is above")
+        cases = ElementTree.parse(Path(scratch) / "results.xml").iter("testcase")
+    passed = {case.get("name") for case in cases if len(case) == 0}
+    return {name: f"test_bench[{name}]" in passed for name in NAMES}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--tpu-config", type=json.loads)
+    parser.addoption("--tpu-seed", type=int)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_bench(name: str, pytestconfig: pytest.Config) -> None:
+    config = Config(**pytestconfig.getoption("--tpu-config"))
+    run_bench(name, config, seed=pytestconfig.getoption("--tpu-seed"))

@@ -1,0 +1,1 @@
+"""Run these from the top folder, as modules: `python -m examples.digits.demo`."""

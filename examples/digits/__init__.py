@@ -1,0 +1,1 @@
+"""A small CNN for 8×8 handwritten digits."""

@@ -1,0 +1,132 @@
+"""Writes a graph as a TFLite file, so that a model can be made without TensorFlow."""
+
+from typing import Any
+
+import flatbuffers
+import numpy as np
+import tflite
+
+from tpugen.compiler.graph import Graph, Node, Tensor
+
+_OPTIONS = {
+    "ADD": "AddOptions",
+    "AVERAGE_POOL_2D": "Pool2DOptions",
+    "CONV_2D": "Conv2DOptions",
+    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
+    "FULLY_CONNECTED": "FullyConnectedOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
+    "SOFTMAX": "SoftmaxOptions",
+}
+_PAIRS = {
+    "stride": ("StrideH", "StrideW"),
+    "dilation": ("DilationHFactor", "DilationWFactor"),
+    "window": ("FilterHeight", "FilterWidth"),
+}
+
+
+def write_tflite(graph: Graph) -> bytes:
+    return _Writer(graph).model()
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.builder = graph, flatbuffers.Builder()
+        self.names, self.ops = list(graph.tensors), sorted({node.op for node in graph.nodes})
+
+    def model(self) -> bytes:
+        graph = self.graph
+        subgraph = self._table(
+            "SubGraph",
+            Tensors=self._tables([self._tensor(tensor) for tensor in graph.tensors.values()]),
+            Operators=self._tables([self._operator(node) for node in graph.nodes]),
+            Inputs=self._indices(graph.inputs),
+            Outputs=self._indices(graph.outputs),
+        )
+        numbers = [getattr(tflite.BuiltinOperator, op) for op in self.ops]
+        codes = [
+            self._table("OperatorCode", BuiltinCode=n, DeprecatedBuiltinCode=min(n, 127))
+            for n in numbers
+        ]
+        buffers = [self._buffer(None), *(self._buffer(t.data) for t in graph.tensors.values())]
+        model = self._table(
+            "Model",
+            Version=3,
+            OperatorCodes=self._tables(codes),
+            Subgraphs=self._tables([subgraph]),
+            Buffers=self._tables(buffers),
+        )
+        self.builder.Finish(model, file_identifier=b"TFL3")
+        return bytes(self.builder.Output())
+
+    def _tensor(self, tensor: Tensor) -> int:
+        fields = {}
+        if tensor.quantization:
+            scales = tensor.quantization.scales
+            by_channel = len(scales) > 1 and tensor.shape[0] != len(scales)
+            fields["Quantization"] = self._table(
+                "QuantizationParameters",
+                Scale=self._vector(scales, np.float32),
+                ZeroPoint=self._vector(tensor.quantization.zero_points, np.int64),
+                QuantizedDimension=len(tensor.shape) - 1 if by_channel else 0,
+            )
+        return self._table(
+            "Tensor",
+            Name=self.builder.CreateString(tensor.name),
+            Shape=self._vector(tensor.shape, np.int32),
+            Type=getattr(tflite.TensorType, tensor.dtype.upper()),
+            Buffer=self.names.index(tensor.name) + 1,
+            **fields,
+        )
+
+    def _operator(self, node: Node) -> int:
+        fields = {}
+        if kind := _OPTIONS.get(node.op):
+            fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, kind)
+            fields["BuiltinOptions"] = self._table(kind, **self._options(node))
+        return self._table(
+            "Operator",
+            OpcodeIndex=self.ops.index(node.op),
+            Inputs=self._indices(node.inputs),
+            Outputs=self._indices(node.outputs),
+            **fields,
+        )
+
+    def _options(self, node: Node) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        for name, value in node.attributes.items():
+            if name in _PAIRS:
+                options |= zip(_PAIRS[name], value, strict=True)
+            elif name == "activation":
+                options["FusedActivationFunction"] = getattr(tflite.ActivationFunctionType, value)
+            elif name == "padding":
+                options["Padding"] = getattr(tflite.Padding, value)
+            else:
+                options[name.title()] = value
+        if node.op == "DEPTHWISE_CONV_2D":
+            source, weights, *_ = self.graph.operands(node)
+            options["DepthMultiplier"] = weights.shape[3] // source.shape[3]
+        return options
+
+    def _buffer(self, data: Any) -> int:
+        if data is None:
+            return self._table("Buffer")
+        self.builder.Prep(16, data.nbytes)
+        return self._table("Buffer", Data=self.builder.CreateByteVector(data.tobytes()))
+
+    def _table(self, kind: str, **fields: Any) -> int:
+        getattr(tflite, f"{kind}Start")(self.builder)
+        for name, value in fields.items():
+            getattr(tflite, f"{kind}Add{name}")(self.builder, value)
+        return getattr(tflite, f"{kind}End")(self.builder)
+
+    def _tables(self, offsets: list[int]) -> int:
+        self.builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            self.builder.PrependUOffsetTRelative(offset)
+        return self.builder.EndVector()
+
+    def _vector(self, values: Any, dtype: type) -> int:
+        return self.builder.CreateNumpyVector(np.array(values, dtype))
+
+    def _indices(self, names: tuple[str, ...]) -> int:
+        return self._vector([self.names.index(name) for name in names], np.int32)

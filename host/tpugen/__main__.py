@@ -1,0 +1,7 @@
+"""`python -m tpugen`."""
+
+import sys
+
+from tpugen.cli import main
+
+sys.exit(main())

@@ -1,0 +1,31 @@
+"""Run the cocotb regression on a configuration."""
+
+import argparse
+import dataclasses
+
+from tpugen.cli import hardware
+from tpugen.cli.report import Report, aligned
+from tpugen.spec.config import Config
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    hardware.add_flags(parser)
+    parser.add_argument("--seed", metavar="N", type=int, default=1, help="(default: 1)")
+
+
+def execute(arguments: argparse.Namespace) -> Report:
+    from tpugen_cosim.regression import regress  # cocotb and Amaranth are slow to load
+
+    config = hardware.chosen(arguments) or Config()
+    verdicts = regress(config, seed=arguments.seed)
+    passed = sum(verdicts.values())
+    lines = aligned((name, "passed" if good else "FAILED") for name, good in verdicts.items())
+    summary = f"{passed} of {len(verdicts)} benches passed on {config}, with seed {arguments.seed}"
+    data = {
+        "config": dataclasses.asdict(config),
+        "seed": arguments.seed,
+        "passed": passed,
+        "failed": len(verdicts) - passed,
+        "benches": verdicts,
+    }
+    return Report(f"{lines}\n{summary}", data, failed=passed < len(verdicts))
