@@ -113,15 +113,19 @@ class Fifo(wiring.Component):
 
 
 class StreamRegister(wiring.Component):
-    """One register on a stream's payload, at full throughput; `ready` passes straight through."""
+    """One register on a stream. `ready` passes straight through, unless it runs at `half_rate`."""
 
-    def __init__(self, shape: ShapeLike) -> None:
+    def __init__(self, shape: ShapeLike, *, half_rate: bool = False) -> None:
+        self._half_rate = half_rate
         super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         held = Signal.like(self.o.payload, reset_less=True, name="held")
-        m.d.comb += [self.i.ready.eq(self.o.ready | ~self.o.valid), self.o.payload.eq(held)]
+        refills = 0 if self._half_rate else self.o.ready
+        m.d.comb += [self.i.ready.eq(~self.o.valid | refills), self.o.payload.eq(held)]
         with m.If(self.i.ready):
             m.d.sync += [self.o.valid.eq(self.i.valid), held.eq(self.i.payload)]
+        with m.Elif(self.o.ready):
+            m.d.sync += self.o.valid.eq(0)
         return m

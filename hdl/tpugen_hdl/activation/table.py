@@ -8,7 +8,7 @@ from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause
 from tpugen_hdl.activation.lane import TABLE_WRITE
-from tpugen_hdl.memory.arbiter import lookup_signature, shared_latency
+from tpugen_hdl.memory.arbiter import lookup_latency, lookup_signature
 from tpugen_hdl.pipeline import Loop, delayed, flow
 from tpugen_hdl.unit import layout_of
 
@@ -17,7 +17,7 @@ class TableLoader(wiring.Component):
     """Copies one entry a cycle from the buffer, and takes the instruction once the last is in."""
 
     def __init__(self, config: Config) -> None:
-        self.size, self.latency = config.buffer_bytes, shared_latency(config)
+        self.size, self.latency = config.buffer_bytes, lookup_latency(config)
         super().__init__(
             {
                 "instruction": In(stream.Signature(layout_of(isa.LoadTable, config))),

@@ -10,7 +10,7 @@ from tpugen_hdl.activation.datapath import Datapath
 from tpugen_hdl.activation.drain import DrainWalker, target_layout
 from tpugen_hdl.activation.table import TableLoader
 from tpugen_hdl.memory.accumulators import Accumulators, drain_signature
-from tpugen_hdl.memory.arbiter import lookup_signature, shared_latency, write_signature
+from tpugen_hdl.memory.arbiter import lookup_latency, lookup_signature, write_signature
 from tpugen_hdl.pipeline import Fifo, delayed, fires, first_n, tally
 from tpugen_hdl.unit import unit_signature
 
@@ -96,7 +96,7 @@ class ActivationUnit(wiring.Component):
         self, m: Module, walker: DrainWalker, datapath: Datapath, table: TableLoader
     ) -> None:
         """Read each row's residuals so that they arrive just as its first beat needs them."""
-        latency = shared_latency(self.config)
+        latency = lookup_latency(self.config)
         wait = Accumulators.READ_LATENCY + Datapath.RESIDUAL_DELAY - latency - 2
         valid = delayed(m, walker.residual.valid, wait, name="residual_valid", reset=True)
         address = delayed(m, walker.residual.payload, wait, name="residual_address")

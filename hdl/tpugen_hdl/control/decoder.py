@@ -16,10 +16,10 @@ _WORD_BITS = 8 * isa.WORD_BYTES
 
 
 class Decoder(wiring.Component):
-    """Takes two cycles a word and two more an instruction, strictly in program order.
+    """Takes two cycles a word and three more an instruction, strictly in program order.
 
-    `index` numbers the instruction in hand. It goes to the queue whose bit in `offered` is set,
-    once that queue has `room`. SYNC, INTERRUPT and HALT wait for `units_idle`.
+    `index` numbers the instruction in hand. Once its queue has `room`, that queue's bit in
+    `offered` is set for a cycle. SYNC, INTERRUPT and HALT wait for `units_idle`.
     """
 
     def __init__(self, config: Config) -> None:
@@ -50,8 +50,10 @@ class Decoder(wiring.Component):
         length, legal, unit = self._classify(m)
         opcode = words[0][: isa.OPCODE_BITS]
         matmul = view_as(isa.Matmul, self.config, self.instruction)
+        # The image's fields come early in a MATMUL, so there is time for two stages.
         image_end = delayed(m, matmul.address + matmul.last_row + matmul.row_bytes, name="end")
-        outside = (opcode == isa.Matmul.opcode) & (image_end > self.config.buffer_bytes)
+        too_far = (opcode == isa.Matmul.opcode) & (image_end > self.config.buffer_bytes)
+        outside = delayed(m, too_far, name="outside")
 
         def fail(cause: Cause | Value) -> None:
             m.d.sync += self.fault.eq(cause)
@@ -61,7 +63,7 @@ class Decoder(wiring.Component):
             m.d.sync += [self.index.eq(self.index + 1), count.eq(0)]
             m.next = "TAKE"
 
-        m.d.sync += self.mark.eq(0)
+        m.d.sync += [self.mark.eq(0), self.offered.eq(0)]
         with m.FSM():
             with m.State("TAKE"):
                 m.d.comb += self.words.ready.eq(1)
@@ -90,9 +92,11 @@ class Decoder(wiring.Component):
                 with m.Else():
                     m.next = "SYNC"
             with m.State("QUEUE"):
-                m.d.comb += self.offered.eq(unit)
+                m.d.sync += self.offered.eq(unit & self.room)
                 with m.If((unit & self.room).any()):
-                    proceed()
+                    m.next = "HAND_OVER"
+            with m.State("HAND_OVER"):
+                proceed()
             with m.State("SYNC"), m.If(self.units_idle):
                 with m.If(opcode == isa.Halt.opcode):
                     m.d.sync += self.halt.eq(1)

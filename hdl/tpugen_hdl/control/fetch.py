@@ -86,19 +86,18 @@ class ReadArbiter(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         fetch, load = self.fetch.request, self.load.request
-        m.submodules.chosen = chosen = StreamRegister(fetch.payload.shape())
+        m.submodules.chosen = chosen = StreamRegister(fetch.payload.shape(), half_rate=True)
         wiring.connect(m, chosen.o, wiring.flipped(self.host.request))
         m.d.comb += [
-            chosen.i.valid.eq((fetch.valid | load.valid) & ~chosen.o.valid),
+            chosen.i.valid.eq(fetch.valid | load.valid),
             chosen.i.payload.eq(Mux(fetch.valid, fetch.payload, load.payload)),
             chosen.i.payload.tag.eq(fetch.valid),
-            fetch.ready.eq(~chosen.o.valid),
-            load.ready.eq(~chosen.o.valid & ~fetch.valid),
+            fetch.ready.eq(chosen.i.ready),
+            load.ready.eq(chosen.i.ready & ~fetch.valid),
         ]
         beat = self.host.beat
+        payload = delayed(m, beat.payload, name="payload")
         for tag, reader in enumerate((self.load, self.fetch)):
-            m.d.comb += [
-                reader.beat.valid.eq(beat.valid & (beat.payload.tag == tag)),
-                reader.beat.payload.eq(beat.payload),
-            ]
+            m.d.sync += reader.beat.valid.eq(beat.valid & (beat.payload.tag == tag))
+            m.d.comb += reader.beat.payload.eq(payload)
         return m

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause
-from tpugen_hdl.pipeline import Fifo, fires, named, tally
+from tpugen_hdl.pipeline import Fifo, delayed, fires, tally
 from tpugen_hdl.unit import instruction_bits, unit_signature, view_as
 
 _WAITING = 16
@@ -56,7 +56,11 @@ class UnitQueue(wiring.Component):
         ]
         missing = op.wait & Cat(count == 0 for count in tokens)
         clear = ~missing.any() & ~(op.signal & self.blocked).any()
-        start = named(m, waiting.o.valid & ~instruction.valid & started.i.ready & clear, "start")
+        # The queue and its unit lie far apart, so each step between them takes its own cycle.
+        start = Signal()
+        pop = delayed(m, fires(instruction), name="pop", reset=True)
+        in_hand = start | instruction.valid | pop
+        m.d.sync += start.eq(waiting.o.valid & ~in_hand & started.i.ready & clear)
         with m.If(start | fires(instruction)):
             m.d.sync += instruction.valid.eq(start)
 
@@ -66,7 +70,7 @@ class UnitQueue(wiring.Component):
         )
         m.d.comb += [
             instruction.payload.eq(head.bits),
-            waiting.o.ready.eq(fires(instruction)),
+            waiting.o.ready.eq(pop),
             started.i.valid.eq(start),
             started.i.payload.signal.eq(op.signal),
             started.i.payload.index.eq(head.index),

@@ -72,7 +72,7 @@ class Sequencer(wiring.Component):
             fetcher.program_offset.eq(self.grant.program_offset),
             fetcher.program_words.eq(self.grant.program_words),
             decoder.fetch_fault.eq(fetcher.fault),
-            decoder.room.eq(Cat(queue.entry.ready for queue in queues)),
+            decoder.room.eq(delayed(m, Cat(queue.entry.ready for queue in queues), name="room")),
             decoder.units_idle.eq(delayed(m, Cat(q.idle for q in queues).all(), name="idle")),
         ]
         m.d.sync += [

@@ -26,7 +26,7 @@ class _Dma(wiring.Component):
     def _bursts(self, m: Module) -> stream.Interface:
         """The instructions' bursts. A later assignment to `control.fault` overrides this one."""
         m.submodules.splitter = splitter = BurstSplitter(self.config)
-        m.submodules.burst = burst = StreamRegister(burst_layout(self.config))
+        m.submodules.burst = burst = StreamRegister(burst_layout(self.config), half_rate=True)
         connect(m, splitter.bursts, burst.i)
         instruction = self.control.instruction
         m.d.comb += [
@@ -60,7 +60,8 @@ class LoadDma(_Dma):
         step = Signal()
         claimed = Mux(fires(request), request.payload.final_beat + 1, 0)
         reserved = tally(m, depth, up=claimed, down=step, name="reserved")
-        room = asked.i.ready & (reserved <= depth - BURST_BEATS)
+        has_room = asked.i.ready & (reserved <= depth - BURST_BEATS) & ~fires(request)
+        room = delayed(m, has_room, name="room", reset=True)
         m.d.comb += [
             request.valid.eq(bursts.valid & room),
             request.payload.offset.eq(bursts.payload.offset),

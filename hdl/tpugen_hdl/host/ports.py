@@ -93,13 +93,12 @@ class WritePort(wiring.Component):
         m = Module()
         beat, bus = self.inner.beat, self.bus
         left = Signal(range(BURST_BEATS))  # beats that the open burst still needs
-        starts = Signal()
+        starts, mid_burst = Signal(), Signal()
         answered = delayed(m, bus.response_valid, name="answered", reset=True)
-        in_flight = tally(m, _WRITES_IN_FLIGHT, up=starts, down=answered, name="in_flight")
+        in_flight = tally(m, _WRITES_IN_FLIGHT + 1, up=starts, down=answered, name="in_flight")
 
         free = named(m, ~bus.valid | bus.ready, "free")
-        mid_burst = named(m, left != 0, "mid_burst")
-        may_go = self.running & (mid_burst | (in_flight < _WRITES_IN_FLIGHT))
+        may_go = self.running & (mid_burst | delayed(m, in_flight < _WRITES_IN_FLIGHT, name="room"))
         m.d.comb += [
             beat.ready.eq(free & may_go),
             starts.eq(fires(beat) & ~mid_burst),
@@ -122,6 +121,7 @@ class WritePort(wiring.Component):
                 ]
                 with m.If(sends):
                     m.d.sync += left.eq(beat.payload.final_beat)
+                    m.d.sync += mid_burst.eq(beat.payload.final_beat != 0)
             with m.Elif(sends):
-                m.d.sync += [left.eq(left - 1), bus.last.eq(left == 1)]
+                m.d.sync += [left.eq(left - 1), bus.last.eq(left == 1), mid_burst.eq(left != 1)]
         return m

@@ -1,6 +1,6 @@
 """Shares the unified buffer's second port between the activation unit and the DMAs."""
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,9 +10,13 @@ from tpugen_hdl.memory.buffer import address_bits, write_layout
 from tpugen_hdl.pipeline import delayed, fires, flow
 
 
-def shared_latency(config: Config) -> int:
-    """Cycles from a read being granted to its data."""
+def store_latency(config: Config) -> int:
+    """Cycles from the store DMA's read being taken to its data."""
     return 1 + config.buffer_latency
+
+
+def lookup_latency(config: Config) -> int:
+    return 1 + store_latency(config)
 
 
 def write_signature(config: Config, width: int) -> stream.Signature:
@@ -31,10 +35,13 @@ def store_signature(config: Config) -> wiring.Signature:
 
 
 class BufferArbiter(wiring.Component):
-    """One access a cycle. In order of priority: `lookup`, `result`, `load`, `store`."""
+    """One access a cycle. In order of priority: `lookup`, `result`, `load`, `store`.
+
+    Each cycle is granted in the one before, so that no unit's `ready` depends on another's `valid`.
+    """
 
     def __init__(self, config: Config) -> None:
-        self.latency = shared_latency(config)
+        self.latency = store_latency(config)
         super().__init__(
             {
                 "lookup": In(lookup_signature(config)),
@@ -51,21 +58,21 @@ class BufferArbiter(wiring.Component):
         m = Module()
         lookup, store = self.lookup.address, self.store.address
         access = Signal.like(self.access, reset_less=True, name="granted")
-        m.d.comb += [
-            self.result.ready.eq(~lookup.valid),
-            self.load.ready.eq(self.result.ready & ~self.result.valid),
-            store.ready.eq(self.load.ready & ~self.load.valid),
-        ]
+        claimed = lookup.valid
+        for user in (self.result, self.load, store):
+            m.d.sync += user.ready.eq(user.valid & ~claimed)
+            claimed |= user.valid
+        looked_up = delayed(m, lookup.payload, name="looked_up")
         m.d.sync += [
-            self.busy.eq(~store.ready | store.valid),
-            access.address.eq(store.payload),
+            self.busy.eq(claimed),
+            access.address.eq(Mux(store.ready, store.payload, looked_up)),
             access.mask.eq(0),
+            access.data.eq(Mux(self.load.ready, self.load.payload.data, self.result.payload.data)),
         ]
         for writer in (self.load, self.result):
-            with m.If(writer.valid):
-                m.d.sync += [access[n].eq(writer.payload[n]) for n in ("address", "mask", "data")]
-        with m.If(lookup.valid):
-            m.d.sync += [access.address.eq(lookup.payload), access.mask.eq(0)]
+            with m.If(writer.ready):
+                m.d.sync += access.address.eq(writer.payload.address)
+                m.d.sync += access.mask.eq(Mux(writer.valid, writer.payload.mask, 0))
 
         stored = delayed(m, fires(store), self.latency, name="stored", reset=True)
         m.d.comb += [
