@@ -1,0 +1,64 @@
+import dataclasses
+import random
+
+import pytest
+
+import tpugen
+from examples.tflite_writer import write_tflite
+from tests.common import DIGITS
+from tests.networks import Network
+from tpugen.compiler.graph import Quantization
+
+
+def compiled(content, tmp_path):
+    (tmp_path / "m.tflite").write_bytes(content)
+    return tpugen.compile(tmp_path / "m.tflite")
+
+
+def test_every_unsupported_operator_is_named(tmp_path):
+    network = Network(0)
+    for op in ("TANH", "SOFTMAX", "LOGISTIC"):
+        network.node(op, [network.last], network.last.shape, network.last.quantization)
+    with pytest.raises(tpugen.InputError, match=r"LOGISTIC 't3', SOFTMAX 't2', TANH 't1'.*CONV_2D"):
+        tpugen.compile(network.save(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("tensor", "change", "cause"),
+    [
+        ("t0", {"quantization": None}, "CONV_2D 't2'.*'t0' has no quantisation scale; convert"),
+        ("t0", {"dtype": "float32"}, "'t0' is float32, not int8"),
+        ("t0", {"quantization": Quantization((0.0,), (0,))}, "not a positive number"),
+        ("t0", {"shape": (1, 8, 8, 5)}, "differ in channels"),
+        ("t0", {"shape": (1, 1 << 20, 1 << 20, 4)}, "268,435,456 elements"),
+        ("t1", {"quantization": Quantization((0.1,), (3,))}, "zero point of 0"),
+        ("t1", {"data": None}, "no earlier operator makes its input 't1'"),
+        ("t2", {"shape": (1, 9, 9, 6)}, r"has shape \[1, 9, 9, 6\]"),
+        ("t2", {"quantization": Quantization((1e-30,), (0,))}, r"the limit is 2\^30"),
+    ],
+)
+def test_a_bad_tensor_is_named(tensor, change, cause, tmp_path):
+    network = Network(0, (1, 8, 8, 4)).conv(6)
+    network.tensors[tensor] = dataclasses.replace(network.tensors[tensor], **change)
+    with pytest.raises(tpugen.InputError, match=cause):
+        compiled(write_tflite(network.graph), tmp_path)
+
+
+def test_a_model_cut_anywhere_is_refused(tmp_path):
+    content = DIGITS.read_bytes()
+    for length in range(0, len(content) - 16, 37):
+        with pytest.raises(tpugen.InputError, match=r"truncated|neither a TFLite model"):
+            compiled(content[:length], tmp_path)
+
+
+def test_a_corrupted_model_compiles_or_is_refused_but_never_crashes(tmp_path):
+    pick, refused = random.Random(0), 0
+    for _ in range(600):
+        content = bytearray(DIGITS.read_bytes())
+        for _ in range(3):
+            content[pick.randrange(len(content))] = pick.choice([0, 1, 255, pick.randrange(256)])
+        try:
+            compiled(content, tmp_path)
+        except tpugen.InputError:
+            refused += 1
+    assert 100 < refused < 600
