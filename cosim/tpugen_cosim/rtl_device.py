@@ -53,8 +53,8 @@ class RtlDevice:
     def reset(self) -> None:
         self._ask(_Command.RESET)
 
-    def read_register(self, offset: int) -> int:
-        return self._ask(_Command.READ_REGISTER, offset)
+    def read_registers(self, offset: int, count: int) -> list[int]:
+        return [self._ask(_Command.READ_REGISTER, offset + 4 * n) for n in range(count)]
 
     def write_register(self, offset: int, value: int) -> None:
         self._ask(_Command.WRITE_REGISTER, offset, value)

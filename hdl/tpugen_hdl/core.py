@@ -1,6 +1,6 @@
 """The whole TPU, without a host shell."""
 
-from amaranth import Module, Mux, ResetInserter, Signal
+from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out, connect, flipped
 
@@ -37,9 +37,12 @@ class Core(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self.config
+        # The same clock, with a reset that comes straight from one register, as it goes everywhere.
         stopped = Signal(init=1)
+        m.domains.run = run = ClockDomain(local=True)
+        m.d.comb += [run.clk.eq(ClockSignal()), run.rst.eq(stopped)]
         engine = Engine(config)
-        m.submodules.engine = ResetInserter(stopped)(engine)
+        m.submodules.engine = DomainRenamer("run")(engine)
         m.submodules.register_file = register_file = RegisterFile(config)
         weight_bursts = -(-config.weight_fifo_rows // burst_rows(config))
         ports: dict[str, wiring.Component] = {

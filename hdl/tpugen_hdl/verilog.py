@@ -17,6 +17,8 @@ TOP = "tpugen_top"
 _WAIVED = ("WIDTHEXPAND", "WIDTHTRUNC", "CASEINCOMPLETE", "CMPCONST", "UNSIGNED")
 # Nothing relies on a memory's first contents, and they would take a line for each word.
 _MEMORY_CONTENTS = re.compile(r"^  initial begin\n(?:    .*\n)*?  end\n", re.MULTILINE)
+# A field of no bits, such as the index of a single row, leaves a wire that nothing uses.
+_EMPTY_WIRES = re.compile(r"^  wire \[-1:0\] .*\n", re.MULTILINE)
 
 
 def convert(component: wiring.Component, name: str) -> str:
@@ -30,7 +32,7 @@ def convert(component: wiring.Component, name: str) -> str:
         component, name=name, ports=ports, emit_src=False, strip_internal_attrs=True
     )
     waivers = "".join(f"/* verilator lint_off {warning} */\n" for warning in _WAIVED)
-    body = _MEMORY_CONTENTS.sub("", text)
+    body = _EMPTY_WIRES.sub("", _MEMORY_CONTENTS.sub("", text))
     return f"/* verilator lint_save */\n{waivers}{body}/* verilator lint_restore */\n"
 
 

@@ -151,8 +151,8 @@ def recovers_from_an_abort_or_a_reset_at_any_time(rig: _Rig) -> None:
         if attempt < 4:
             device.write_register(registers.COMMAND.offset, Command.ABORT)
             assert device.wait_for_interrupt()
-            assert device.read_register(registers.EVENTS.offset) & Event.FAULT
-            assert device.read_register(registers.FAULT_CAUSE.offset) == Cause.ABORTED
+            events, cause = rig.driver.read(registers.EVENTS, registers.FAULT_CAUSE)
+            assert events & Event.FAULT and cause == Cause.ABORTED
         else:
             device.reset()
         rig.must_equal_golden(binary)

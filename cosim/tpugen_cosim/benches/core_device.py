@@ -24,10 +24,13 @@ class CoreDevice:
         for port in self._ports:
             port.clear()
 
-    def read_register(self, offset: int) -> int:
-        resume(self._cycle)(registers_address=offset)
-        resume(self._cycle)()
-        return self.core["registers_read_data"]
+    def read_registers(self, offset: int, count: int) -> list[int]:
+        values = []
+        for number in range(count):
+            resume(self._cycle)(registers_address=offset + 4 * number)
+            resume(self._cycle)()
+            values.append(self.core["registers_read_data"])
+        return values
 
     def write_register(self, offset: int, value: int) -> None:
         resume(self._cycle)(registers_address=offset, registers_write=1, registers_write_data=value)

@@ -31,6 +31,7 @@ def pass_layout(config: Config) -> data.StructLayout:
             "rows": range(config.rows),
             "cols": range(config.cols),
             "tail": range(config.taps),  # reads that a filter needs after a row's last output
+            "one_read": 1,
             "overwrite": 1,
             "closes_chunk": 1,
             "ends_instruction": 1,
@@ -76,6 +77,7 @@ class PassWalker(wiring.Component):
             out.rows.eq(rows),
             out.cols.eq(Mux(group.last, op.last_cols, self.cols - 1)),
             out.tail.eq(Mux(op.depthwise, rows, 0)),
+            out.one_read.eq((op.outer == 0) & (op.inner == 0) & (out.tail == 0)),
             out.overwrite.eq(first & ~op.accumulate),
             out.closes_chunk.eq(step.last & line.last & ~op.keep),
             out.ends_instruction.eq(step.last & line.last & group.last),

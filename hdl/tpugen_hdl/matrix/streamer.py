@@ -51,20 +51,33 @@ class Streamer(wiring.Component):
         read = Loop(m, Mux(last_in_row, work.tail, work.decimation), issue, "read")
         inner = Loop(m, work.inner, read.wraps, "inner")
         outer = Loop(m, work.outer, inner.wraps, "outer")
+
+        # A pass's end reaches far, so it is worked out a read ahead.
+        next_ends = Signal()
+        ends = Mux(under_way, next_ends, self.swap & work.one_read)
+        last_output_next = Mux(
+            inner.last,
+            (work.inner == 0) & (outer.index + 1 == work.outer),
+            outer.last & (inner.index + 1 == work.inner),
+        )
+        last_read_next = inner.last & outer.last & (read.index + 1 == work.tail)
+        m.d.sync += next_ends.eq(
+            Mux(read.last, last_output_next & (work.tail == 0), last_read_next)
+        )
         m.d.comb += [
             last_in_row.eq(inner.last),
-            self.passes.ready.eq(outer.wraps),
-            closing.eq(outer.wraps & work.closes_chunk),
+            self.passes.ready.eq(ends),
+            closing.eq(ends & work.closes_chunk),
         ]
 
         across = outer.offset(work.outer_stride, len(work.x))
         along = Signal(len(work.x))
         row = Signal(range(self.chunk_rows + 1))
+        m.d.sync += under_way.eq(issue & ~ends)
         with m.If(issue):
-            m.d.sync += under_way.eq(~outer.wraps)
             m.d.sync += along.eq(Mux(inner.wraps, 0, along + work.inner_stride))
         with m.If(read.wraps):
-            m.d.sync += row.eq(Mux(outer.wraps, 0, row + 1))
+            m.d.sync += row.eq(Mux(ends, 0, row + 1))
 
         output = issue & (read.index == 0)
         out = Signal.like(self.read.payload, name="next_read")
@@ -74,7 +87,7 @@ class Streamer(wiring.Component):
             out.x.eq(work.x + Mux(work.vertical, across, along)),
             out.y.eq(work.y + Mux(work.vertical, along, across)),
             out.swap.eq(self.swap),
-            out.ends_instruction.eq(outer.wraps & work.ends_instruction),
+            out.ends_instruction.eq(ends & work.ends_instruction),
             out.overflows.eq(row == self.chunk_rows),
             update.row.eq(row),
             update.overwrite.eq(work.overwrite),

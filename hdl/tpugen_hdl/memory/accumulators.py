@@ -5,7 +5,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen_hdl.memory.ram import block_ram
-from tpugen_hdl.pipeline import delayed, flow, named, select, split
+from tpugen_hdl.pipeline import delayed, flow, select, split
 
 SUM_BITS = 32
 
@@ -82,20 +82,21 @@ class Accumulators(wiring.Component):
             with m.If(self.drain.release & (draining == number)):
                 m.d.sync += [full[number].eq(0), draining.eq(~draining)]
 
-        def follows(distance: int, wait: int) -> Value:
+        def follows(distance: int) -> Value:
             """Whether the update that entered `distance` cycles earlier was to the same row."""
             same = (update[distance].row == update[0].row) & (bank[distance] == bank[0])
-            return delayed(m, valid[distance] & same, wait, name=f"follows{distance}")
+            return delayed(m, valid[distance] & same, 2, name=f"follows{distance}")
 
         # The last four results may not have reached the bank yet; the youngest wins.
-        recent = {2: result, 3: delayed(m, result, name="result_before")}
+        old, combined = (Signal.like(result, name=name) for name in ("old", "combined"))
+        recent = {1: combined, 2: result, 3: delayed(m, result, name="result_before")}
         recent[4] = delayed(m, recent[3], name="result_before_that")
         row = select(bank[2], stored)
-        for distance in (4, 3, 2):
-            row = Mux(follows(distance, 2), recent[distance], row)
-        old = named(m, Mux(follows(1, 3), result, delayed(m, row, name="fetched")), "old")
+        for distance in (4, 3, 2, 1):
+            row = Mux(follows(distance), recent[distance], row)
         pairs = zip(split(old, SUM_BITS), self.fill.sums, strict=True)
-        m.d.sync += result.eq(Cat(_combined(a.as_signed(), b, update[3]) for a, b in pairs))
+        m.d.comb += combined.eq(Cat(_combined(a.as_signed(), b, update[3]) for a, b in pairs))
+        m.d.sync += [old.eq(row), result.eq(combined)]
 
         m.d.sync += self.fill.bank_freed.eq(self.drain.release)
         m.d.comb += [

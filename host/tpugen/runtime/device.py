@@ -22,7 +22,8 @@ class Device(Protocol):
     def reset(self) -> None:
         """Pull the core's reset line. Memories keep their contents."""
 
-    def read_register(self, offset: int) -> int: ...
+    def read_registers(self, offset: int, count: int) -> list[int]:
+        """Consecutive registers, so that a slow link can fetch them at once."""
 
     def write_register(self, offset: int, value: int) -> None: ...
 

@@ -1,5 +1,7 @@
 """Runs binaries on any device, through its registers, memories and interrupt alone."""
 
+import itertools
+
 from tpugen.compiler.binary import Binary
 from tpugen.runtime.device import WAIT_CYCLES, Device, Memory
 from tpugen.spec import isa, registers
@@ -19,14 +21,21 @@ class DeviceTimeout(DeviceError):
 class Driver:
     def __init__(self, device: Device) -> None:
         self.device = device
-        identity = self._read(registers.ID), self._read(registers.ISA_VERSION)
-        if identity != (registers.MAGIC, isa.VERSION):
+        identity = self.read(registers.ID, registers.ISA_VERSION)
+        if identity != [registers.MAGIC, isa.VERSION]:
             raise DeviceError(
                 f"the device has ID {identity[0]:#x} and instruction set {identity[1]}, not "
                 f"{registers.MAGIC:#x} and {isa.VERSION}; generate it again with this tpugen"
             )
-        self.config = Config(**{name: self._read(reg) for name, reg in registers.CONFIG.items()})
+        values = self.read(*registers.CONFIG.values())
+        self.config = Config(**dict(zip(registers.CONFIG, values, strict=True)))
         self._loaded: Binary | None = None
+
+    def read(self, *wanted: Register) -> list[int]:
+        """Registers that lie close together, in rising order, with one request."""
+        places = [(register.offset - wanted[0].offset) // 4 for register in wanted]
+        values = self.device.read_registers(wanted[0].offset, places[-1] + 1)
+        return [values[place] for place in places]
 
     def load(self, binary: Binary) -> None:
         """Upload `binary` and grant it its memory, unless it is there already."""
@@ -55,12 +64,12 @@ class Driver:
         self.device.write_register(registers.COMMAND.offset, Command.START)
         if not self.device.wait_for_interrupt():
             self._watch(binary)
-        events = self._read(registers.EVENTS)
+        events, cause, index = self.read(
+            registers.EVENTS, registers.FAULT_CAUSE, registers.FAULT_INDEX
+        )
         self.device.write_register(registers.EVENTS.offset, events)
         if not events & Event.DONE:
-            raise DeviceFault(
-                Cause(self._read(registers.FAULT_CAUSE)), self._read(registers.FAULT_INDEX)
-            )
+            raise DeviceFault(Cause(cause), index)
         return self._counters()
 
     def _watch(self, binary: Binary) -> None:
@@ -70,12 +79,13 @@ class Driver:
         seen, quiet_cycles = None, 0
         with bar("Running", total=binary.instructions) as progress:
             while not self.device.wait_for_interrupt():
-                dispatched, counters = self._read(registers.DISPATCHED), self._counters()
+                busy, dispatched = self.read(registers.BUSY, registers.DISPATCHED)
+                counters = self._counters()
                 progress.update(dispatched - progress.n)
                 life = [dispatched, *(getattr(counters, name) for name in _SIGNS_OF_LIFE)]
                 seen, quiet_cycles = life, (quiet_cycles + WAIT_CYCLES if life == seen else 0)
                 if quiet_cycles > longest_drain:
-                    status = f"BUSY={self._read(registers.BUSY)}, DISPATCHED={dispatched}"
+                    status = f"BUSY={busy}, DISPATCHED={dispatched}"
                     self.device.reset()
                     self._loaded = None
                     raise DeviceTimeout(
@@ -84,8 +94,7 @@ class Driver:
                     )
 
     def _counters(self) -> Counters:
-        halves = registers.COUNTERS.items()
-        return Counters(**{n: self._read(lo) | self._read(hi) << 32 for n, (lo, hi) in halves})
-
-    def _read(self, register: Register) -> int:
-        return self.device.read_register(register.offset)
+        halves = self.read(*itertools.chain(*registers.COUNTERS.values()))
+        return Counters(
+            *(low | high << 32 for low, high in zip(halves[::2], halves[1::2], strict=True))
+        )

@@ -24,8 +24,9 @@ class GoldenDevice:
         self._values |= {registers.ID: registers.MAGIC, registers.ISA_VERSION: isa.VERSION}
         self._values |= {reg: getattr(config, name) for name, reg in registers.CONFIG.items()}
 
-    def read_register(self, offset: int) -> int:
-        return self._values[_BY_OFFSET[offset]]
+    def read_registers(self, offset: int, count: int) -> list[int]:
+        values = {register.offset: value for register, value in self._values.items()}
+        return [values.get(offset + 4 * n, 0) for n in range(count)]
 
     def write_register(self, offset: int, value: int) -> None:
         register = _BY_OFFSET[offset]

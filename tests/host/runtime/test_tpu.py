@@ -4,7 +4,7 @@ import pytest
 import tpugen
 from tests.common import CONFIGS, DIGITS, SAMPLES, int8s
 from tpugen.runtime.golden_device import GoldenDevice
-from tpugen.spec import registers
+from tpugen.spec import isa, registers
 
 SHAPES = [(1, 1, 1), (4, 4, 4), (7, 33, 19), (600, 9, 3), (2, 5000, 2), (1, 3, 700)]
 
@@ -77,8 +77,8 @@ def test_a_closed_device_says_so():
 
 def test_a_device_of_another_instruction_set_is_refused():
     class Newer(GoldenDevice):
-        def read_register(self, offset):
-            return super().read_register(offset) + (offset == registers.ISA_VERSION.offset)
+        def read_registers(self, offset, count):
+            return [registers.MAGIC, isa.VERSION + 1]
 
     with pytest.raises(tpugen.DeviceError, match="generate it again"):
         tpugen.Tpu(Newer(tpugen.Config()))

@@ -1,0 +1,81 @@
+"""Rewrites the tables in these pages that derive from the spec. `make docs` runs it."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tpugen.spec import isa, registers
+from tpugen.spec.config import PRESETS, Config
+from tpugen.spec.encoding import format_of
+from tpugen.spec.faults import MEANINGS
+
+PAGES = sorted(Path(__file__).parent.glob("*.md"))
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def parameters() -> str:
+    presets = [Config.preset(name) for name in PRESETS]
+    rows = [
+        [
+            f"`{field.name}`",
+            field.metadata["doc"],
+            f"{field.metadata['low']} to {field.metadata['high']}",
+            *(getattr(config, field.name) for config in presets),
+        ]
+        for field in dataclasses.fields(Config)
+    ]
+    return _table(["Parameter", "Meaning", "Limits", *(f"`{name}`" for name in PRESETS)], rows)
+
+
+def opcodes() -> str:
+    rows = [
+        [
+            kind.opcode,
+            kind.mnemonic,
+            kind.unit.name if issubclass(kind, isa.Queued) else "",
+            format_of(kind, Config()).words,
+            kind.__doc__,
+        ]
+        for kind in isa.INSTRUCTIONS
+    ]
+    return _table(["Opcode", "Mnemonic", "Unit", "Words", "Effect"], rows)
+
+
+def fields(kind: str) -> str:
+    every = format_of(getattr(isa, kind), Config()).fields
+    shared = 0 if kind == "Queued" else len(dataclasses.fields(isa.Queued))
+    rows = [
+        [f"`{f.name}`", f"{f.offset}+{f.width}", f"{f.values[0]} to {f.values[-1]}", f.doc]
+        for f in every[shared:]
+    ]
+    return _table(["Field", "Bits", "Values", "Meaning"], rows)
+
+
+def register_map() -> str:
+    rows = [[f"{r.offset:#05x}", r.name, r.access, r.doc] for r in registers.ALL]
+    return _table(["Offset", "Name", "Access", "Meaning"], rows)
+
+
+def faults() -> str:
+    rows = [[cause.value, cause.name, meaning] for cause, meaning in MEANINGS.items()]
+    return _table(["Value", "Name", "Cause"], rows)
+
+
+def refreshed(page: Path) -> str:
+    """A table follows a comment that names its function, such as `<!-- table: fields Matmul -->`."""
+
+    def table(match: re.Match[str]) -> str:
+        name, *arguments = match[1].split()
+        return f"<!-- table: {match[1]} -->\n{globals()[name](*arguments)}\n"
+
+    return re.sub(r"<!-- table: (.*) -->\n(?:\|.*\n)*", table, page.read_text(encoding="utf-8"))
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(refreshed(page), encoding="utf-8")

@@ -1,0 +1,30 @@
+import re
+
+import pytest
+
+from benchmarks.mlperf_tiny import measure
+from docs.tables import PAGES, refreshed
+from tests.common import ROOT
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_agree_with_the_spec(page):
+    assert page.read_text() == refreshed(page), "run `make docs`"
+
+
+def test_the_figures_are_those_of_the_benchmark(models):
+    table, _ = measure()
+    assert table in (ROOT / "docs/performance.md").read_text()
+    assert table.splitlines()[2] in (ROOT / "README.md").read_text()
+
+
+def test_the_python_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.DOTALL)[1], {})
+    assert capsys.readouterr().out.startswith("[0 1 2 3 4 5 6 7 8 9]")
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *PAGES):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
