@@ -27,9 +27,12 @@ class Verilator:
 
     @property
     def environment(self) -> dict[str, str]:
-        """For builds: conda-forge's compiler, make and perl lie beside its Verilator."""
+        """conda-forge's compiler, make, perl and libraries lie beside its Verilator."""
         search_path = os.pathsep.join([str(self.path.parent), *os.get_exec_path()])
-        return {"PATH": search_path, "MAKEFLAGS": ""}
+        prefix, libraries = self.path.parents[1], {}
+        if (prefix / "conda-meta").is_dir():
+            libraries = {"CPATH": f"{prefix}/include", "LIBRARY_PATH": f"{prefix}/lib"}
+        return {"PATH": search_path, "MAKEFLAGS": ""} | libraries
 
     def run(self, *arguments: str | Path, cwd: Path) -> None:
         done = subprocess.run(
@@ -41,7 +44,7 @@ class Verilator:
             errors="replace",
         )
         if done.returncode:
-            ending = "\n".join(done.stdout.splitlines()[-20:])
+            ending = "\n".join(line[:200] for line in done.stdout.splitlines()[-20:])
             raise ToolError(f"Verilator failed in {cwd}:\n{ending}")
 
 
@@ -79,7 +82,7 @@ def _install(prefix: Path) -> None:
     async def install() -> None:
         records = await rattler.solve(
             ["conda-forge"],
-            [f"verilator={INSTALLED_VERSION}", "zlib"],
+            [f"verilator={INSTALLED_VERSION}", "zlib", "lz4-c"],  # these two for FST
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, prefix, show_progress=False)

@@ -131,10 +131,10 @@ def from_settings(settings: Mapping[str, Any]) -> Config:
     values = dict(settings)
     preset = values.pop("preset", "default")
     if not isinstance(preset, str) or preset not in PRESETS:
-        raise _unknown("preset", str(preset), PRESETS)
+        raise unknown_name("preset", str(preset), PRESETS)
     for key in values:
         if key not in PARAMETERS:
-            raise _unknown("parameter", key, PARAMETERS)
+            raise unknown_name("parameter", key, PARAMETERS)
     return Config(**(PRESETS[preset] | values))
 
 
@@ -146,7 +146,7 @@ def read_settings(path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
 
 
-def _unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     close = difflib.get_close_matches(name.lower(), known, n=1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     return InputError(f"unknown {kind} {name!r}{hint}; the {kind}s are {', '.join(known)}")
