@@ -1,19 +1,24 @@
 # Each target installs what it needs into .venv, and Verilator into the user's cache.
 PYTHON ?= python3
 HW ?=
+BOARD ?= ulx3s-85f
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-install lint bench verilog regress docs clean
+.PHONY: demo test test-install test-bitstream lint bench boards verilog regress synth docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal -m "not install" $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal \
+		-m "not install and not bitstream" $(PYTEST_FLAGS)
 
 test-install: .venv/.dev
 	$(BIN)/pytest -m install $(PYTEST_FLAGS)
+
+test-bitstream: .venv/.dev
+	$(BIN)/pytest -m bitstream $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -24,12 +29,18 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.mlperf_tiny
 
+boards: .venv/.dev
+	$(BIN)/python -m benchmarks.boards
+
 verilog: .venv/.base
 	mkdir -p build
 	$(BIN)/tpugen verilog $(HW) -o build/tpugen_top.v
 
 regress: .venv/.base
 	$(BIN)/tpugen regress $(HW)
+
+synth: .venv/.synth
+	$(BIN)/tpugen synth --board $(BOARD) $(HW) -o build/$(BOARD)
 
 docs: .venv/.base
 	$(BIN)/python -m docs.tables
@@ -41,6 +52,10 @@ clean:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tpugen needs Python 3.11 or later; name one with make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -e .
+	touch $@
+
+.venv/.synth: .venv/.base
+	$(INSTALL) -e ".[synth]"
 	touch $@
 
 .venv/.dev: .venv/.base

@@ -67,7 +67,7 @@ def faults() -> str:
 
 
 def refreshed(page: Path) -> str:
-    """A table follows a comment that names its function, such as `<!-- table: fields Matmul -->`."""
+    """A table follows a comment that names its function, as in `<!-- table: fields Matmul -->`."""
 
     def table(match: re.Match[str]) -> str:
         name, *arguments = match[1].split()

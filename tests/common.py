@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -31,3 +32,14 @@ CONFIGS = {
 
 def int8s(shape, seed=0):
     return np.random.default_rng(seed).integers(-128, 128, shape, np.int8)
+
+
+def run_model(folder, cli, *flags, samples=None):
+    """Asserts that a reference model gives its expected outputs, and returns the report."""
+    np.save("x.npy", np.load(folder / "inputs.npy")[:samples])
+    files = ("--input", "x.npy", "--output", "y.npy")
+    status, out, _ = cli("run", folder / "model.tflite", *files, "--json", *flags)
+    assert status == 0
+    expected = np.load(folder / "expected.npy")[:samples]
+    np.testing.assert_array_equal(np.load("y.npy"), expected, strict=True)
+    return json.loads(out)

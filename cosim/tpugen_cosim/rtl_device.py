@@ -1,16 +1,15 @@
 """The `rtl` device: the generated Verilog under Verilator, in a child process."""
 
-import contextlib
 import enum
-import struct
-import subprocess
 
 from tpugen.runtime.device import WAIT_CYCLES, Memory
 from tpugen.spec.config import Config
-from tpugen.spec.errors import DeviceError, InputError
+from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike
 from tpugen.spec.isa import WORD_BYTES
-from tpugen_cosim.native import simulator
+from tpugen_cosim.child import Child
+from tpugen_cosim.native import CORE_HARNESS, simulator
+from tpugen_cosim.sources import core_verilog
 
 LATENCY = 32  # of both memories, by the counting rule
 _WINDOW_ADDRESS = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
@@ -32,13 +31,11 @@ class _Command(enum.IntEnum):
 class RtlDevice:
     """`trace` names an FST file that gets every signal until the device is closed."""
 
-    def __init__(self, config: Config, *, trace: PathLike | None = None) -> None:
-        command = [str(simulator(config, trace=trace is not None)), str(config.cols)]
-        self._process = subprocess.Popen(
-            [*command, str(trace)] if trace else command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
+    def __init__(self, config: Config | None, *, trace: PathLike | None = None) -> None:
+        config = config or Config()
+        flags, arguments = (["--trace-fst"], [trace]) if trace else ([], [])
+        program = simulator(config.array, [core_verilog(config)], CORE_HARNESS, *flags)
+        self._child = Child(program, config.cols, *arguments)
         self.set_timing()
         self.reset()
 
@@ -67,7 +64,7 @@ class RtlDevice:
 
     def read_memory(self, memory: Memory, offset: int, size: int) -> bytes:
         self._ask(_Command.READ_MEMORY, memory, offset, size)
-        return self._receive(size)
+        return self._child.receive(size)
 
     def write_memory(self, memory: Memory, offset: int, data: bytes) -> None:
         self._ask(_Command.WRITE_MEMORY, memory, offset, len(data), data)
@@ -76,24 +73,7 @@ class RtlDevice:
         return bool(self._ask(_Command.WAIT, WAIT_CYCLES))
 
     def close(self) -> None:
-        if self._process.stdout and not self._process.stdout.closed:
-            self._process.communicate()
+        self._child.close()
 
     def _ask(self, command: _Command, a: int = 0, b: int = 0, c: int = 0, data: bytes = b"") -> int:
-        if self._process.stdin is None or self._process.stdin.closed:
-            raise DeviceError("the rtl device is closed")
-        with contextlib.suppress(BrokenPipeError):  # the missing answer is reported below
-            self._process.stdin.write(struct.pack("=4Q", command, a, b, c) + data)
-            self._process.stdin.flush()
-        return struct.unpack("=Q", self._receive(8))[0]
-
-    def _receive(self, size: int) -> bytes:
-        try:
-            data = self._process.stdout.read(size) if self._process.stdout else b""
-        except KeyboardInterrupt:  # a late answer would be taken for the next request's
-            self._process.kill()
-            self.close()
-            raise
-        if len(data) < size:
-            raise DeviceError(f"the simulator ended with status {self._process.wait()}")
-        return data
+        return self._child.ask(command, a, b, c, data=data)

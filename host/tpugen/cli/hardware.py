@@ -8,9 +8,14 @@ from tpugen.spec.config import PARAMETERS, PRESETS, Config, from_settings, read_
 from tpugen.spec.errors import InputError
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser, *, needs_board: bool = False) -> None:
     group = parser.add_argument_group(
         "hardware", "Parameters that are not set scale with the array."
+    )
+    group.add_argument(
+        "--board",
+        required=needs_board,
+        help="such as ulx3s-85f, with its own core unless one is given",
     )
     base = group.add_mutually_exclusive_group()
     base.add_argument("--preset", metavar="NAME", help=f"one of {', '.join(PRESETS)}")
@@ -28,6 +33,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def chosen(arguments: argparse.Namespace) -> Config | None:
     """None if no flag was given."""
     settings: dict[str, Any] = {}
+    if arguments.board is not None:
+        from tpugen_synth.boards import find_board  # Amaranth is slow to load
+
+        settings["preset"] = find_board(arguments.board).preset
     if arguments.preset is not None:
         settings["preset"] = arguments.preset
     if arguments.config is not None:

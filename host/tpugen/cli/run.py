@@ -13,7 +13,6 @@ import tpugen
 from tpugen.cli import hardware
 from tpugen.cli.report import Report, aligned
 from tpugen.compiler.program_file import is_program
-from tpugen.runtime.device import device_names
 from tpugen.runtime.samples import Samples
 from tpugen.spec.config import require_match
 from tpugen.spec.errors import InputError
@@ -28,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--output", metavar="Y.npy", help="the outputs, stacked as the input was")
     parser.add_argument(
-        "--device", default="rtl", help=f"one of {', '.join(device_names())} (default: rtl)"
+        "--device", default="rtl", help="rtl (the default), golden, board-sim or serial:PORT[@BAUD]"
     )
     parser.add_argument(
         "--check", action="store_true", help="compare every layer with the golden model"
@@ -40,22 +39,24 @@ def execute(arguments: argparse.Namespace) -> Report:
     if arguments.trace is not None and arguments.device != "rtl":
         raise InputError("--trace needs --device rtl")
     config = hardware.chosen(arguments)
-    if is_program(read_bytes(arguments.model)):
-        program = tpugen.load(arguments.model)
-    else:
-        program = tpugen.compile(arguments.model, config)
-    config = config or program.config
+    compiled = is_program(read_bytes(arguments.model))
+    program = tpugen.load(arguments.model) if compiled else tpugen.compile(arguments.model, config)
     x = _read_array(arguments.input)
 
     # Refuse what is wrong before a simulator is built for it.
-    require_match(program.config, config)
+    require_match(program.config, config or program.config)
     samples = len(Samples(x, program.graph.tensors[program.graph.inputs[0]]).each)
     with contextlib.ExitStack() as stack:
         output, trace = (
             None if path is None else stack.enter_context(replacing(path))
             for path in (arguments.output, arguments.trace)
         )
-        with tpugen.open(arguments.device, config, **({"trace": trace} if trace else {})) as tpu:
+        options: dict[str, Any] = {"trace": trace} if trace else {}
+        if arguments.device == "board-sim" and arguments.board:
+            options["board"] = arguments.board
+        with tpugen.open(arguments.device, config or program.config, **options) as tpu:
+            if not compiled and config is None and tpu.config != program.config:
+                program = tpugen.compile(arguments.model, tpu.config)  # a board is what it is
             result = tpugen.check(tpu, program, x) if arguments.check else tpu.run(program, x)
         if output:
             with output.open("wb") as file:

@@ -1,10 +1,11 @@
 """What the driver needs of a TPU, and how one is found by name."""
 
 import enum
+import inspect
 from importlib.metadata import entry_points
 from typing import Any, Protocol
 
-from tpugen.spec.config import Config
+from tpugen.spec.config import Config, unknown_name
 from tpugen.spec.errors import InputError
 
 ENTRY_POINT_GROUP = "tpugen.devices"
@@ -17,7 +18,7 @@ class Memory(enum.IntEnum):
 
 
 class Device(Protocol):
-    """Registers, two memories and an interrupt. An entry point calls it with a `Config`."""
+    """Registers, two memories and an interrupt. An entry point calls it with a `Config` or None."""
 
     def reset(self) -> None:
         """Pull the core's reset line. Memories keep their contents."""
@@ -30,7 +31,8 @@ class Device(Protocol):
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
         """Set memory aside in place of any earlier, and return the window's bus address."""
 
-    def read_memory(self, memory: Memory, offset: int, size: int) -> bytes: ...
+    def read_memory(self, memory: Memory, offset: int, size: int) -> bytes:
+        """Weight memory is read and written in whole rows."""
 
     def write_memory(self, memory: Memory, offset: int, data: bytes) -> None: ...
 
@@ -44,7 +46,15 @@ def device_names() -> list[str]:
     return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
 
 
-def connect(name: str, config: Config, **options: Any) -> Device:
+def connect(name: str, config: Config | None, **options: Any) -> Device:
+    """In NAME:ADDRESS, what follows the colon becomes the option `address`."""
+    name, colon, address = name.partition(":")
     if name not in device_names():
-        raise InputError(f"unknown device {name!r}; the devices are {', '.join(device_names())}")
-    return entry_points(group=ENTRY_POINT_GROUP)[name].load()(config, **options)
+        raise unknown_name("device", name, device_names())
+    make = entry_points(group=ENTRY_POINT_GROUP)[name].load()
+    options |= {"address": address} if colon else {}
+    try:
+        inspect.signature(make).bind(config, **options)
+    except TypeError as error:
+        raise InputError(f"the {name} device {error}") from None
+    return make(config, **options)

@@ -13,8 +13,8 @@ _BY_OFFSET = {register.offset: register for register in registers.ALL}
 
 
 class GoldenDevice:
-    def __init__(self, config: Config) -> None:
-        self._machine = Machine(config)
+    def __init__(self, config: Config | None) -> None:
+        self._machine = Machine(config or Config())
         self.reserve(0, 0)
         self.reset()
 

@@ -107,5 +107,5 @@ def _finish_on_host(graph: Graph, tensors: dict[str, NDArray[Any]]) -> NDArray[A
 
 
 def open(device: str = "rtl", config: Config | None = None, **options: Any) -> Tpu:
-    """Open a device by name. `options` go to it; `rtl` takes `trace`, the path of an FST file."""
-    return Tpu(connect(device, config or Config(), **options))
+    """Open a device by name. `options` go to it: `trace` for `rtl`, and `board` for `board-sim`."""
+    return Tpu(connect(device, config, **options))

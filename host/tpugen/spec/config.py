@@ -23,6 +23,14 @@ PRESETS: dict[str, dict[str, int]] = {
         "accumulator_rows": 512,
         "lanes": 1,
     },
+    "tiny": {
+        "rows": 1,
+        "cols": 1,
+        "buffer_bytes": 4 * KIB,
+        "accumulator_rows": 256,
+        "dma_fifo_words": 32,
+        "buffer_latency": 3,
+    },
 }
 
 

@@ -36,7 +36,7 @@ def test_the_golden_device_claims_no_cycles(cli):
 
 def test_doctor_finds_the_tools(cli):
     status, out, _ = cli("doctor", "--json")
-    assert status == 0 and json.loads(out)["found"]["devices"].endswith("golden, rtl")
+    assert status == 0 and json.loads(out)["found"]["devices"].endswith("golden, rtl, serial")
 
 
 def test_doctor_reports_a_problem(cli, monkeypatch):
@@ -92,9 +92,19 @@ def bad_files(cli, tmp_path):
         ("verilog --array 8 -o out", "such as 8x8"),
         ("verilog --set rows -o out", "KEY=VALUE"),
         ("verilog --set lanes=9 -o out", "at most cols"),
-        ("verilog --preset tiny -o out", "unknown preset"),
+        ("verilog --preset huge -o out", "unknown preset"),
         ("verilog --config typo.toml -o out", "did you mean 'buffer_bytes'"),
         ("regress --seed -1", "0 or more"),
+        ("run 16.tpu --input x.npy --output out --device serial:", "give serial:PORT"),
+        ("run 16.tpu --input x.npy --output out --device serial:x@fast", "serial:PORT@BAUD"),
+        ("run 16.tpu --input x.npy --output out --device golden:x", "unexpected keyword"),
+        ("run 16.tpu --input x.npy --output out --device board-sim", "cols must be at most 8"),
+        ("synth --board ulx3s-85 -o out", "did you mean 'ulx3s-85f'"),
+        ("synth --board ulx3s-85f --array 16x16 -o out", "320 DSPs, and the chip has 156; 8x8"),
+        ("synth --board ulx3s-25f --array 8x8 -o out", "72 DSPs, and the chip has 28; 4x4"),
+        ("synth --board ulx3s-25f --set buffer_bytes=131072 -o out", "block RAMs"),
+        ("synth --board ulx3s-85f --baud 4000000 -o out", "baud must be from"),
+        ("synth --board ulx3s-85f --seed -1 -o out", "the seed must be"),
     ],
 )
 def test_bad_input_exits_with_2_at_once_and_writes_nothing(command, cause, cli, bad_files):

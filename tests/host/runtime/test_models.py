@@ -1,18 +1,9 @@
-import json
-
-import numpy as np
 import pytest
+
+from tests.common import run_model
 
 BUDGETS = {"kws": 70_000, "vww": 190_000, "resnet8": 220_000, "anomaly": 39_000}
 MACS = {"kws": 2_656_768, "vww": 7_489_664, "resnet8": 12_501_632, "anomaly": 264_192}
-
-
-def run_model(folder, cli, *flags):
-    files = ("--input", folder / "inputs.npy", "--output", "y.npy")
-    status, out, _ = cli("run", folder / "model.tflite", *files, "--json", *flags)
-    assert status == 0
-    np.testing.assert_array_equal(np.load("y.npy"), np.load(folder / "expected.npy"), strict=True)
-    return json.loads(out)
 
 
 @pytest.mark.parametrize("name", BUDGETS)

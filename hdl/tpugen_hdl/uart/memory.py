@@ -1,0 +1,107 @@
+"""One on-chip RAM, serving as host memory and weight memory, and open to the link."""
+
+from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In
+
+from tpugen.spec.isa import WORD_BYTES
+from tpugen.spec.link import row_pitch
+from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, read_bus, write_bus
+from tpugen_hdl.pipeline import delayed, named
+from tpugen_hdl.uart.link import byte_bus
+from tpugen_hdl.uart.ram import SharedRam
+
+_BYTE_BITS = (WORD_BYTES - 1).bit_length()
+
+
+class BoardMemory(wiring.Component):
+    """One access a cycle. In order of priority: `link`, `host_write`, `host_read`, `weight_read`.
+
+    Host addresses and weight rows both count from its start. Beyond `size` it answers an error.
+    """
+
+    def __init__(self, size: int, cols: int) -> None:
+        self.size, self.cols = size, cols
+        self._bits = size.bit_length() + 2  # see `_narrowed`
+        super().__init__(
+            {
+                "link": In(byte_bus()),
+                "host_write": In(write_bus()),
+                "host_read": In(read_bus(HOST_ADDRESS_BITS, WORD_BYTES)),
+                "weight_read": In(read_bus(32, cols)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.ram = ram = SharedRam(self.size // WORD_BYTES)
+        link, write = self.link.access, self.host_write
+
+        beat = Signal(range(BURST_BEATS))
+        writing = named(m, write.valid & ~link.valid, "writing")
+        m.d.comb += write.ready.eq(~link.valid)
+        with m.If(writing):
+            m.d.sync += beat.eq(Mux(write.last, 0, beat + 1))
+        taken = link.valid | write.valid
+        host_wants, host_address = self._bursts(m, "host_read", 1, WORD_BYTES, taken)
+        pitch = row_pitch(self.cols)
+        weights_want, row_address = self._bursts(m, "weight_read", pitch, pitch, taken | host_wants)
+
+        address = Mux(host_wants, host_address, row_address)
+        address = Mux(write.valid, self._narrowed(write.address) + beat * WORD_BYTES, address)
+        address = Mux(link.valid, self._narrowed(link.payload.address), address)
+        address = delayed(m, address[: self._bits], name="address")
+        link_mask = link.payload.write << link.payload.address[:_BYTE_BITS]
+        mask = Mux(link.valid, link_mask, Mux(write.valid, write.strobe, 0))
+        written = Mux(link.valid, link.payload.byte.replicate(WORD_BYTES), write.data)
+        outside = delayed(m, address >= self.size, name="outside")
+        m.d.comb += [
+            ram.access.address.eq(delayed(m, address[_BYTE_BITS:], name="word")),
+            ram.access.mask.eq(Mux(outside, 0, delayed(m, mask, 2, name="mask"))),
+            ram.access.data.eq(delayed(m, written, 2, name="written")),
+        ]
+
+        def answered(valid: Value, name: str) -> Value:
+            return delayed(m, valid, ram.LATENCY + 3, name=name, reset=True)
+
+        error = delayed(m, outside, ram.LATENCY + 1, name="error")
+        first = delayed(m, address[:_BYTE_BITS], ram.LATENCY + 1, name="first_byte")
+        row = ram.data.word_select(first[pitch.bit_length() - 1 :], 8 * pitch)
+        m.d.comb += [
+            self.link.answer.valid.eq(answered(link.valid & ~link.payload.write, "for_link")),
+            self.link.answer.payload.eq(delayed(m, ram.data.word_select(first, 8), name="byte")),
+            write.response_valid.eq(answered(writing & write.last, "for_write")),
+            self.host_read.data_valid.eq(answered(host_wants & ~taken, "for_host")),
+            self.host_read.data.eq(delayed(m, ram.data, name="word_read")),
+            self.weight_read.data_valid.eq(
+                answered(weights_want & ~taken & ~host_wants, "for_weights")
+            ),
+            self.weight_read.data.eq(delayed(m, row, name="row_read")),
+        ]
+        m.d.comb += [bus.error.eq(error) for bus in (write, self.host_read, self.weight_read)]
+        return m
+
+    def _narrowed(self, address: Value) -> Value:
+        """An address that is too large stays too large, and a burst from it cannot wrap."""
+        kept = self.size.bit_length()
+        return Cat(address[:kept], C(0, 1), address[kept:].any())
+
+    def _bursts(
+        self, m: Module, name: str, unit: int, beat_bytes: int, taken: Value
+    ) -> tuple[Value, Value]:
+        """Whether a read port wants a beat, and its byte address. It gets one unless `taken`."""
+        bus = getattr(self, name)
+        wants, last = Signal(name=f"{name}_wants"), Signal(name=f"{name}_last")
+        address = Signal(self._bits, reset_less=True, name=f"{name}_next")
+        left = Signal.like(bus.beats, reset_less=True, name=f"{name}_left")
+        m.d.comb += bus.ready.eq(~wants | (last & ~taken))
+        with m.If(bus.ready):
+            m.d.sync += [
+                wants.eq(bus.valid),
+                address.eq(self._narrowed(bus.address * unit)),
+                left.eq(bus.beats),
+                last.eq(bus.beats == 1),
+            ]
+        with m.Elif(~taken):
+            m.d.sync += [address.eq(address + beat_bytes), left.eq(left - 1), last.eq(left == 2)]
+        return wants, address

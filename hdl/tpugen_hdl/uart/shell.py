@@ -1,0 +1,88 @@
+"""The core with its RAM and its link: all of a board but the clock and the pins."""
+
+from amaranth import Array, C, Cat, Module, Mux, ResetInserter, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out, connect
+
+from tpugen.spec import link
+from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError
+from tpugen.spec.registers import PAGE_BYTES
+from tpugen_hdl.core import Core
+from tpugen_hdl.pipeline import delayed
+from tpugen_hdl.uart.link import Link
+from tpugen_hdl.uart.memory import BoardMemory
+
+_RESET_CYCLES = 7
+
+
+class UartShell(wiring.Component):
+    """`working` is high while the core uses memory; `accepted` and `rejected` pulse for frames."""
+
+    def __init__(self, config: Config, *, ram_bytes: int, clock_hz: int, divisor: int) -> None:
+        if config.cols > link.RAM_WORD_BYTES:
+            raise InputError(
+                f"on-chip RAM is {link.RAM_WORD_BYTES} bytes wide, so cols must be at most "
+                f"{link.RAM_WORD_BYTES}, not {config.cols}"
+            )
+        if ram_bytes < PAGE_BYTES or ram_bytes % PAGE_BYTES:
+            raise InputError(f"ram_bytes must be a multiple of {PAGE_BYTES}, not {ram_bytes}")
+        self.config = config
+        self.facts = {
+            "version": link.VERSION,
+            "ram_bytes": ram_bytes,
+            "clock_hz": clock_hz,
+            "divisor": divisor,
+        }
+        outputs = dict.fromkeys(("working", "accepted", "rejected"), Out(1))
+        super().__init__({"rx": In(1, init=1), "tx": Out(1, init=1)} | outputs)
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        resetting = Signal(_RESET_CYCLES)
+        core, memory = Core(self.config), BoardMemory(self.facts["ram_bytes"], self.config.cols)
+        m.submodules.link = host = Link(self.facts["divisor"])
+        m.submodules.core = ResetInserter(resetting[0])(core)
+        m.submodules.memory = ResetInserter(resetting[0])(memory)
+        for port in ("host_read", "host_write", "weight_read"):
+            connect(m, getattr(core, port), getattr(memory, port))
+        m.d.comb += [
+            host.rx.eq(self.rx),
+            self.tx.eq(host.tx),
+            self.accepted.eq(host.accepted),
+            self.rejected.eq(host.rejected),
+        ]
+        m.d.sync += self.working.eq(core.host_read.valid | core.weight_read.valid)
+
+        access, payload = host.bus.access, host.bus.access.payload
+        in_ram = payload.address < link.REGISTERS
+        in_shell = payload.address >= link.SHELL
+        m.d.sync += [
+            memory.link.access.valid.eq(access.valid & in_ram),
+            memory.link.access.payload.eq(payload),
+            resetting.eq(Mux(access.valid & payload.write & in_shell, -1, resetting >> 1)),
+        ]
+        answers, byte = self._words(m, core, access.valid & ~in_ram, payload, in_shell)
+        m.d.sync += [
+            host.bus.answer.valid.eq(answers | memory.link.answer.valid),
+            host.bus.answer.payload.eq(Mux(answers, byte, memory.link.answer.payload)),
+        ]
+        return m
+
+    def _words(
+        self, m: Module, core: Core, valid: Value, access: Value, in_shell: Value
+    ) -> tuple[Value, Value]:
+        """Registers, a byte at a time. A word is read at its first and written at its last."""
+        bus, place = core.registers, access.address[:2]
+        m.d.sync += bus.write.eq(valid & access.write & ~in_shell & (place == 3))
+        with m.If(valid):
+            m.d.sync += bus.address.eq(Cat(C(0, 2), access.address[2:]))
+            m.d.sync += bus.write_data.eq(Cat(bus.write_data[8:], access.byte))
+
+        # A read holds its address until it is answered.
+        facts = Array(C(self.facts[name], 32) for name in link.SHELL_WORDS)
+        word, due = Signal(32), delayed(m, valid & ~access.write, 2, name="due", reset=True)
+        with m.If(due):
+            fresh = Mux(in_shell, facts[access.address[2:4]], bus.read_data)
+            m.d.sync += word.eq(Mux(place == 0, fresh, word >> 8))
+        return delayed(m, due, name="answers", reset=True), word[:8]

@@ -1,0 +1,141 @@
+"""From a board and a configuration to a bitstream."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError, ToolError
+from tpugen.spec.files import PathLike, replacing
+from tpugen.spec.progress import announced
+from tpugen_hdl.verilog import TOP, convert
+from tpugen_synth import resources, tools
+from tpugen_synth.boards import Board, find_board
+from tpugen_synth.pll import Ecp5Pll
+from tpugen_synth.report import Report, read_timing
+from tpugen_synth.resources import Resources
+from tpugen_synth.top import BoardTop, Pinned
+
+BITSTREAM = "tpugen.bit"
+# What the tools write, and the name under which each is kept.
+_KEPT = {
+    "board.v": "board.v",
+    "netlist.v": "netlist.v",
+    "top.rpt": "yosys.log",
+    "top.tim": "nextpnr.log",
+    "report.json": "report.json",
+    "top.bit": BITSTREAM,
+}
+# On this design these two are both quicker and better than nextpnr's defaults.
+_PLACE_AND_ROUTE = "--placer static --router router2 --timing-allow-fail --report timing.json"
+
+
+def synthesize(
+    board: str | Board, folder: PathLike, config: Config | None = None, *, seed: int = 1
+) -> Report:
+    """Build the board's bitstream into `folder`, with a report, the netlist and the tools' logs.
+
+    A build that misses its clock makes no bitstream. It, or one that fails, goes into
+    `folder`/failed, so that it spoils no earlier one.
+    """
+    board, folder = find_board(board), Path(folder)
+    config = config or board.config
+    if not 0 <= seed < 1 << 31:
+        raise InputError(f"the seed must be from 0 to 2^31 - 1, not {seed}")
+    _require_fit(board, config, resources.at_least(config, board.ram_bytes))
+    with tempfile.TemporaryDirectory() as scratch:  # fresh, so that nothing stale can be read
+        work = Path(scratch)
+        commands = _prepare(board, config, seed, work)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(f"cannot write into the folder {folder}: {error.strerror}") from None
+        try:
+            report = _build(board, config, seed, commands, work, folder / BITSTREAM)
+        except ToolError as error:
+            _keep(work, folder / "failed")
+            raise ToolError(f"{error}\nThe logs are in {folder / 'failed'}") from None
+        _keep(work, folder if report.bitstream else folder / "failed")
+    return report
+
+
+def _require_fit(board: Board, config: Config, needed: Resources) -> None:
+    if shortage := _shortage(board, needed):
+        own = board.config
+        if config == own or _shortage(board, resources.at_least(own, board.ram_bytes)):
+            way_out = "no core fits this board"
+        else:
+            way_out = f"{own} fits, and is what `--board {board.name}` alone gives"
+        raise InputError(f"on {board.name}, {config} {shortage}; {way_out}")
+
+
+def _shortage(board: Board, needed: Resources) -> str | None:
+    for name, plural in resources.NAMES.items():
+        if (count := getattr(needed, name)) > (limit := getattr(board.chip, name)):
+            return f"needs at least {count:,} {plural}, and the chip has {limit:,}"
+    return None
+
+
+def _prepare(board: Board, config: Config, seed: int, work: Path) -> list[list[str]]:
+    """Write the tools' inputs, and return their commands: Yosys, nextpnr and the packer."""
+    platform = board.platform()
+    if getattr(platform, "family", None) != "ecp5":
+        raise InputError(f"{board.name} has no ECP5, and tpugen builds only for those")
+    pll = Ecp5Pll(platform.default_clk_frequency / 1e6, board.clock_mhz)
+    top = BoardTop(board, config, pll, board.divisor)
+    # As Verilog, and not as RTLIL, the buffer's ports are seen to share an address and a block RAM.
+    with announced(f"Generating Verilog for {board.name}"):
+        platform.add_file("board.v", convert(top, TOP))
+    plan = platform.prepare(
+        Pinned(),
+        "top",
+        emit_src=False,
+        script_after_synth="write_verilog -noattr netlist.v",
+        nextpnr_opts=f"{_PLACE_AND_ROUTE} --seed {seed}",
+    )
+    commands = json.loads(plan.files["build_top.json"])["commands"]
+    for tool, *_ in commands:
+        tools.find(tool)
+    plan.extract(work)
+    return commands
+
+
+def _build(
+    board: Board, config: Config, seed: int, commands: list[list[str]], work: Path, target: Path
+) -> Report:
+    yosys, nextpnr, packer = commands
+    with announced("Synthesising with Yosys, which takes a minute or two"):
+        tools.run(*yosys, folder=work)
+    blocks = resources.by_block(work / "top.json")
+    _require_fit(board, config, resources.total(blocks))
+    with announced("Placing and routing with nextpnr, which takes several minutes"):
+        tools.run(*nextpnr, folder=work)
+    fmax_mhz, critical_path = read_timing(work / "timing.json")
+    if meets_clock := fmax_mhz >= board.clock_mhz:
+        tools.run(*packer, folder=work)
+    report = Report(
+        board=board.name,
+        config=config,
+        bitstream=str(target) if meets_clock else None,
+        clock_mhz=board.clock_mhz,
+        fmax_mhz=fmax_mhz,
+        seed=seed,
+        baud=board.baud,
+        available=board.chip,
+        blocks=blocks,
+        critical_path=critical_path,
+    )
+    (work / "report.json").write_text(json.dumps(report.as_json(), indent=2) + "\n")
+    return report
+
+
+def _keep(work: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for source, name in _KEPT.items():
+        if (work / source).exists():
+            with replacing(folder / name) as partial:
+                shutil.copyfile(work / source, partial)
+        else:  # an earlier failure's
+            (folder / name).unlink(missing_ok=True)

@@ -1,0 +1,86 @@
+"""What a design takes of a chip, counted from Yosys's netlist."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpugen.spec.config import Config
+from tpugen_hdl.verilog import TOP
+from tpugen_synth import tools
+
+
+@dataclass(frozen=True)
+class Resources:
+    """`luts` includes those that serve as carry logic or as small RAMs."""
+
+    luts: int = 0
+    ffs: int = 0
+    dsps: int = 0
+    brams: int = 0
+
+    def __add__(self, other: "Resources") -> "Resources":
+        return Resources(**{name: n + getattr(other, name) for name, n in vars(self).items()})
+
+
+NAMES = {"dsps": "DSPs", "brams": "block RAMs", "luts": "LUTs", "ffs": "flip-flops"}
+
+_ECP5_CELLS = {
+    "LUT4": Resources(luts=1),
+    "CCU2C": Resources(luts=2),
+    "TRELLIS_DPR16X4": Resources(luts=6),
+    "TRELLIS_FF": Resources(ffs=1),
+    "MULT18X18D": Resources(dsps=1),
+    "DP16KD": Resources(brams=1),
+}
+_BLOCK_RAM_BYTES = 2304
+
+# A cell belongs to the first of these that is part of its name.
+_BLOCKS = {
+    "engine.matrix.mxu.": "mxu",
+    "engine.matrix.": "matrix control",
+    "engine.accumulators.": "accumulators",
+    "engine.activation.": "activation",
+    "engine.buffer.": "unified buffer",
+    "engine.arbiter.": "unified buffer",
+    "engine.weight_fifo.": "weight FIFO and DMA",
+    "engine.weights.": "weight FIFO and DMA",
+    "engine.load.": "host DMA",
+    "engine.store.": "host DMA",
+    "engine.sequencer.": "sequencer",
+    "core.register_file.": "registers",
+    "shell.memory.": "on-chip RAM",
+    "shell.link.": "UART link",
+    "": "ports and the rest",
+}
+
+
+def by_block(netlist: Path) -> dict[str, Resources]:
+    """Yosys names a cell after a signal near it, so one on a border may go to either side."""
+    modules = json.loads(netlist.read_text())["modules"].values()
+    (top,) = (module for module in modules if "top" in module["attributes"])
+    blocks = dict.fromkeys(_BLOCKS.values(), Resources())
+    for name, cell in top["cells"].items():
+        block = next(block for part, block in _BLOCKS.items() if part in name)
+        blocks[block] += _ECP5_CELLS.get(cell["type"], Resources())
+    return blocks
+
+
+def total(blocks: dict[str, Resources]) -> Resources:
+    return sum(blocks.values(), Resources())
+
+
+def mapped(verilog: str) -> Resources:
+    """What a design on its own takes of an ECP5."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "design.v").write_text(verilog)
+        script = f"read_verilog design.v; synth_ecp5 -top {TOP} -json design.json"
+        tools.run("yosys", "-q", "-p", script, folder=folder)
+        return total(by_block(folder / "design.json"))
+
+
+def at_least(config: Config, ram_bytes: int) -> Resources:
+    """A bound that needs no synthesis. A lane has two multipliers of four DSPs each."""
+    brams = -(-(ram_bytes + config.buffer_bytes) // _BLOCK_RAM_BYTES)
+    return Resources(dsps=config.rows * config.cols + 8 * config.lanes, brams=brams)
