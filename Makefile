@@ -5,7 +5,7 @@ BOARD ?= ulx3s-85f
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-install test-bitstream lint bench boards verilog regress synth docs clean
+.PHONY: demo test test-install test-bitstream test-netlist lint bench boards verilog regress synth docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
@@ -18,7 +18,10 @@ test-install: .venv/.dev
 	$(BIN)/pytest -m install $(PYTEST_FLAGS)
 
 test-bitstream: .venv/.dev
-	$(BIN)/pytest -m bitstream $(PYTEST_FLAGS)
+	$(BIN)/pytest -m "bitstream and not netlist" $(PYTEST_FLAGS)
+
+test-netlist: .venv/.dev
+	$(BIN)/pytest -m netlist $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -28,6 +31,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.mlperf_tiny
+	$(BIN)/python -m benchmarks.dma
 
 boards: .venv/.dev
 	$(BIN)/python -m benchmarks.boards

@@ -56,8 +56,8 @@ def fields(kind: str) -> str:
     return _table(["Field", "Bits", "Values", "Meaning"], rows)
 
 
-def register_map() -> str:
-    rows = [[f"{r.offset:#05x}", r.name, r.access, r.doc] for r in registers.ALL]
+def register_map(group: str = "ALL") -> str:
+    rows = [[f"{r.offset:#05x}", r.name, r.access, r.doc] for r in getattr(registers, group)]
     return _table(["Offset", "Name", "Access", "Meaning"], rows)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import json
+import logging
 import os
 import shutil
 import sys
@@ -19,6 +20,8 @@ from cocotb_test import simulator
 from tpugen.spec.config import Config
 from tpugen.spec.errors import CheckError, ToolError
 from tpugen.spec.files import PathLike
+from tpugen.spec.progress import announced
+from tpugen_cosim.benches import HOSTS
 from tpugen_cosim.cache import cached, digest
 from tpugen_cosim.sources import block_verilog, core_verilog
 from tpugen_cosim.toolchain import libpython, verilator
@@ -33,6 +36,7 @@ class _Verilator(simulator.Verilator):
 
     def set_env(self) -> None:
         super().set_env()
+        self.logger.setLevel(logging.WARNING if self.compile_only else logging.INFO)
         if self.compile_only:  # the Python beside conda-forge's Verilator is not this one
             del self.env["PYTHONHOME"], self.env["PYTHONPATH"]
 
@@ -44,23 +48,43 @@ class _Verilator(simulator.Verilator):
         return run or [verilate, make]
 
 
-def run_bench(name: str, config: Config, *, seed: int, programs: int = 20) -> int:
-    """Returns how many tests ran, or raises `CheckError`. `programs` is for the `core` bench."""
+def run_bench(name: str, config: Config, *, seed: int, programs: int | None = None) -> int:
+    """Returns how many tests ran, or raises `CheckError`. A whole TPU runs random `programs`."""
     libpython()
-    module = importlib.import_module(f"tpugen_cosim.benches.{name}")
-    verilog = core_verilog(config) if name == "core" else block_verilog(module, config)
-    arguments = [f"+config={json.dumps(dataclasses.asdict(config))}", f"+programs={programs}"]
-    arguments += ["+verilator+rand+reset+2", f"+verilator+seed+{seed % (2**31 - 1) + 1}"]
+    module = f"tpugen_cosim.benches.{name}"
+    if name in HOSTS:
+        verilog = core_verilog(config, HOSTS[name])
+    else:
+        verilog = block_verilog(importlib.import_module(module), config)
+    programs = programs or (20 if name == "core" else 5)  # the bus models are slower
+    arguments = [*_plus_arguments(config, seed), f"+programs={programs}"]
     with tempfile.TemporaryDirectory() as scratch:
         (Path(scratch) / TOP).symlink_to(_built(verilog) / TOP)
         try:
-            results = _launch(verilog, scratch, module.__name__, seed=seed, plus_args=arguments)
+            results = _launch(verilog, scratch, module, seed=seed, plus_args=arguments)
             tests = len(ElementTree.parse(results).findall(".//testcase"))
         except (SystemExit, ElementTree.ParseError) as failure:
             raise CheckError(f"the {name} bench failed with seed {seed}: {failure}") from None
     if not tests:
         raise CheckError(f"the {name} bench ran no test")
     return tests
+
+
+def server_command(host: str, config: Config, folder: Path) -> tuple[list[str], dict[str, str]]:
+    """What starts a shell under `hosts.server`, to run in `folder`, and its environment."""
+    libpython()
+    verilog = core_verilog(config, host)
+    with announced(f"Preparing the {host} simulation"):
+        program = _built(verilog) / TOP
+    runner = _Verilator(toplevel=TOP, module="tpugen_cosim.hosts.server", sim_build=folder)
+    runner.set_env()
+    return [str(program), *_plus_arguments(config, seed=1), f"+host={host}"], runner.env
+
+
+def _plus_arguments(config: Config, seed: int) -> list[str]:
+    settings = json.dumps(dataclasses.asdict(config))
+    first_contents = ["+verilator+rand+reset+2", f"+verilator+seed+{seed % (2**31 - 1) + 1}"]
+    return [f"+config={settings}", *first_contents]
 
 
 def _built(verilog: Path) -> Path:

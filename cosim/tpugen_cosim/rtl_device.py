@@ -8,10 +8,10 @@ from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike
 from tpugen.spec.isa import WORD_BYTES
 from tpugen_cosim.child import Child
+from tpugen_cosim.hosts.memory import LATENCY
 from tpugen_cosim.native import CORE_HARNESS, simulator
 from tpugen_cosim.sources import core_verilog
 
-LATENCY = 32  # of both memories, by the counting rule
 _WINDOW_ADDRESS = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
 
 

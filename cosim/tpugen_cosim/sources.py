@@ -12,6 +12,7 @@ import tpugen_synth
 from tpugen.spec.config import Config
 from tpugen.spec.progress import announced
 from tpugen_cosim.cache import cached, digest
+from tpugen_hdl.uart.shell import require_rows_fit
 from tpugen_hdl.verilog import TOP, convert
 from tpugen_synth.boards import Board
 from tpugen_synth.pll import NoPll
@@ -38,8 +39,9 @@ def _verilog(what: str, make: Callable[[], str], *inputs: object) -> Path:
     return cached(f"verilog/{digest(_GENERATOR, what, repr(inputs))}", write) / "top.v"
 
 
-def core_verilog(config: Config) -> Path:
-    return _verilog(f"the {config.array} core", lambda: tpugen_hdl.generate(config), config)
+def core_verilog(config: Config, host: str = "none") -> Path:
+    what = f"the {config.array} {'core' if host == 'none' else f'{host} shell'}"
+    return _verilog(what, lambda: tpugen_hdl.generate(config, host), config)
 
 
 def block_verilog(bench: ModuleType, config: Config) -> Path:
@@ -50,6 +52,7 @@ def block_verilog(bench: ModuleType, config: Config) -> Path:
 
 def board_verilog(board: Board, config: Config, divisor: int) -> Path:
     """The board's top level, clocked straight from its oscillator pin."""
+    require_rows_fit(config)
 
     def make() -> str:
         return convert(BoardTop(board, config, NoPll(), divisor), TOP)

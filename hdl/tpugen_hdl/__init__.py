@@ -1,17 +1,21 @@
 """The TPU in Amaranth. Each block is an ordinary component that another design can place."""
 
+from tpugen_hdl.axi.shell import AxiShell
 from tpugen_hdl.core import Core
 from tpugen_hdl.matrix.mxu import Mxu
 from tpugen_hdl.matrix.pe import ProcessingElement
 from tpugen_hdl.memory.accumulators import Accumulators
 from tpugen_hdl.memory.buffer import UnifiedBuffer
 from tpugen_hdl.memory.weight_fifo import WeightFifo
+from tpugen_hdl.pcie.shell import PcieShell
 from tpugen_hdl.verilog import generate
 
 __all__ = [
     "Accumulators",
+    "AxiShell",
     "Core",
     "Mxu",
+    "PcieShell",
     "ProcessingElement",
     "UnifiedBuffer",
     "WeightFifo",

@@ -49,17 +49,11 @@ def test_weights_are_uploaded_once(tpu):
     assert first > max(later) + upload
 
 
-def test_the_real_divisor():
-    a, b = int8s((3, 9)), int8s((9, 5), seed=1)
-    with tpugen.open("board-sim", board=SMALL, real_baud=True) as tpu:
-        assert tpu.device.shell["divisor"] == 60_000_000 // 3_000_000
-        np.testing.assert_array_equal(tpu.matmul(a, b), a.astype(int) @ b)
-
-
-def test_rows_of_weights_that_are_no_power_of_two():
+def test_the_real_divisor_and_rows_of_weights_that_are_no_power_of_two():
     a, b = int8s((7, 33)), int8s((33, 19), seed=1)
     config = tpugen.Config.preset("small", rows=2, cols=3)
-    with tpugen.open("board-sim", config, board=SMALL) as tpu:
+    with tpugen.open("board-sim", config, board=SMALL, real_baud=True) as tpu:
+        assert tpu.device.shell["divisor"] == 60_000_000 // 3_000_000
         np.testing.assert_array_equal(tpu.matmul(a, b), a.astype(int) @ b)
         tpu.device.write_memory(Memory.WEIGHTS, 6, b"abcdef")
         assert tpu.device.read_memory(Memory.WEIGHTS, 9, 3) == b"def"

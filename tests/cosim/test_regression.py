@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES
+from tpugen import Config
 from tpugen_cosim.bench_runner import run_bench
 from tpugen_cosim.benches import NAMES
 
@@ -20,6 +21,11 @@ def test_bench(name, config):
 @pytest.mark.parametrize("config", ["1x1", "16x8"])
 def test_the_array_at_its_extremes(config):
     assert run_bench("mxu", CONFIGS[config], seed=2) == 2
+
+
+@pytest.mark.parametrize("cols", [20, 256])
+def test_rows_of_several_words(cols):
+    assert run_bench("weight_rows", Config(cols=cols), seed=2) == 1
 
 
 def test_an_edit_to_the_rtl_is_built_and_caught(tmp_path):
@@ -40,4 +46,4 @@ def test_an_edit_to_the_rtl_is_built_and_caught(tmp_path):
 
     regressed = tpugen("regress", env=edited)
     failed = {name for name, good in json.loads(regressed.stdout)["benches"].items() if not good}
-    assert (regressed.returncode, failed) == (1, {"pe", "mxu", "core"})
+    assert (regressed.returncode, failed) == (1, {"pe", "mxu", "core", "pcie", "axi"})

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.common import CONFIGS
 from tpugen_cosim.sources import core_verilog
 from tpugen_hdl import UnifiedBuffer
@@ -15,3 +17,10 @@ def test_the_default_core_keeps_within_its_block_rams_and_dsps():
 def test_the_unified_buffer_is_block_ram():
     used = resources.mapped(convert(UnifiedBuffer(65536, 8, matrix_width=8, latency=4), TOP))
     assert used.brams == 32 and used.luts < 2000 and used.ffs < 2000
+
+
+@pytest.mark.bitstream
+@pytest.mark.parametrize(("host", "most_brams"), [("axi", 56), ("pcie", 60)])
+def test_a_shell_synthesises_with_the_whole_core_inside(host, most_brams):
+    used = resources.mapped(core_verilog(CONFIGS["8x8"], host).read_text())
+    assert 96 <= used.dsps <= 100 and 48 <= used.brams <= most_brams

@@ -14,15 +14,39 @@ from cocotb.triggers import Timer
 
 from tpugen.spec.config import Config
 
-_HALF_CYCLE_NS = 5
+CYCLE_NS = 10
 
 
 def bench(cycles: int) -> Any:
     """Marks a cocotb test, which fails if it is still running after `cycles`."""
-    return cocotb.test(timeout_time=2 * _HALF_CYCLE_NS * cycles, timeout_unit="ns")
+    return cocotb.test(timeout_time=CYCLE_NS * cycles, timeout_unit="ns")
 
 
-class Block:
+def given_config() -> Config:
+    return Config(**json.loads(str(cocotb.plusargs["config"])))
+
+
+class Dice:
+    """The test's configuration, and random choices from its seed."""
+
+    def __init__(self) -> None:
+        self.config = given_config()
+        self.random = np.random.default_rng(cocotb.RANDOM_SEED)
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
+
+    def between(self, low: int, high: int) -> int:
+        """Both ends included, and favoured."""
+        if self.chance(0.2):
+            return low if self.chance(0.5) else high
+        return int(self.random.integers(low, high, endpoint=True))
+
+    def int8s(self, count: int) -> list[int]:
+        return [self.between(-128, 127) for _ in range(count)]
+
+
+class Block(Dice):
     """After `cycle` or `drive`, `block["name"]` is what that port shows in the present cycle.
 
     A struct is written as a dict and read by attribute, an array as a list, and bytes as bytes.
@@ -30,11 +54,10 @@ class Block:
 
     def __init__(self, dut: Any, design: Callable[[Config], wiring.Component]) -> None:
         warnings.simplefilter("ignore", UnusedElaboratable)  # only its signature is wanted here
-        self.config = Config(**json.loads(str(cocotb.plusargs["config"])))
-        self.random = np.random.default_rng(cocotb.RANDOM_SEED)
+        super().__init__()
         self.design = design(self.config)
         self.now = 0
-        self._dut, self._half_cycle = dut, Timer(_HALF_CYCLE_NS, "ns")
+        self._dut, self._half_cycle = dut, Timer(CYCLE_NS // 2, "ns")
         members = self.design.signature.members.flatten()
         self._ports = {"_".join(path): member for path, member in members if member.is_port}
         self._driven: dict[str, int] = {}
@@ -83,15 +106,3 @@ class Block:
 
     def fires(self, stream: str) -> bool:
         return bool(self[f"{stream}_valid"] and self[f"{stream}_ready"])
-
-    def chance(self, probability: float) -> bool:
-        return self.random.random() < probability
-
-    def between(self, low: int, high: int) -> int:
-        """Both ends included, and favoured."""
-        if self.chance(0.2):
-            return low if self.chance(0.5) else high
-        return int(self.random.integers(low, high, endpoint=True))
-
-    def int8s(self, count: int) -> list[int]:
-        return [self.between(-128, 127) for _ in range(count)]

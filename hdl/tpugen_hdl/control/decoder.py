@@ -9,6 +9,7 @@ from tpugen.spec.config import Config
 from tpugen.spec.encoding import format_of
 from tpugen.spec.faults import Cause
 from tpugen_hdl.control.fetch import WORD
+from tpugen_hdl.host.bus import cause_of
 from tpugen_hdl.pipeline import delayed
 from tpugen_hdl.unit import view_as
 
@@ -70,8 +71,8 @@ class Decoder(wiring.Component):
                 for number, word in enumerate(words):
                     with m.If(count == number):
                         m.d.sync += word.eq(self.words.payload.data)
-                with m.If(self.words.valid & self.words.payload.error):
-                    fail(Cause.BUS_ERROR)
+                with m.If(self.words.valid & self.words.payload.error.any()):
+                    fail(cause_of(self.words.payload.error))
                 with m.Elif(self.words.valid):
                     m.d.sync += count.eq(count + 1)
                     m.next = "COUNT"

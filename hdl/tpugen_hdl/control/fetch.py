@@ -8,9 +8,10 @@ from tpugen.spec.faults import Cause
 from tpugen.spec.isa import INDEX_BITS, WORD_BYTES
 from tpugen.spec.registers import PROGRAM_ALIGNMENT
 from tpugen_hdl.host import ports
+from tpugen_hdl.host.bus import Error
 from tpugen_hdl.pipeline import Fifo, StreamRegister, delayed, fires, tally
 
-WORD = data.StructLayout({"data": 8 * WORD_BYTES, "error": 1})
+WORD = data.StructLayout({"data": 8 * WORD_BYTES, "error": Error})
 _BURST = PROGRAM_ALIGNMENT // WORD_BYTES
 _DEPTH = 32
 

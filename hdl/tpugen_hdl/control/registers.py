@@ -1,6 +1,6 @@
 """The register file: starting and stopping a run, its events, and the performance counters."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Elaboratable, Module, Mux, ResetInserter, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,7 +23,7 @@ class RegisterFile(wiring.Component):
     """`running` rises on START and falls on a halt, a fault or ABORT.
 
     The DONE or FAULT event follows once `ports_idle`: by then every result is in host memory, and
-    no transfer can land later.
+    no transfer can land later. RESET waits in the same way, raises no event, and clears everything.
     """
 
     def __init__(self, config: Config) -> None:
@@ -41,26 +41,27 @@ class RegisterFile(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: object) -> Elaboratable:
         m = Module()
-        busy, starts = Signal(), Signal()
+        busy, starts, resetting = Signal(), Signal(), Signal()
         values = {
             registers.ID: registers.MAGIC,
             registers.ISA_VERSION: isa.VERSION,
-            registers.BUSY: busy,
+            registers.BUSY: busy | resetting,
             **{reg: getattr(self.config, name) for name, reg in registers.CONFIG.items()},
             **self._settings(m, busy),
-            **self._run(m, busy, starts),
+            **self._run(m, busy, starts, resetting),
             **self._counters(m, busy, starts),
         }
-        m.d.sync += self.bus.read_data.eq(0)
+        read_data = Signal(32, reset_less=True)  # so that a soft reset spoils no read
+        m.d.sync += read_data.eq(0)
         with m.Switch(self.bus.address):
             for register, value in values.items():
                 with m.Case(register.offset):
-                    m.d.sync += self.bus.read_data.eq(value)
+                    m.d.sync += read_data.eq(value)
         enabled = values[registers.EVENTS] & values[registers.EVENT_ENABLE]
-        m.d.comb += self.irq.eq(enabled.any())
-        return m
+        m.d.comb += [self.bus.read_data.eq(read_data), self.irq.eq(enabled.any())]
+        return ResetInserter(delayed(m, resetting & ~busy, name="clears", reset=True))(m)
 
     def _written(self, m: Module, register: Register) -> Value:
         hit = self.bus.write & (self.bus.address == register.offset)
@@ -79,7 +80,9 @@ class RegisterFile(wiring.Component):
         m.d.comb += self.window.eq(Cat(values[registers.WINDOW_LOW], values[registers.WINDOW_HIGH]))
         return values
 
-    def _run(self, m: Module, busy: Signal, starts: Signal) -> dict[Register, Value]:
+    def _run(
+        self, m: Module, busy: Signal, starts: Signal, resetting: Signal
+    ) -> dict[Register, Value]:
         status = self.status
         cause, events, raised = Signal(Cause), Signal(len(Event)), Signal(len(Event))
         index, dispatched = Signal(isa.INDEX_BITS), Signal(isa.INDEX_BITS)
@@ -88,8 +91,10 @@ class RegisterFile(wiring.Component):
 
         # The engine is reset only a cycle or two after `running` falls, so a run cannot end sooner.
         engine_reset = ~delayed(m, self.running, 3, name="ran", reset=True)
+        with m.If(command & Command.RESET):
+            m.d.sync += resetting.eq(1)
         with m.If(~busy):
-            with m.If(command == Command.START):
+            with m.If((command == Command.START) & ~resetting):
                 m.d.sync += [busy.eq(1), self.running.eq(1), cause.eq(Cause.NONE), index.eq(0)]
                 m.d.comb += starts.eq(1)
         with m.Elif(self.running):
@@ -100,7 +105,7 @@ class RegisterFile(wiring.Component):
                 m.d.sync += index.eq(status.fault_index)
             with m.Elif(status.halt):
                 m.d.sync += self.running.eq(0)
-            with m.Elif(command & Command.ABORT):
+            with m.Elif(command & (Command.ABORT | Command.RESET)):
                 m.d.sync += [self.running.eq(0), cause.eq(Cause.ABORTED)]
                 m.d.sync += index.eq(status.dispatched)
         with m.Elif(self.ports_idle & engine_reset):
@@ -108,7 +113,7 @@ class RegisterFile(wiring.Component):
             m.d.comb += raised.eq(Mux(cause == Cause.NONE, Event.DONE, Event.FAULT))
 
         cleared = Mux(self._written(m, registers.EVENTS), self.bus.write_data, 0)
-        m.d.sync += events.eq(Mux(starts, 0, events & ~cleared | raised))
+        m.d.sync += events.eq(Mux(starts | resetting, 0, events & ~cleared | raised))
         return {
             registers.EVENTS: events,
             registers.FAULT_CAUSE: cause,

@@ -1,13 +1,31 @@
 """The core's ports, seen from the core. `docs/integration.md` states their rules."""
 
+import enum
+
+from amaranth import C, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import registers
+from tpugen.spec.faults import Cause
 from tpugen.spec.isa import WORD_BYTES
+from tpugen_hdl.pipeline import select
 
 HOST_ADDRESS_BITS = 64
 BURST_BEATS = 32  # at most; host bursts also end at each multiple of their full size
+
+
+class Error(enum.IntEnum):
+    """What a memory says of a beat or a burst. Each stops the run, with the cause of its name."""
+
+    NONE = 0
+    BUS_ERROR = 1
+    UNSUPPORTED_REQUEST = 2
+    COMPLETION_TIMEOUT = 3
+
+
+def cause_of(error: Value) -> Value:
+    return select(error, [C(Cause[kind.name], Cause) for kind in Error])
 
 
 def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
@@ -20,7 +38,7 @@ def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
             "beats": Out(range(BURST_BEATS + 1)),
             "data_valid": In(1),
             "data": In(8 * data_bytes),
-            "error": In(1),
+            "error": In(Error),
         }
     )
 
@@ -37,7 +55,7 @@ def write_bus() -> wiring.Signature:
             "strobe": Out(WORD_BYTES),
             "last": Out(1),
             "response_valid": In(1),
-            "error": In(1),
+            "error": In(Error),
         }
     )
 

@@ -9,7 +9,7 @@ from tpugen.spec.faults import Cause
 from tpugen.spec.isa import WORD_BYTES, Unit
 from tpugen_hdl.host import ports
 from tpugen_hdl.host.bursts import Beats, BurstSplitter, burst_layout
-from tpugen_hdl.host.bus import BURST_BEATS
+from tpugen_hdl.host.bus import BURST_BEATS, Error, cause_of
 from tpugen_hdl.memory.arbiter import store_signature, write_signature
 from tpugen_hdl.pipeline import Fifo, StreamRegister, delayed, fires, tally
 from tpugen_hdl.unit import unit_signature
@@ -50,8 +50,8 @@ class LoadDma(_Dma):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         depth, request = self.config.dma_fifo_words, self.host.request
-        word = data.StructLayout({"data": 8 * WORD_BYTES, "error": 1})
-        write = data.StructLayout({"write": self.buffer.payload.shape(), "error": 1, "ends": 1})
+        word = data.StructLayout({"data": 8 * WORD_BYTES, "error": Error})
+        write = data.StructLayout({"write": self.buffer.payload.shape(), "error": Error, "ends": 1})
         m.submodules.asked = asked = Fifo(burst_layout(self.config), READS_IN_FLIGHT)
         m.submodules.words = words = Fifo(word, depth)
         m.submodules.out = out = StreamRegister(write)
@@ -89,8 +89,9 @@ class LoadDma(_Dma):
             out.o.ready.eq(self.buffer.ready),
         ]
         m.d.sync += self.control.done.eq(fires(out.o) & out.o.payload.ends)
-        with m.If(delayed(m, fires(out.o) & out.o.payload.error, name="failed", reset=True)):
-            m.d.comb += self.control.fault.eq(Cause.BUS_ERROR)
+        error = delayed(m, Mux(fires(out.o), out.o.payload.error, 0), name="error", reset=True)
+        with m.If(error):
+            m.d.comb += self.control.fault.eq(cause_of(error))
         return m
 
 
@@ -143,5 +144,5 @@ class StoreDma(_Dma):
         with m.Elif(self.host.settled):
             m.d.sync += settling.eq(0)
         with m.If(self.host.error):
-            m.d.comb += self.control.fault.eq(Cause.BUS_ERROR)
+            m.d.comb += self.control.fault.eq(cause_of(self.host.error))
         return m

@@ -1,11 +1,11 @@
 """The registers at the edge of the core. They outlive a fault, to finish what the bus began."""
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec.isa import WORD_BYTES
-from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, read_bus, write_bus
+from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, Error, read_bus, write_bus
 from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, flow, named, tally
 
 _BURST = {"offset": 32, "final_beat": range(BURST_BEATS)}
@@ -14,7 +14,7 @@ _WRITES_IN_FLIGHT = 64
 
 def read_signature(data_bytes: int) -> wiring.Signature:
     """A burst's `tag` comes back with each of its beats."""
-    beat = data.StructLayout({"data": 8 * data_bytes, "error": 1, "tag": 1, "last": 1})
+    beat = data.StructLayout({"data": 8 * data_bytes, "error": Error, "tag": 1, "last": 1})
     request = data.StructLayout(_BURST | {"tag": 1})
     return wiring.Signature({"request": Out(stream.Signature(request)), "beat": In(flow(beat))})
 
@@ -22,7 +22,8 @@ def read_signature(data_bytes: int) -> wiring.Signature:
 def write_signature() -> wiring.Signature:
     """`settled` says that every beat so far has been answered; `error`, that an answer was bad."""
     beat = data.StructLayout(_BURST | {"data": 8 * WORD_BYTES, "strobe": WORD_BYTES})
-    return wiring.Signature({"beat": Out(stream.Signature(beat)), "settled": In(1), "error": In(1)})
+    answers = {"settled": In(1), "error": In(Error)}
+    return wiring.Signature({"beat": Out(stream.Signature(beat))} | answers)
 
 
 class ReadPort(wiring.Component):
@@ -104,7 +105,7 @@ class WritePort(wiring.Component):
             starts.eq(fires(beat) & ~mid_burst),
             self.idle.eq(in_flight == 0),
             self.inner.settled.eq(self.idle),
-            self.inner.error.eq(answered & delayed(m, bus.error, name="error")),
+            self.inner.error.eq(Mux(answered, delayed(m, bus.error, name="error"), 0)),
         ]
         with m.If(free):
             sends = (beat.valid & may_go) | (mid_burst & ~self.running)

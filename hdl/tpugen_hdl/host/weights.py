@@ -8,6 +8,7 @@ from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause
 from tpugen_hdl.host import ports
+from tpugen_hdl.host.bus import cause_of
 from tpugen_hdl.pipeline import delayed, fires, flow, tally
 from tpugen_hdl.unit import unit_signature, view_as
 
@@ -70,6 +71,7 @@ class WeightDma(wiring.Component):
 
         m.d.comb += [self.push.valid.eq(beat.valid), self.push.payload.eq(beat.payload.data)]
         m.d.sync += self.control.done.eq(beat.valid & beat.payload.tag & beat.payload.last)
-        with m.If(delayed(m, beat.valid & beat.payload.error, name="failed", reset=True)):
-            m.d.comb += self.control.fault.eq(Cause.BUS_ERROR)
+        error = delayed(m, Mux(beat.valid, beat.payload.error, 0), name="error", reset=True)
+        with m.If(error):
+            m.d.comb += self.control.fault.eq(cause_of(error))
         return m

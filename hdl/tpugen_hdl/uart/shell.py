@@ -16,15 +16,19 @@ from tpugen_hdl.uart.memory import BoardMemory
 _RESET_CYCLES = 7
 
 
+def require_rows_fit(config: Config) -> None:
+    if config.cols > link.RAM_WORD_BYTES:
+        raise InputError(
+            f"on-chip RAM is {link.RAM_WORD_BYTES} bytes wide, so cols must be at most "
+            f"{link.RAM_WORD_BYTES}, not {config.cols}"
+        )
+
+
 class UartShell(wiring.Component):
     """`working` is high while the core uses memory; `accepted` and `rejected` pulse for frames."""
 
     def __init__(self, config: Config, *, ram_bytes: int, clock_hz: int, divisor: int) -> None:
-        if config.cols > link.RAM_WORD_BYTES:
-            raise InputError(
-                f"on-chip RAM is {link.RAM_WORD_BYTES} bytes wide, so cols must be at most "
-                f"{link.RAM_WORD_BYTES}, not {config.cols}"
-            )
+        require_rows_fit(config)
         if ram_bytes < PAGE_BYTES or ram_bytes % PAGE_BYTES:
             raise InputError(f"ram_bytes must be a multiple of {PAGE_BYTES}, not {ram_bytes}")
         self.config = config

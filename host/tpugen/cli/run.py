@@ -27,7 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--output", metavar="Y.npy", help="the outputs, stacked as the input was")
     parser.add_argument(
-        "--device", default="rtl", help="rtl (the default), golden, board-sim or serial:PORT[@BAUD]"
+        "--device",
+        default="rtl",
+        help="rtl (the default), golden, pcie, axi, board-sim or serial:PORT[@BAUD]",
     )
     parser.add_argument(
         "--check", action="store_true", help="compare every layer with the golden model"

@@ -4,11 +4,11 @@ import contextlib
 import struct
 from collections.abc import Iterator
 
-import numpy as np
 import serial
 
 from tpugen.runtime.device import WAIT_CYCLES, Memory
 from tpugen.runtime.link import Link, Port
+from tpugen.runtime.rows import gathered, spread
 from tpugen.spec import link, registers
 from tpugen.spec.config import Config
 from tpugen.spec.errors import DeviceError, InputError
@@ -59,16 +59,14 @@ class BoardDevice:
             return self.link.read(self._window + offset, size)
         pitch = link.row_pitch(self._cols)
         rows = self.link.read(offset // self._cols * pitch, size // self._cols * pitch)
-        return np.frombuffer(rows, np.int8).reshape(-1, pitch)[:, : self._cols].tobytes()
+        return gathered(rows, self._cols, pitch)
 
     def write_memory(self, memory: Memory, offset: int, data: bytes) -> None:
         if memory == Memory.HOST:
             self.link.write(self._window + offset, data)
             return
         pitch = link.row_pitch(self._cols)
-        rows = np.frombuffer(data, np.int8).reshape(-1, self._cols)
-        padded = np.pad(rows, [(0, 0), (0, pitch - self._cols)])
-        self.link.write(offset // self._cols * pitch, padded.tobytes())
+        self.link.write(offset // self._cols * pitch, spread(data, self._cols, pitch))
 
     def wait_for_interrupt(self) -> bool:
         for _ in range(WAIT_CYCLES // (_POLL_BITS * self.shell["divisor"]) + 1):

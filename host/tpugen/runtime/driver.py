@@ -12,6 +12,7 @@ from tpugen.spec.progress import bar
 from tpugen.spec.registers import Command, Counters, Event, Register
 
 _SIGNS_OF_LIFE = ("array_active", "host_read_bytes", "host_write_bytes", "weight_bytes")
+_RESET_POLLS = 2000
 
 
 class DeviceTimeout(DeviceError):
@@ -71,6 +72,13 @@ class Driver:
         if not events & Event.DONE:
             raise DeviceFault(Cause(cause), index)
         return self._counters()
+
+    def reset(self) -> None:
+        """A soft reset, which lets transfers end. If one never does, the reset line is pulled."""
+        self._loaded = None
+        self.device.write_register(registers.COMMAND.offset, Command.RESET)
+        if all(self.read(registers.BUSY)[0] for _ in range(_RESET_POLLS)):
+            self.device.reset()
 
     def _watch(self, binary: Binary) -> None:
         """Wait for as long as the counters move, so that no length of program is too long."""

@@ -36,6 +36,8 @@ class GoldenDevice:
             self._values[register] &= ~int(value)
         elif register == registers.COMMAND and value == Command.START:
             self._run()
+        elif register == registers.COMMAND and value & Command.RESET:
+            self.reset()
 
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
         self._memories = [np.zeros(size, np.int8) for size in (window_bytes, weight_bytes)]

@@ -71,6 +71,10 @@ class Tpu:
         graph = Graph({tensor.name: tensor for tensor in tensors}, (node,), ("a",), node.outputs)
         return self.run(compile_graph(graph, self.config), a).outputs
 
+    def reset(self) -> None:
+        """Stop whatever runs, and leave the device as it is after power-up."""
+        self._driver.reset()
+
     def close(self) -> None:
         self.device.close()
 

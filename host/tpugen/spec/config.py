@@ -49,7 +49,7 @@ class Config:
     accumulator_rows: int = _parameter(2, 8192, "Accumulator rows, in two equal banks", 1024)
     lanes: int = _parameter(1, 256, "Sums that the activation unit takes each cycle")
     weight_fifo_rows: int = _parameter(4, 8192, "Depth of the weight FIFO, in rows of C bytes")
-    dma_fifo_words: int = _parameter(32, 1024, "Host reads in flight, in 8-byte words", 128)
+    dma_fifo_words: int = _parameter(32, 1024, "Host reads in flight, in 8-byte words", 512)
     sum_latency: int = _parameter(1, 8, "Cycles that a partial sum spends in one PE, L", 1)
     buffer_latency: int = _parameter(3, 7, "Cycles from a buffer address to its data", 4)
 

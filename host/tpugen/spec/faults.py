@@ -18,6 +18,8 @@ class Cause(enum.IntEnum):
     BUS_ERROR = 7
     DEADLOCK = 8
     ABORTED = 9
+    UNSUPPORTED_REQUEST = 10
+    COMPLETION_TIMEOUT = 11
 
 
 MEANINGS = {
@@ -31,6 +33,8 @@ MEANINGS = {
     Cause.BUS_ERROR: "a memory answered with an error",
     Cause.DEADLOCK: "a wait for a token, weights or an accumulator chunk that never comes",
     Cause.ABORTED: "the host stopped the program",
+    Cause.UNSUPPORTED_REQUEST: "the host refused a read, as nothing is mapped at its address",
+    Cause.COMPLETION_TIMEOUT: "the host did not answer a read in time",
 }
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpugen.spec.config import Config
-from tpugen.spec.isa import INDEX_BITS
+from tpugen.spec.isa import INDEX_BITS, WORD_BYTES
+from tpugen.spec.link import row_pitch
 
 MAGIC = int.from_bytes(b"tpug", "big")
 ADDRESS_BITS = 9
@@ -15,11 +16,17 @@ PAGE_BYTES = 4096  # the DMA window starts on one, and no burst crosses one
 PROGRAM_ALIGNMENT = 64
 
 
+def weight_pitch(cols: int) -> int:
+    """Bytes from one row of weights to the next, behind the PCIe and AXI shells."""
+    return max(row_pitch(cols), WORD_BYTES)
+
+
 class Command(enum.IntFlag):
     """Bits of COMMAND."""
 
     START = 1
     ABORT = 2
+    RESET = 4
 
 
 class Event(enum.IntFlag):
@@ -37,6 +44,7 @@ class Register:
     access: str
     doc: str
     mask: int = 0xFFFF_FFFF  # the other bits read as zero
+    init: int = 0
 
 
 def _counter(doc: str) -> Any:
@@ -60,7 +68,7 @@ class Counters:
 
 ID = Register("ID", 0x00, "R", f"{MAGIC:#x}, 'tpug' in ASCII")
 ISA_VERSION = Register("ISA_VERSION", 0x04, "R", "Version of the instruction set")
-COMMAND = Register("COMMAND", 0x08, "W", "Bit 0 starts the program; bit 1 aborts it")
+COMMAND = Register("COMMAND", 0x08, "W", "Bit 0 START, bit 1 ABORT, bit 2 RESET")
 BUSY = Register("BUSY", 0x0C, "R", "1 from START until the last bus transfer has ended")
 EVENTS = Register("EVENTS", 0x10, "W1C", "Bit 0 DONE, bit 1 FAULT, bit 2 MARK; START clears them")
 EVENT_ENABLE = Register("EVENT_ENABLE", 0x14, "RW", "The events that raise `irq`", 0b111)
@@ -82,6 +90,16 @@ WEIGHT_ROWS = Register("WEIGHT_ROWS", 0x54, "RW", "Rows of weight memory that it
 
 # These describe a run, so writes to them are ignored while one is under way.
 SETUP = (WINDOW_LOW, WINDOW_HIGH, WINDOW_BYTES, PROGRAM_OFFSET, PROGRAM_WORDS, WEIGHT_ROWS)
+
+# The PCIe and AXI shells add these. A soft reset leaves them alone.
+WEIGHTS_LOW = Register(
+    "WEIGHTS_LOW", 0x60, "RW", "Bus address of weight row 0, a multiple of 4096", 0xFFFF_F000
+)
+WEIGHTS_HIGH = Register("WEIGHTS_HIGH", 0x64, "RW", "Its upper 32 bits")
+READ_TIMEOUT = Register(
+    "READ_TIMEOUT", 0x68, "RW", "PCIe only: cycles that a read may take", 0x7FFF_FFFF, init=1 << 22
+)
+SHELL = (WEIGHTS_LOW, WEIGHTS_HIGH, READ_TIMEOUT)
 
 CONFIG = {
     field.name: Register(f"CONFIG_{field.name.upper()}", 0x80 + 4 * n, "R", field.metadata["doc"])

@@ -36,7 +36,9 @@ def test_the_golden_device_claims_no_cycles(cli):
 
 def test_doctor_finds_the_tools(cli):
     status, out, _ = cli("doctor", "--json")
-    assert status == 0 and json.loads(out)["found"]["devices"].endswith("golden, rtl, serial")
+    assert status == 0 and json.loads(out)["found"]["devices"].endswith(
+        "axi, board-sim, golden, pcie, rtl, serial"
+    )
 
 
 def test_doctor_reports_a_problem(cli, monkeypatch):
@@ -94,6 +96,9 @@ def bad_files(cli, tmp_path):
         ("verilog --set lanes=9 -o out", "at most cols"),
         ("verilog --preset huge -o out", "unknown preset"),
         ("verilog --config typo.toml -o out", "did you mean 'buffer_bytes'"),
+        ("verilog -o out --header out", "a file of its own"),
+        ("verilog -o out --header no/folder", "cannot write no/folder"),
+        ("verilog --host uart --array 16x16 -o out", "cols must be at most 8"),
         ("regress --seed -1", "0 or more"),
         ("run 16.tpu --input x.npy --output out --device serial:", "give serial:PORT"),
         ("run 16.tpu --input x.npy --output out --device serial:x@fast", "serial:PORT@BAUD"),

@@ -1,28 +1,12 @@
 """The memories behind the core's ports. They check the rules in docs/integration.md."""
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from tpugen.spec.isa import WORD_BYTES
 from tpugen.spec.registers import PAGE_BYTES
 from tpugen_cosim.benches.block import Block
+from tpugen_cosim.hosts.memory import Store, Timing
 from tpugen_hdl.host.bus import BURST_BEATS
-
-
-@dataclass
-class Timing:
-    """`stalls` is asked, by a channel's name and its count of transfers so far, in each cycle."""
-
-    latency: int = 32
-    stalls: Callable[[str, int], bool] = lambda channel, count: False
-
-
-@dataclass
-class Store:
-    base: int = 0
-    content: bytearray = field(default_factory=bytearray)
-    failing: range = range(0)  # offsets that answer with an error
 
 
 class _Port:
@@ -33,9 +17,12 @@ class _Port:
         self.clear()
 
     def clear(self) -> None:
-        self.bursts: list[tuple[int, int]] = []  # each one's offset and beats
         self._refused: list[int] | None = None
         self._ready, self._taken, self._answered = False, 0, 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {self.name: self._taken, f"{self.name}_answer": self._answered}
 
     def _offer(self, timing: Timing) -> dict[str, object]:
         self._ready = not timing.stalls(self.name, self._taken)
@@ -61,7 +48,9 @@ class _Port:
         assert offset >= 0 and end <= len(self.store.content), f"{self.name} left its memory"
         if self.name != "weight_read":
             assert offset // PAGE_BYTES == (end - 1) // PAGE_BYTES, f"{self.name} crossed a page"
-        self.bursts.append((offset, beats))
+        (self.store.writes if self.name == "host_write" else self.store.reads).append(
+            (offset, beats)
+        )
 
 
 class Reader(_Port):
@@ -118,7 +107,7 @@ class Writer(_Port):
             offset = address - self.store.base
             if self.beat == 0:
                 self._open_burst(offset, beats, WORD_BYTES)
-            assert self.bursts[-1] == (offset, beats) and last == (self.beat == beats - 1)
+            assert self.store.writes[-1] == (offset, beats) and last == (self.beat == beats - 1)
             lanes = [n for n in range(WORD_BYTES) if strobe >> n & 1]
             self._bytes |= {offset + self.beat * WORD_BYTES + n: data >> 8 * n & 255 for n in lanes}
             self.beat += 1

@@ -1,15 +1,16 @@
-"""The core under cocotb as a `Device`, so that the benches use the driver that users do."""
+"""Memories and a register master on the ports of the bare core."""
 
 from cocotb.task import resume
 
 from tpugen.runtime.device import WAIT_CYCLES, Memory
 from tpugen.spec.isa import WORD_BYTES
 from tpugen_cosim.benches.block import Block
-from tpugen_cosim.benches.buses import Reader, Store, Timing, Writer
+from tpugen_cosim.hosts.core_ports import Reader, Writer
+from tpugen_cosim.hosts.memory import Store, Timing
 
 
-class CoreDevice:
-    """Call it from `cocotb.task.bridge`. Its clock runs only during a call."""
+class CoreHost:
+    """Its clock runs only during a call."""
 
     def __init__(self, core: Block) -> None:
         self.core, self.timing, cols = core, Timing(), core.config.cols
@@ -18,6 +19,15 @@ class CoreDevice:
         self.weight_read = Reader(core, "weight_read", self.weights, cols, step=cols)
         self.host_write = Writer(core, self.host)
         self._ports = (self.host_read, self.weight_read, self.host_write)
+        self.wait_cycles, self.window_at_interrupt = WAIT_CYCLES, b""
+        self.reset()
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: count for port in self._ports for name, count in port.counts.items()}
+
+    def is_waiting(self, channel: str) -> bool:
+        return channel.endswith("_answer") or bool(self.core[f"{channel}_valid"])
 
     def reset(self) -> None:
         resume(self.core.reset)()
@@ -37,8 +47,8 @@ class CoreDevice:
         resume(self._cycle)(registers_write=0)
 
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
-        self.host.content = bytearray(window_bytes + -window_bytes % WORD_BYTES)
-        self.weights.content = bytearray(weight_bytes)
+        self.host.renew(window_bytes + -window_bytes % WORD_BYTES)
+        self.weights.renew(weight_bytes)
         for port in self._ports:
             port.clear()
         return self.host.base
@@ -49,8 +59,8 @@ class CoreDevice:
     def write_memory(self, memory: Memory, offset: int, data: bytes) -> None:
         (self.host, self.weights)[memory].content[offset : offset + len(data)] = data
 
-    def wait_for_interrupt(self, cycles: int = WAIT_CYCLES) -> bool:
-        return resume(self._wait)(cycles)
+    def wait_for_interrupt(self, cycles: int | None = None) -> bool:
+        return resume(self._wait)(cycles or self.wait_cycles)
 
     def close(self) -> None:
         self.reserve(0, 0)
@@ -58,6 +68,7 @@ class CoreDevice:
     async def _wait(self, cycles: int) -> bool:
         for _ in range(cycles):
             if self.core["irq"]:
+                self.window_at_interrupt = bytes(self.host.content)
                 return True
             await self._cycle()
         return False

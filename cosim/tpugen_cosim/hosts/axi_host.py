@@ -1,0 +1,143 @@
+"""cocotbext-axi's master and memories around the AXI shell, and a watch on the handshakes."""
+
+from collections import deque
+from typing import Any
+
+import cocotb
+from cocotb.triggers import ClockCycles, First, RisingEdge, Timer
+from cocotbext import axi
+
+from tpugen.spec.errors import DeviceError
+from tpugen_cosim.benches.block import CYCLE_NS
+from tpugen_cosim.hosts.bus_host import RESET_CYCLES, BusHost
+
+_QUEUED_BURSTS = 16
+
+
+class _Channel:
+    """`model` is the bus model's end. Where the RTL sends, its offer must hold still."""
+
+    def __init__(self, name: str, model: Any) -> None:
+        self.name, self.model = name, model
+        self._rtl_sends = isinstance(model, axi.stream.StreamSink)
+        self._refused: list[object] | None = None
+
+    def fires(self) -> bool:
+        valid = bool(self.model.valid.value)
+        fires = valid and bool(self.model.ready.value)
+        if self._rtl_sends and (self._refused or (valid and not fires)):
+            offer = [
+                pin.value for pin in self.model.bus._signals.values() if pin is not self.model.ready
+            ]
+            assert self._refused in (None, offer), f"{self.name} changed its offer before its ready"
+            self._refused = None if fires else offer
+        return fires
+
+    def reset(self) -> None:
+        self._refused = None
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.model.valid.value) if self._rtl_sends else not self.model.empty()
+
+
+class AxiHost(BusHost):
+    """Channels are named as in `host_aw`, `weights_r` and `registers_b`."""
+
+    def is_waiting(self, channel: str) -> bool:
+        return self._channels[channel].waits
+
+    async def _power_up(self) -> None:
+        dut, self._now, self._open = self.dut, 0, 0
+        pins = {"clock": dut.aclk, "reset": dut.aresetn, "reset_active_level": False}
+        self.master = axi.AxiLiteMaster(axi.AxiLiteBus.from_prefix(dut, "s_axi"), **pins)
+        host = axi.AxiSlave(axi.AxiBus.from_prefix(dut, "m_axi_host"), target=self.memory, **pins)
+        weight_bus = axi.AxiReadBus.from_prefix(dut, "m_axi_weights")
+        ends = [
+            *(("registers", end) for end in (self.master.read_if, self.master.write_if)),
+            *(("host", end) for end in (host.read_if, host.write_if)),
+            ("weights", axi.AxiSlaveRead(weight_bus, target=self.memory, **pins)),
+        ]
+        self._channels = {
+            f"{bus}_{kind}": _Channel(f"{bus}_{kind}", getattr(end, f"{kind}_channel"))
+            for bus, end in ends
+            for kind in ("ar", "r", "aw", "w", "b")
+            if hasattr(end, f"{kind}_channel")
+        }
+        self._asked_at = {name: self._delay(name) for name in ("host_ar", "host_aw", "weights_ar")}
+        host.write_if.w_channel.queue_occupancy_limit = 32 * _QUEUED_BURSTS
+        dut.aresetn.value = 1
+        await Timer(CYCLE_NS, "ns")  # the models need to see the reset begin
+        dut.aresetn.value = 0
+        self._start_clock(dut.aclk)
+        cocotb.start_soon(self._watch())
+        await self._reset()
+
+    def _delay(self, name: str) -> deque[int]:
+        """The model's memory sees each address only after the latency."""
+        model, asked_at = self._channels[name].model, deque[int]()
+        receive, model.queue_occupancy_limit = model.recv, _QUEUED_BURSTS
+
+        async def receive_late() -> object:
+            address = await receive()
+            while not asked_at or self._now < asked_at[0] + self.timing.latency - 2:
+                await RisingEdge(self.dut.aclk)
+            asked_at.popleft()
+            return address
+
+        model.recv = receive_late
+        return asked_at
+
+    async def _watch(self) -> None:
+        edge = RisingEdge(self.dut.aclk)
+        while True:
+            await edge
+            self._now += 1
+            if self.dut.aresetn.value:
+                for name, channel in self._channels.items():
+                    if channel.fires():
+                        self._count(name, channel.model.bus)
+                    channel.model.pause = self.timing.stalls(name, self.counts[name])
+                assert not (self._open and self.dut.irq.value), "irq rose during a transfer"
+
+    def _count(self, name: str, bus: Any) -> None:
+        self.counts[name] += 1
+        if name in self._asked_at:
+            kind, store = name[-2:], self.weights if name == "weights_ar" else self.host
+            address, beats = (
+                int(getattr(bus, f"{kind}addr").value),
+                int(getattr(bus, f"{kind}len").value) + 1,
+            )
+            (store.writes if kind == "aw" else store.reads).append((address - store.base, beats))
+            self._asked_at[name].append(self._now)
+            self._open += 1 if kind == "aw" else beats
+        self._open -= name in ("host_r", "weights_r", "host_b")
+
+    async def _reset(self) -> None:
+        self.dut.aresetn.value = 0
+        await ClockCycles(self.dut.aclk, RESET_CYCLES)
+        self._open = 0
+        for name, channel in self._channels.items():
+            channel.reset()
+            self._asked_at.get(name, deque()).clear()
+        self.dut.aresetn.value = 1
+        await RisingEdge(self.dut.aclk)
+
+    async def _read_register(self, offset: int) -> int:
+        return int.from_bytes(_accepted(await self.master.read(offset, 4)).data, "little")
+
+    async def _write_register(self, offset: int, value: int) -> None:
+        _accepted(await self.master.write(offset, value.to_bytes(4, "little")))
+
+    async def _wait(self, cycles: int) -> bool:
+        await RisingEdge(self.dut.aclk)
+        if not self.dut.irq.value:
+            await First(RisingEdge(self.dut.irq), Timer(cycles * CYCLE_NS, "ns"))
+        self.window_at_interrupt = bytes(self.host.content)
+        return bool(self.dut.irq.value)
+
+
+def _accepted(answer: Any) -> Any:
+    if answer.resp != axi.AxiResp.OKAY:
+        raise DeviceError(f"the register at {answer.address:#x} answered {answer.resp.name}")
+    return answer

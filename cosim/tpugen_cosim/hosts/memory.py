@@ -1,0 +1,70 @@
+"""The memories of a simulated host, and how quickly they answer."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tpugen.spec.errors import InputError
+from tpugen.spec.isa import WORD_BYTES
+
+LATENCY = 32  # by the counting rule
+MAX_LATENCY, MAX_STALL_PERCENT = 10_000, 90
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`stalls` is asked, by a channel's name and its count of transfers so far, in each cycle."""
+
+    latency: int = LATENCY
+    stalls: Callable[[str, int], bool] = lambda channel, count: False
+
+    @classmethod
+    def at_random(cls, latency: int, stall_percent: int, seed: int) -> "Timing":
+        if not (1 <= latency <= MAX_LATENCY and 0 <= stall_percent <= MAX_STALL_PERCENT):
+            raise InputError(
+                f"latency must be 1 to {MAX_LATENCY}, and stall_percent 0 to {MAX_STALL_PERCENT}"
+            )
+        dice = random.Random(seed)
+        return cls(latency, lambda channel, count: 100 * dice.random() < stall_percent)
+
+
+@dataclass
+class Store:
+    """`reads` and `writes` list each burst's offset and beats."""
+
+    base: int = 0
+    content: bytearray = field(default_factory=bytearray)
+    failing: range = range(0)  # offsets that answer with an error
+    reads: list[tuple[int, int]] = field(default_factory=list)
+    writes: list[tuple[int, int]] = field(default_factory=list)
+
+    def renew(self, size: int) -> None:
+        self.content, self.reads, self.writes = bytearray(size), [], []
+
+
+class BusMemory:
+    """The window and the weights in one address space. `strays` lists accesses outside both."""
+
+    def __init__(self, host: Store, weights: Store) -> None:
+        self.host, self.weights = host, weights
+        self.strays: list[str] = []
+
+    async def read(self, address: int, length: int) -> bytes:
+        """A read may run on to the end of the window's last word."""
+        for store in (self.host, self.weights):
+            if 0 <= address - store.base <= len(store.content) + WORD_BYTES - 1 - length:
+                return bytes(store.content[self._span(store, address, length)]).ljust(length)
+        self.strays.append(f"a read of {length} bytes at {address:#x}")
+        return bytes(length)
+
+    async def write(self, address: int, data: bytes) -> None:
+        if 0 <= address - self.host.base <= len(self.host.content) - len(data):
+            self.host.content[self._span(self.host, address, len(data))] = data
+        else:
+            self.strays.append(f"a write of {len(data)} bytes at {address:#x}")
+
+    def _span(self, store: Store, address: int, length: int) -> slice:
+        start = address - store.base
+        if any(start <= offset < start + length for offset in store.failing):
+            raise OSError("the bus models answer this with an error")
+        return slice(start, start + length)

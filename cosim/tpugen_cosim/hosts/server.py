@@ -1,0 +1,30 @@
+"""The cocotb test that a `pcie` or `axi` device runs: it does what its parent process asks."""
+
+import contextlib
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cocotb
+from cocotb.task import bridge
+
+from tpugen.spec.errors import TpugenError
+from tpugen_cosim.benches.block import given_config
+from tpugen_cosim.hosts.axi_host import AxiHost
+from tpugen_cosim.hosts.pcie_host import PcieHost
+
+
+@cocotb.test()
+async def serves(dut: Any) -> None:
+    await bridge(_serve)(dut)
+
+
+def _serve(dut: Any) -> None:
+    parent = Connection(int(str(cocotb.plusargs["connection"])))
+    host = (PcieHost if cocotb.plusargs["host"] == "pcie" else AxiHost)(dut, given_config())
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            method, arguments, options = parent.recv()
+            try:
+                parent.send(getattr(host, method)(*arguments, **options))
+            except TpugenError as error:
+                parent.send(error)

@@ -1,0 +1,46 @@
+"""The core behind AXI ports, with the names by which vendor tools recognise them."""
+
+from amaranth import ClockDomain, Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out, connect, flipped
+
+from tpugen.spec.config import Config
+from tpugen.spec.isa import WORD_BYTES
+from tpugen.spec.registers import weight_pitch
+from tpugen_hdl.axi.masters import read_channels, read_through, write_channels, write_through
+from tpugen_hdl.axi.slave import LiteSlave, lite_signature
+from tpugen_hdl.host.attached import AttachedCore
+
+_WIDEST_BYTES = 128  # that AXI allows
+
+
+class AxiShell(wiring.Component):
+    """It runs on `aclk` and `aresetn`, whatever domain it is placed in."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.weight_word_bytes = min(weight_pitch(config.cols), _WIDEST_BYTES)
+        super().__init__(
+            {
+                "aclk": In(1),
+                "aresetn": In(1),
+                "s_axi": In(lite_signature()),
+                "m_axi_host": Out(wiring.Signature(read_channels(WORD_BYTES) | write_channels())),
+                "m_axi_weights": Out(wiring.Signature(read_channels(self.weight_word_bytes))),
+                "irq": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.domains.sync = sync = ClockDomain(local=True)
+        m.submodules.attached = core = AttachedCore(self.config, self.weight_word_bytes)
+        m.submodules.slave = slave = LiteSlave()
+        m.d.comb += [sync.clk.eq(self.aclk), sync.rst.eq(~self.aresetn)]
+        m.d.sync += self.irq.eq(core.irq)
+        connect(m, flipped(self.s_axi), slave.axi)
+        connect(m, slave.registers, core.registers)
+        read_through(m, core.host_read, self.m_axi_host)
+        write_through(m, core.host_write, self.m_axi_host)
+        read_through(m, core.weight_read, self.m_axi_weights)
+        return m

@@ -1,0 +1,56 @@
+"""What the PCIe and AXI shells share."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import Out, connect, flipped
+
+from tpugen.spec import registers
+from tpugen.spec.config import Config
+from tpugen.spec.isa import WORD_BYTES
+from tpugen_hdl.core import Core
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, register_bus, write_bus
+from tpugen_hdl.host.rows import RowReader
+
+
+class AttachedCore(wiring.Component):
+    """The core with the shell's registers, and with its weights at a byte address."""
+
+    def __init__(self, config: Config, weight_word_bytes: int) -> None:
+        self.config, self.weight_word_bytes = config, weight_word_bytes
+        super().__init__(
+            {
+                "registers": Out(register_bus()),
+                "irq": Out(1),
+                "read_timeout": Out(32),
+                "host_read": Out(read_bus(HOST_ADDRESS_BITS, WORD_BYTES)),
+                "host_write": Out(write_bus()),
+                "weight_read": Out(read_bus(HOST_ADDRESS_BITS, weight_word_bytes)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.core = core = Core(self.config)
+        m.submodules.rows = rows = RowReader(self.config.cols, self.weight_word_bytes)
+        connect(m, core.host_read, flipped(self.host_read))
+        connect(m, core.host_write, flipped(self.host_write))
+        connect(m, core.weight_read, rows.rows)
+        connect(m, rows.bus, flipped(self.weight_read))
+
+        bus, values, read_data = self.registers, {}, Signal(32)
+        m.d.sync += read_data.eq(0)
+        for register in registers.SHELL:
+            values[register] = stored = Signal(32, init=register.init, name=register.name.lower())
+            with m.If(bus.address == register.offset):
+                m.d.sync += read_data.eq(stored)
+                m.d.sync += stored.eq(Mux(bus.write, bus.write_data & register.mask, stored))
+        m.d.comb += [
+            core.registers.address.eq(bus.address),
+            core.registers.write.eq(bus.write),
+            core.registers.write_data.eq(bus.write_data),
+            bus.read_data.eq(core.registers.read_data | read_data),
+            rows.base.eq(Cat(values[registers.WEIGHTS_LOW], values[registers.WEIGHTS_HIGH])),
+            self.read_timeout.eq(values[registers.READ_TIMEOUT]),
+            self.irq.eq(core.irq),
+        ]
+        return m

@@ -1,0 +1,1 @@
+"""The PCIe shell, at the transaction layer."""

@@ -1,0 +1,85 @@
+"""The core as a PCIe endpoint, behind a vendor's hard block."""
+
+from amaranth import C, Cat, Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out, connect, flipped
+
+from tpugen.spec.config import Config
+from tpugen.spec.isa import WORD_BYTES
+from tpugen.spec.registers import EVENTS
+from tpugen_hdl.host.attached import AttachedCore
+from tpugen_hdl.pcie.completer import Completer
+from tpugen_hdl.pcie.reads import Reads
+from tpugen_hdl.pcie.receiver import Receiver
+from tpugen_hdl.pcie.tlp import memory_request, tlp_stream
+from tpugen_hdl.pcie.transmitter import Transmitter
+from tpugen_hdl.pcie.writes import Writes
+
+# From configuration space, and encoded as they are there.
+_SETTINGS = {"id": 16, "bus_master_enable": 1, "max_payload": 3, "max_read_request": 3} | {
+    "msi_enable": 1,
+    "msi_address": 64,
+    "msi_data": 16,
+}
+
+
+class PcieShell(wiring.Component):
+    """Registers in BAR0; the window and the weights both in host memory; one MSI vector."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "s_axis_rx": In(tlp_stream()),
+                "rx_np_ok": Out(1),
+                "m_axis_tx": Out(tlp_stream()),
+                "cfg": In(wiring.Signature({name: Out(bits) for name, bits in _SETTINGS.items()})),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.attached = core = AttachedCore(self.config, WORD_BYTES)
+        m.submodules.receiver = receiver = Receiver()
+        m.submodules.completer = completer = Completer()
+        m.submodules.reads = reads = Reads()
+        m.submodules.writes = writes = Writes()
+        m.submodules.transmitter = transmitter = Transmitter(senders=4)
+        for source, sink in (
+            (flipped(self.s_axis_rx), receiver.rx),
+            (receiver.opening, completer.opening),
+            (receiver.arrivals, reads.arrivals),
+            (completer.registers, core.registers),
+            (core.host_read, reads.readers[0]),
+            (core.weight_read, reads.readers[1]),
+            (core.host_write, writes.bus),
+            (completer.sender, transmitter.senders[0]),
+            (reads.sender, transmitter.senders[2]),
+            (writes.sender, transmitter.senders[3]),
+            (transmitter.tx, flipped(self.m_axis_tx)),
+        ):
+            connect(m, source, sink)
+        self._interrupt(m, core, transmitter.senders[1])
+        m.d.comb += [block.id.eq(self.cfg.id) for block in (receiver, completer, reads, writes)]
+        m.d.comb += [
+            receiver.room.eq(completer.room),
+            self.rx_np_ok.eq(completer.np_ok),
+            reads.max_read_request.eq(self.cfg.max_read_request),
+            reads.timeout.eq(core.read_timeout),
+            writes.max_payload.eq(self.cfg.max_payload),
+            transmitter.bus_master_enable.eq(self.cfg.bus_master_enable),
+        ]
+        return m
+
+    def _interrupt(self, m: Module, core: AttachedCore, sender: wiring.PureInterface) -> None:
+        """One message as `irq` rises, and another if a write to EVENTS leaves it high."""
+        cfg, told = self.cfg, Signal()
+        acknowledged = core.registers.write & (core.registers.address == EVENTS.offset)
+        m.d.sync += told.eq((told | sender.sent) & core.irq & ~acknowledged)
+        address = Cat(C(0, 2), cfg.msi_address[2:])
+        fields = {"has_data": 1, "length": 1, "first_enables": 0b1111, "requester": cfg.id}
+        m.d.comb += [
+            sender.valid.eq(core.irq & ~told & cfg.msi_enable & cfg.bus_master_enable),
+            sender.header.eq(memory_request(m, address, **fields)),
+            sender.data.eq(Cat(cfg.msi_data, C(0, 16)).replicate(2)),
+        ]

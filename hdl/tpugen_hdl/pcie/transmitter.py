@@ -1,0 +1,87 @@
+"""Merges TLPs into one stream."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen_hdl.pcie.tlp import REQUEST, Kind, low_address, sender_signature, swapped, tlp_stream
+from tpugen_hdl.pipeline import named, select
+
+
+class Transmitter(wiring.Component):
+    """The first of `senders` goes first. No cycle is left empty within a TLP, or between two."""
+
+    def __init__(self, senders: int) -> None:
+        super().__init__(
+            {
+                "senders": In(sender_signature()).array(senders),
+                "bus_master_enable": In(1),
+                "tx": Out(tlp_stream()),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        senders, tx = list(self.senders), self.tx
+        chosen, current = Signal(range(len(senders))), Signal(range(len(senders)))
+        for number, sender in reversed(list(enumerate(senders))):
+            with m.If(sender.valid):
+                m.d.comb += chosen.eq(number)
+        offered = REQUEST(named(m, select(chosen, [s.header for s in senders]), "offered"))
+        forbidden = (offered.kind == Kind.MEMORY) & ~self.bus_master_enable
+        word = named(m, select(current, [s.data for s in senders]), "word")
+
+        header, held = Signal(REQUEST, reset_less=True), Signal(32, reset_less=True)
+        left = Signal(range(65))  # DWs of data
+        takes_data, ends, dropped, fills_beat = Signal(), Signal(), Signal(), Signal(init=1)
+        starts_high = low_address(header)[2]
+        # Header and data may meet in the middle of a beat. Then each word is split over two beats.
+        shifted = header.long == starts_high
+        free = named(m, ~tx.tvalid | tx.tready, "free")
+
+        with m.If(free), m.FSM():
+            with m.State("FIRST"):
+                waiting = Cat(s.valid for s in senders).any()
+                m.d.sync += [current.eq(chosen), header.eq(offered), dropped.eq(forbidden)]
+                m.d.sync += [
+                    left.eq(offered.length - ~offered.long),
+                    tx.tvalid.eq(waiting & ~forbidden),
+                    tx.tdata.eq(swapped(offered.as_value()[:64])),
+                ]
+                with m.If(waiting):
+                    m.next = "SECOND"
+            with m.State("SECOND"):
+                rest = swapped(header.address.as_value())
+                first_dword = Mux(starts_high, word[32:], word[:32])
+                m.d.sync += tx.tdata.eq(Cat(rest[:32], Mux(header.long, rest[32:], first_dword)))
+                m.d.comb += [
+                    takes_data.eq(header.has_data & (starts_high | ~header.long)),
+                    ends.eq(~header.has_data | (left == 0)),
+                    fills_beat.eq(header.long | header.has_data),
+                ]
+                m.next = "DATA"
+                with m.If(ends):
+                    m.next = "FIRST"
+            with m.State("DATA"):
+                m.d.sync += [
+                    tx.tdata.eq(Mux(shifted, Cat(held, word[:32]), word)),
+                    left.eq(left - 2),
+                ]
+                m.d.comb += [
+                    takes_data.eq(fills_beat | ~shifted),
+                    ends.eq(left <= 2),
+                    fills_beat.eq(left != 1),
+                ]
+                with m.If(ends):
+                    m.next = "FIRST"
+        with m.If(free):
+            m.d.sync += [held.eq(word[32:]), tx.tlast.eq(ends)]
+            m.d.sync += tx.tkeep.eq(Mux(fills_beat, 0xFF, 0x0F))
+
+        for number, sender in enumerate(senders):
+            m.d.comb += [
+                sender.takes_data.eq(takes_data & (current == number)),
+                sender.sent.eq(ends & (current == number)),
+                sender.dropped.eq(dropped),
+            ]
+        return m

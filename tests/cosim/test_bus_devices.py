@@ -1,0 +1,61 @@
+"""The `pcie` and `axi` devices. The benches of those names test the shells in depth."""
+
+import numpy as np
+import pytest
+
+import tpugen
+from benchmarks import dma
+from tests.common import CONFIGS, ROOT, int8s, run_model
+from tpugen.spec import registers
+
+ROUGH = {
+    "axi": {"latency": 9, "stall_percent": 30, "seed": 5},
+    "pcie": {"latency": 60, "stall_percent": 30, "seed": 5, "reorder": True},
+}
+
+
+@pytest.fixture(params=ROUGH)
+def name(request):
+    return request.param
+
+
+def test_kws_is_exact(name, models, cli):
+    assert run_model(models / "kws", cli, "--device", name, samples=1)["device"] == name
+
+
+def test_kws_is_exact_under_stalls_and_reordering(name, models):
+    program = tpugen.compile(models / "kws/model.tflite")
+    with tpugen.open(name) as tpu:
+        tpu.device.set_timing(**ROUGH[name])
+        result = tpu.run(program, np.load(models / "kws/inputs.npy")[1:2])
+    np.testing.assert_array_equal(result.outputs, np.load(models / "kws/expected.npy")[1:2])
+
+
+def test_a_long_dma_nearly_fills_the_tlp_streams():
+    cycles = dma.measure()
+    assert all(0.85 <= dma.share(count) < 32 / 34 for count in cycles.values())
+    assert dma.table(cycles) in (ROOT / "docs/performance.md").read_text()
+
+
+def test_a_device_outlives_bad_settings_and_a_reset(name):
+    a, b = int8s((4, 7)), int8s((7, 5), seed=1)
+    with tpugen.open(name, CONFIGS["cramped"]) as tpu:
+        with pytest.raises(tpugen.InputError, match="stall_percent 0 to 90"):
+            tpu.device.set_timing(stall_percent=100)
+        for _ in range(2):
+            np.testing.assert_array_equal(tpu.matmul(a, b), a.astype(np.int32) @ b)
+            tpu.reset()
+        tpu.device.write_memory(tpugen.Memory.WEIGHTS, 3, b"abcdef")
+        assert tpu.device.read_memory(tpugen.Memory.WEIGHTS, 6, 3) == b"def"
+    with pytest.raises(tpugen.DeviceError, match="closed"):
+        tpu.matmul(a, b)
+
+
+def test_a_read_outside_memory_ends_the_simulation_and_says_why(name):
+    with tpugen.open(name, CONFIGS["cramped"]) as tpu:
+        tpu.matmul(int8s((1, 1)), int8s((1, 1)))
+        tpu.device.write_register(registers.WINDOW_LOW.offset, 0)
+        tpu.device.write_register(registers.COMMAND.offset, registers.Command.START)
+        with pytest.raises(tpugen.DeviceError, match="the RTL left its memory"):
+            tpu.device.wait_for_interrupt()
+            tpu.device.read_registers(0, 1)
