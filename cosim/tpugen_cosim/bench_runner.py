@@ -1,6 +1,5 @@
 """Builds a bench's block once, and runs its cocotb tests through cocotb-test."""
 
-import dataclasses
 import importlib
 import json
 import logging
@@ -82,7 +81,7 @@ def server_command(host: str, config: Config, folder: Path) -> tuple[list[str], 
 
 
 def _plus_arguments(config: Config, seed: int) -> list[str]:
-    settings = json.dumps(dataclasses.asdict(config))
+    settings = json.dumps(config.core)
     first_contents = ["+verilator+rand+reset+2", f"+verilator+seed+{seed % (2**31 - 1) + 1}"]
     return [f"+config={settings}", *first_contents]
 

@@ -20,13 +20,15 @@
 namespace {
 
 enum Command : uint64_t {
-  kReset, kSetTiming, kReserve, kReadRegister, kWriteRegister, kReadMemory, kWriteMemory, kWait
+  kReset, kSetStalls, kSetLatency, kSetPace, kReserve, kReadRegister, kWriteRegister,
+  kReadMemory, kWriteMemory, kWait, kWatch, kReadProbe
 };
 
-constexpr unsigned kWordBytes = 8;
+constexpr unsigned kPortBytes = sizeof Vtpugen_top::host_read_data;
 
 struct Memory {
-  uint64_t base = 0;
+  uint64_t base = 0, latency = 0;
+  uint64_t cycles = 1, beats = 1;  // it moves at most `beats` in `cycles`, each way
   std::vector<uint8_t> bytes;
 
   // Null if any of it is outside, which the bus reports as an error.
@@ -37,25 +39,46 @@ struct Memory {
 };
 
 struct Timing {
-  uint64_t now = 0, latency = 0, stall_percent = 0;
+  uint64_t now = 0, stall_percent = 0;
   std::minstd_rand random;
 
   bool goes() { return !stall_percent || random() % 100 >= stall_percent; }
 };
 
-// Answers bursts in order: a beat a cycle, the first `latency` cycles after its request.
+// Holds one direction of a memory to its bandwidth. Fractions of a cycle carry over.
+class Pace {
+ public:
+  explicit Pace(const Memory& memory) : memory_(memory) {}
+
+  bool allows(uint64_t now) const { return now >= cycle_; }
+
+  void take(uint64_t now) {
+    fraction_ = (now == cycle_ ? fraction_ : 0) + memory_.cycles;
+    cycle_ = now + fraction_ / memory_.beats;
+    fraction_ %= memory_.beats;
+  }
+
+ private:
+  const Memory& memory_;
+  uint64_t cycle_ = 0, fraction_ = 0;
+};
+
+// Answers bursts in order, the first beat `latency` cycles after its request.
 class Reader {
  public:
-  Reader(Memory& memory, unsigned beat_bytes) : memory_(memory), beat_bytes_(beat_bytes) {}
+  Reader(Memory& memory, unsigned beat_bytes)
+      : memory_(memory), pace_(memory), beat_bytes_(beat_bytes) {}
 
   void request(const Timing& timing, uint64_t address, unsigned beats) {
-    bursts_.push_back({timing.now + timing.latency, address, beats});
+    bursts_.push_back({timing.now + memory_.latency, address, beats});
   }
 
   template <typename Data>
   void answer(Timing& timing, CData& valid, Data& data, CData& error) {
-    valid = !bursts_.empty() && bursts_.front().due <= timing.now && timing.goes();
+    valid = !bursts_.empty() && bursts_.front().due <= timing.now && pace_.allows(timing.now) &&
+            timing.goes();
     if (!valid) return;
+    pace_.take(timing.now);
     Burst& burst = bursts_.front();
     const uint8_t* source = memory_.at(burst.address, beat_bytes_);
     error = !source;
@@ -69,6 +92,7 @@ class Reader {
  private:
   struct Burst { uint64_t due, address; unsigned beats; };
   Memory& memory_;
+  Pace pace_;
   const unsigned beat_bytes_;
   std::deque<Burst> bursts_;
 };
@@ -76,12 +100,16 @@ class Reader {
 // A burst lands only as it is answered, so a core that reports completion early is caught.
 class Writer {
  public:
-  explicit Writer(Memory& memory) : memory_(memory) {}
+  explicit Writer(Memory& memory) : memory_(memory), pace_(memory) {}
 
-  void take(const Timing& timing, uint64_t address, uint64_t data, uint8_t strobe, bool last) {
-    open_.push_back({address + kWordBytes * open_.size(), data, strobe});
+  bool ready(Timing& timing) { return pace_.allows(timing.now) && timing.goes(); }
+
+  void take(const Timing& timing, uint64_t address, const void* data, uint64_t strobe, bool last) {
+    pace_.take(timing.now);
+    open_.push_back({address + kPortBytes * open_.size(), strobe});
+    std::memcpy(open_.back().data, data, kPortBytes);
     if (!last) return;
-    bursts_.push_back({timing.now + timing.latency, open_});
+    bursts_.push_back({timing.now + memory_.latency, open_});
     open_.clear();
   }
 
@@ -90,10 +118,10 @@ class Writer {
     if (!valid) return;
     error = false;
     for (const Beat& beat : bursts_.front().beats) {
-      uint8_t* target = memory_.at(beat.address, kWordBytes);
+      uint8_t* target = memory_.at(beat.address, kPortBytes);
       error |= !target;
-      for (unsigned n = 0; target && n < kWordBytes; ++n)
-        if (beat.strobe >> n & 1) target[n] = beat.data >> 8 * n;
+      for (unsigned n = 0; target && n < kPortBytes; ++n)
+        if (beat.strobe >> n & 1) target[n] = beat.data[n];
     }
     bursts_.pop_front();
   }
@@ -101,9 +129,10 @@ class Writer {
   void clear() { open_.clear(), bursts_.clear(); }
 
  private:
-  struct Beat { uint64_t address, data; uint8_t strobe; };
+  struct Beat { uint64_t address, strobe; uint8_t data[kPortBytes]; };
   struct Burst { uint64_t due; std::vector<Beat> beats; };
   Memory& memory_;
+  Pace pace_;
   std::vector<Beat> open_;
   std::deque<Burst> bursts_;
 };
@@ -113,9 +142,11 @@ class Bench {
   Memory host, weights;
   Timing timing;
   Vtpugen_top top;
+  bool watching = false;
+  std::vector<uint64_t> changes;  // of the probe: a cycle, then its value from that cycle on
 
   Bench(unsigned cols, const char* trace_path)
-      : cols_(cols), host_reader_(host, kWordBytes), weight_reader_(weights, cols), writer_(host) {
+      : cols_(cols), host_reader_(host, kPortBytes), weight_reader_(weights, cols), writer_(host) {
     // Power-up state is random, and Verilator wants the unused bits of a port to be zero.
     std::memset(&top.weight_read_data, 0, sizeof top.weight_read_data);
     top.registers_write = 0;
@@ -142,15 +173,17 @@ class Bench {
     writer_.answer(timing, top.host_write_response_valid, top.host_write_error);
     top.host_read_ready = timing.goes();
     top.weight_read_ready = timing.goes();
-    top.host_write_ready = timing.goes();
+    top.host_write_ready = writer_.ready(timing);
     if (top.host_read_valid && top.host_read_ready)
       host_reader_.request(timing, top.host_read_address, top.host_read_beats);
     if (top.weight_read_valid && top.weight_read_ready)
       weight_reader_.request(timing, uint64_t{top.weight_read_address} * cols_,
                              top.weight_read_beats);
     if (top.host_write_valid && top.host_write_ready)
-      writer_.take(timing, top.host_write_address, top.host_write_data, top.host_write_strobe,
+      writer_.take(timing, top.host_write_address, &top.host_write_data, top.host_write_strobe,
                    top.host_write_last);
+    if (watching && (changes.empty() || changes.back() != top.probe))
+      changes.insert(changes.end(), {timing.now, top.probe});
     for (int level : {0, 1}) {
       top.clk = level;
       top.eval();
@@ -179,7 +212,7 @@ class Bench {
 #endif
 };
 
-void reply(uint64_t value, const uint8_t* data = nullptr, uint64_t size = 0) {
+void reply(uint64_t value, const void* data = nullptr, uint64_t size = 0) {
   std::fwrite(&value, sizeof value, 1, stdout);
   if (size) std::fwrite(data, 1, size, stdout);
   std::fflush(stdout);
@@ -202,12 +235,30 @@ int main(int argc, char** argv) {
         bench.reset();
         reply(0);
         break;
-      case kSetTiming:
-        bench.timing.latency = a;
-        bench.timing.stall_percent = b;
-        bench.timing.random.seed(c + 1);
+      case kSetStalls:
+        bench.timing.stall_percent = a;
+        bench.timing.random.seed(b + 1);
         reply(0);
         break;
+      case kSetLatency:
+        memory.latency = b;
+        reply(0);
+        break;
+      case kSetPace:
+        memory.cycles = b;
+        memory.beats = c;
+        reply(0);
+        break;
+      case kWatch:
+        bench.watching = true;
+        bench.changes.clear();
+        reply(bench.timing.now);
+        break;
+      case kReadProbe: {
+        const uint64_t size = bench.changes.size() * sizeof(uint64_t);
+        reply(size, bench.changes.data(), size);
+        break;
+      }
       case kReserve:
         memory.base = b;
         memory.bytes.assign(c, 0);

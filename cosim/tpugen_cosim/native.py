@@ -7,7 +7,7 @@ from pathlib import Path
 from tpugen.spec.progress import announced
 from tpugen_cosim.cache import cached, digest
 from tpugen_cosim.toolchain import verilator
-from tpugen_hdl.verilog import TOP
+from tpugen_hdl.verilog import COMPILED_APART, TOP
 
 CORE_HARNESS = Path(__file__).with_name("harness.cpp")
 UART_HARNESS = Path(__file__).with_name("uart_harness.cpp")
@@ -21,6 +21,8 @@ _FLAGS = (
 def simulator(name: str, verilog: Sequence[Path], harness: Path, *flags: str) -> Path:
     """The program, built at most once for the same sources, flags and tools."""
     tool, sources = verilator(), (*verilog, harness)
+    if any(COMPILED_APART.encode() in source.read_bytes() for source in verilog):
+        flags = (*flags, "--hierarchical")
 
     def build(folder: Path) -> None:
         copies = [shutil.copy(source, folder) for source in sources]

@@ -1,6 +1,5 @@
 """The regression, as a pytest module that is also its own plugin, and the call that runs it."""
 
-import dataclasses
 import json
 import os
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError, ToolError
+from tpugen.spec.isa import WORD_BYTES
 from tpugen_cosim.bench_runner import run_bench
 from tpugen_cosim.benches import NAMES
 from tpugen_cosim.cache import cache_root
@@ -24,7 +24,10 @@ def regress(config: Config | None = None, *, seed: int = 1) -> dict[str, bool]:
     if seed < 0:
         raise InputError(f"the seed must be 0 or more, not {seed}")
     libpython(), verilator()
-    settings = json.dumps(dataclasses.asdict(config or Config()))
+    config = config or Config()
+    settings = json.dumps(config.core)
+    # The shells exist only for the narrow port.
+    left_out = [] if config.host_port_bytes == WORD_BYTES else ["pcie", "axi"]
     with tempfile.TemporaryDirectory() as scratch:
         # An empty configuration of its own keeps pytest from using that of the user's project.
         (Path(scratch) / "pytest.ini").touch()
@@ -34,6 +37,7 @@ def regress(config: Config | None = None, *, seed: int = 1) -> dict[str, bool]:
                 *(sys.executable, "-m", "pytest", "-v", "--no-header", "--tb=line", "-p", __name__),
                 *("--numprocesses=auto", f"--maxprocesses={len(NAMES)}", "--junit-xml=results.xml"),
                 *(f"--tpu-config={settings}", f"--tpu-seed={seed}", "--disable-warnings"),
+                *(f"--deselect=test_regression.py::test_bench[{name}]" for name in left_out),
             ],
             cwd=scratch,
             env=os.environ | {"PYTEST_ADDOPTS": "", "TPUGEN_CACHE": str(cache_root())},
@@ -43,7 +47,7 @@ def regress(config: Config | None = None, *, seed: int = 1) -> dict[str, bool]:
             raise ToolError(f"pytest ended with status {done.returncode}; its output is above")
         cases = ElementTree.parse(Path(scratch) / "results.xml").iter("testcase")
     passed = {case.get("name") for case in cases if len(case) == 0}
-    return {name: f"test_bench[{name}]" in passed for name in NAMES}
+    return {name: f"test_bench[{name}]" in passed for name in NAMES if name not in left_out}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

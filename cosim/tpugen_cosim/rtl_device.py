@@ -2,14 +2,17 @@
 
 import enum
 
+import numpy as np
+
 from tpugen.runtime.device import WAIT_CYCLES, Memory
+from tpugen.spec import registers
+from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike
-from tpugen.spec.isa import WORD_BYTES
 from tpugen_cosim.child import Child
-from tpugen_cosim.hosts.memory import LATENCY
 from tpugen_cosim.native import CORE_HARNESS, simulator
+from tpugen_cosim.probe import read_probe
 from tpugen_cosim.sources import core_verilog
 
 _WINDOW_ADDRESS = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
@@ -19,33 +22,54 @@ class _Command(enum.IntEnum):
     """As in harness.cpp."""
 
     RESET = 0
-    SET_TIMING = 1
-    RESERVE = 2
-    READ_REGISTER = 3
-    WRITE_REGISTER = 4
-    READ_MEMORY = 5
-    WRITE_MEMORY = 6
-    WAIT = 7
+    SET_STALLS = 1
+    SET_LATENCY = 2
+    SET_PACE = 3
+    RESERVE = 4
+    READ_REGISTER = 5
+    WRITE_REGISTER = 6
+    READ_MEMORY = 7
+    WRITE_MEMORY = 8
+    WAIT = 9
+    WATCH = 10
+    READ_PROBE = 11
 
 
 class RtlDevice:
-    """`trace` names an FST file that gets every signal until the device is closed."""
+    """`trace` names an FST file that gets every signal until the device is closed.
 
-    def __init__(self, config: Config | None, *, trace: PathLike | None = None) -> None:
-        config = config or Config()
+    With `watch`, `activity()` says when each unit worked in the last run.
+    """
+
+    def __init__(
+        self, config: Config | None, *, trace: PathLike | None = None, watch: bool = False
+    ) -> None:
+        self._config = config = config or Config()
+        self._watch, self._started_at = watch, 0
         flags, arguments = (["--trace-fst"], [trace]) if trace else ([], [])
         program = simulator(config.array, [core_verilog(config)], CORE_HARNESS, *flags)
         self._child = Child(program, config.cols, *arguments)
+        self._ask(_Command.SET_PACE, Memory.HOST, *config.host_pace.as_integer_ratio())
+        self._ask(_Command.SET_PACE, Memory.WEIGHTS, *config.weight_pace.as_integer_ratio())
         self.set_timing()
         self.reset()
 
-    def set_timing(self, *, latency: int = LATENCY, stall_percent: int = 0, seed: int = 0) -> None:
-        """Make both memories slower, or stall each of their channels at random."""
-        if latency < 1 or not 0 <= stall_percent <= 100 or seed < 0:
+    def set_timing(
+        self, *, latency: int | None = None, stall_percent: int = 0, seed: int = 0
+    ) -> None:
+        """Replace the latency of both memories, or stall each of their channels at random."""
+        if (latency is not None and latency < 1) or not 0 <= stall_percent <= 100 or seed < 0:
             raise InputError(
                 "latency must be 1 or more, stall_percent 0 to 100, and seed 0 or more"
             )
-        self._ask(_Command.SET_TIMING, latency, stall_percent, seed)
+        self._ask(_Command.SET_STALLS, stall_percent, seed)
+        self._ask(_Command.SET_LATENCY, Memory.HOST, latency or self._config.host_latency)
+        self._ask(_Command.SET_LATENCY, Memory.WEIGHTS, latency or self._config.weight_latency)
+
+    def activity(self) -> Activity:
+        data = self._child.receive(self._ask(_Command.READ_PROBE))
+        changes = np.frombuffer(data, np.int64).reshape(-1, 2)
+        return read_probe(changes[:, 0] - self._started_at, changes[:, 1])
 
     def reset(self) -> None:
         self._ask(_Command.RESET)
@@ -54,10 +78,12 @@ class RtlDevice:
         return [self._ask(_Command.READ_REGISTER, offset + 4 * n) for n in range(count)]
 
     def write_register(self, offset: int, value: int) -> None:
+        if self._watch and (offset, value) == (registers.COMMAND.offset, registers.Command.START):
+            self._started_at = self._ask(_Command.WATCH) + 1
         self._ask(_Command.WRITE_REGISTER, offset, value)
 
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
-        whole_words = window_bytes + -window_bytes % WORD_BYTES
+        whole_words = window_bytes + -window_bytes % self._config.host_port_bytes
         self._ask(_Command.RESERVE, Memory.HOST, _WINDOW_ADDRESS, whole_words)
         self._ask(_Command.RESERVE, Memory.WEIGHTS, 0, weight_bytes)
         return _WINDOW_ADDRESS

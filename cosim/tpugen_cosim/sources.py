@@ -41,13 +41,13 @@ def _verilog(what: str, make: Callable[[], str], *inputs: object) -> Path:
 
 def core_verilog(config: Config, host: str = "none") -> Path:
     what = f"the {config.array} {'core' if host == 'none' else f'{host} shell'}"
-    return _verilog(what, lambda: tpugen_hdl.generate(config, host), config)
+    return _verilog(what, lambda: tpugen_hdl.generate(config, host), config.core)
 
 
 def block_verilog(bench: ModuleType, config: Config) -> Path:
     """The block that a bench's `design` function makes."""
     source = inspect.getsource(bench)
-    return _verilog(bench.__name__, lambda: convert(bench.design(config), TOP), source, config)
+    return _verilog(bench.__name__, lambda: convert(bench.design(config), TOP), source, config.core)
 
 
 def board_verilog(board: Board, config: Config, divisor: int) -> Path:
@@ -57,4 +57,4 @@ def board_verilog(board: Board, config: Config, divisor: int) -> Path:
     def make() -> str:
         return convert(BoardTop(board, config, NoPll(), divisor), TOP)
 
-    return _verilog(board.name, make, board, config, divisor)
+    return _verilog(board.name, make, board, config.core, divisor)

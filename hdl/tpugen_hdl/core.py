@@ -4,14 +4,12 @@ from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, Mux, Signa
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out, connect, flipped
 
+from tpugen.spec import depths
 from tpugen.spec.config import Config
-from tpugen.spec.isa import WORD_BYTES
 from tpugen_hdl.control.registers import RegisterFile
-from tpugen_hdl.engine import Engine
+from tpugen_hdl.engine import PROBE, Engine
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, register_bus, write_bus
-from tpugen_hdl.host.dma import READS_IN_FLIGHT
 from tpugen_hdl.host.ports import ReadPort, WritePort
-from tpugen_hdl.host.weights import burst_rows
 from tpugen_hdl.pipeline import delayed, named
 
 
@@ -28,9 +26,10 @@ class Core(wiring.Component):
             {
                 "registers": Out(register_bus()),
                 "irq": Out(1),
-                "host_read": Out(read_bus(HOST_ADDRESS_BITS, WORD_BYTES)),
-                "host_write": Out(write_bus()),
+                "host_read": Out(read_bus(HOST_ADDRESS_BITS, config.host_port_bytes)),
+                "host_write": Out(write_bus(config.host_port_bytes)),
                 "weight_read": Out(read_bus(32, config.cols)),
+                "probe": Out(PROBE),
             }
         )
 
@@ -44,11 +43,10 @@ class Core(wiring.Component):
         engine = Engine(config)
         m.submodules.engine = DomainRenamer("run")(engine)
         m.submodules.register_file = register_file = RegisterFile(config)
-        weight_bursts = -(-config.weight_fifo_rows // burst_rows(config))
         ports: dict[str, wiring.Component] = {
-            "host_read": ReadPort(HOST_ADDRESS_BITS, WORD_BYTES, READS_IN_FLIGHT),
-            "host_write": WritePort(),
-            "weight_read": ReadPort(32, config.cols, weight_bursts),
+            "host_read": ReadPort(HOST_ADDRESS_BITS, config.host_port_bytes, depths.HOST_READS),
+            "host_write": WritePort(config.host_port_bytes),
+            "weight_read": ReadPort(32, config.cols, depths.weight_reads(config)),
         }
         for name, port in ports.items():
             m.submodules[f"{name}_port"] = port
@@ -68,14 +66,15 @@ class Core(wiring.Component):
             register_file.status.eq(engine.status),
             register_file.ports_idle.eq(ports_idle),
             self.irq.eq(register_file.irq),
+            self.probe.eq(engine.probe),
         ]
 
         gains = register_file.increments
         written = named(m, self.host_write.valid & self.host_write.ready, "beat_written")
         m.d.comb += [gains[n].eq(engine.activity[n]) for n in engine.activity.shape().members]
         m.d.comb += [
-            gains.host_read_bytes.eq(Mux(engine.host_read.beat.valid, WORD_BYTES, 0)),
-            gains.host_write_bytes.eq(Mux(written, WORD_BYTES, 0)),
+            gains.host_read_bytes.eq(Mux(engine.host_read.beat.valid, config.host_port_bytes, 0)),
+            gains.host_write_bytes.eq(Mux(written, config.host_port_bytes, 0)),
             gains.weight_bytes.eq(Mux(engine.weight_read.beat.valid, config.cols, 0)),
         ]
         return m

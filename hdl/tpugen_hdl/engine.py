@@ -1,11 +1,11 @@
 """Everything that executes a program, and is held in reset between programs."""
 
 from amaranth import Module
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.spec.config import Config
-from tpugen.spec.isa import WORD_BYTES
+from tpugen.spec.isa import Unit
 from tpugen_hdl.activation.unit import ActivationUnit
 from tpugen_hdl.control.fetch import ReadArbiter
 from tpugen_hdl.control.sequencer import GRANT, STATUS, Sequencer
@@ -18,6 +18,9 @@ from tpugen_hdl.memory.arbiter import BufferArbiter
 from tpugen_hdl.memory.buffer import UnifiedBuffer
 from tpugen_hdl.memory.weight_fifo import WeightFifo
 
+# What a timeline is made from; docs/integration.md describes it.
+PROBE = data.StructLayout({"started": len(Unit), "finished": len(Unit), "array": 1, "lanes": 1})
+
 
 class Engine(wiring.Component):
     """The sequencer, the five units and the memories between them. Memories survive a reset."""
@@ -29,9 +32,10 @@ class Engine(wiring.Component):
                 "grant": In(GRANT),
                 "status": Out(STATUS),
                 "activity": Out(activity_layout(config)),
+                "probe": Out(PROBE),
                 "ports_idle": In(1),
-                "host_read": Out(ports.read_signature(WORD_BYTES)),
-                "host_write": Out(ports.write_signature()),
+                "host_read": Out(ports.read_signature(config.host_port_bytes)),
+                "host_write": Out(ports.write_signature(config.host_port_bytes)),
                 "weight_read": Out(ports.read_signature(config.cols)),
             }
         )
@@ -46,7 +50,7 @@ class Engine(wiring.Component):
         m.submodules.weights = weights = WeightDma(config)
         # Nothing stays unseen for longer than a trip through the array and a few short pipelines.
         m.submodules.sequencer = sequencer = Sequencer(config, patience=matrix.latency + 64)
-        m.submodules.reads = reads = ReadArbiter()
+        m.submodules.reads = reads = ReadArbiter(config.host_port_bytes)
         m.submodules.arbiter = arbiter = BufferArbiter(config)
         m.submodules.buffer = buffer = UnifiedBuffer(
             config.buffer_bytes,
@@ -97,5 +101,9 @@ class Engine(wiring.Component):
             sequencer.working.eq(moving | ~self.ports_idle),
             self.status.eq(sequencer.status),
             self.activity.eq(matrix.activity),
+            self.probe.started.eq(sequencer.started),
+            self.probe.finished.eq(sequencer.finished),
+            self.probe.array.eq(matrix.activity.array_active),
+            self.probe.lanes.eq(activation.busy),
         ]
         return m

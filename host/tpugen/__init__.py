@@ -1,5 +1,8 @@
 """Compile int8 networks for a generated TPU and run them. These names are the public API."""
 
+from tpugen.analysis.estimate import Estimate, estimate
+from tpugen.analysis.sweep import sweep
+from tpugen.analysis.timeline import save_timeline
 from tpugen.compiler.program import Program, compile, load
 from tpugen.runtime.check import check
 from tpugen.runtime.device import Device, Memory
@@ -19,6 +22,7 @@ __all__ = [
     "DeviceError",
     "DeviceFault",
     "DeviceTimeout",
+    "Estimate",
     "InputError",
     "Memory",
     "Program",
@@ -28,6 +32,9 @@ __all__ = [
     "TpugenError",
     "check",
     "compile",
+    "estimate",
     "load",
     "open",
+    "save_timeline",
+    "sweep",
 ]

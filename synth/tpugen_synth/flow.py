@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError, ToolError
-from tpugen.spec.files import PathLike, replacing
+from tpugen.spec.files import PathLike, make_folder, replacing
 from tpugen.spec.progress import announced
 from tpugen_hdl.verilog import TOP, convert
 from tpugen_synth import resources, tools
@@ -47,11 +47,7 @@ def synthesize(
     with tempfile.TemporaryDirectory() as scratch:  # fresh, so that nothing stale can be read
         work = Path(scratch)
         commands = _prepare(board, config, seed, work)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise InputError(f"cannot write into the folder {folder}: {error.strerror}") from None
+        make_folder(folder)
         try:
             report = _build(board, config, seed, commands, work, folder / BITSTREAM)
         except ToolError as error:
@@ -64,7 +60,7 @@ def synthesize(
 def _require_fit(board: Board, config: Config, needed: Resources) -> None:
     if shortage := _shortage(board, needed):
         own = board.config
-        if config == own or _shortage(board, resources.at_least(own, board.ram_bytes)):
+        if config.core == own.core or _shortage(board, resources.at_least(own, board.ram_bytes)):
             way_out = "no core fits this board"
         else:
             way_out = f"{own} fits, and is what `--board {board.name}` alone gives"

@@ -1,6 +1,7 @@
 """What a design takes of a chip, counted from Yosys's netlist."""
 
 import json
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,9 @@ class Resources:
 
     def __add__(self, other: "Resources") -> "Resources":
         return Resources(**{name: n + getattr(other, name) for name, n in vars(self).items()})
+
+    def __mul__(self, times: int) -> "Resources":
+        return Resources(**{name: n * times for name, n in vars(self).items()})
 
 
 NAMES = {"dsps": "DSPs", "brams": "block RAMs", "luts": "LUTs", "ffs": "flip-flops"}
@@ -71,13 +75,20 @@ def total(blocks: dict[str, Resources]) -> Resources:
 
 
 def mapped(verilog: str) -> Resources:
-    """What a design on its own takes of an ECP5."""
+    """What a design on its own takes of an ECP5. Each repeated part is mapped once."""
+    parts = re.findall(rf"^module ({TOP}_\w+)\(", verilog, re.MULTILINE)
+    script = [
+        "read_verilog design.v",
+        *(f"setattr -mod -set keep_hierarchy 1 {part}" for part in parts),
+        f"synth_ecp5 -top {TOP} -run :check",
+        "tee -o cells.json stat -json",
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "design.v").write_text(verilog)
-        script = f"read_verilog design.v; synth_ecp5 -top {TOP} -json design.json"
-        tools.run("yosys", "-q", "-p", script, folder=folder)
-        return total(by_block(folder / "design.json"))
+        tools.run("yosys", "-q", "-p", "; ".join(script), folder=folder)
+        cells = json.loads((folder / "cells.json").read_text())["design"]["num_cells_by_type"]
+    return sum((each * cells.get(kind, 0) for kind, each in _ECP5_CELLS.items()), Resources())
 
 
 def at_least(config: Config, ram_bytes: int) -> Resources:

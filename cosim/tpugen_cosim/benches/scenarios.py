@@ -37,8 +37,10 @@ def has_written_everything_as_it_signals_completion(rig: Rig) -> None:
 @_scenario
 def splits_a_transfer_at_a_page_boundary(rig: Rig) -> None:
     rig.must_equal_golden(rig.copy(0xFF0, 0x1FF0, 64))
-    assert {(0xFF0, 2), (0x1000, 6)} <= set(rig.device.host.reads)
-    assert rig.device.host.writes == [(0x1FF0, 2), (0x2000, 6)]
+    width = rig.config.host_port_bytes
+    before, after = -(-16 // width), -(-48 // width)
+    assert {(0x1000 - before * width, before), (0x1000, after)} <= set(rig.device.host.reads)
+    assert rig.device.host.writes == [(0x2000 - before * width, before), (0x2000, after)]
 
 
 @_scenario
@@ -78,7 +80,8 @@ def reports_each_fault_and_then_runs_again(rig: Rig) -> None:
 @_scenario
 def reports_an_error_on_each_bus(rig: Rig) -> None:
     copy, host = rig.copy(0, 512, 64), rig.device.host
-    cases = [(copy, host, copy.code_offset, 0), (copy, host, 56, 0)]
+    last_beat = 64 - rig.config.host_port_bytes
+    cases = [(copy, host, copy.code_offset, 0), (copy, host, last_beat, 0)]
     cases += [(rig.weight_read(), rig.device.weights, 0, 1)]
     cases += [(copy, host, 512, 1)] * rig.answers_writes
     for binary, store, offset, index in cases:

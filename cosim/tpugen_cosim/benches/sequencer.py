@@ -50,9 +50,9 @@ async def _run(block: Block, program: _Program, after: dict[int, set[int]]) -> i
     running: dict[str, tuple[int, int]] = {}
     owed: deque[int] = deque()
     finished: set[int] = set()
-    most = 0
+    most, width = 0, block.config.host_port_bytes
     while not block["status"].halt and block["status"].cause == Cause.NONE:
-        word = code[owed.popleft() :][:WORD_BYTES] if owed and block.chance(0.8) else b""
+        word = code[owed.popleft() :][:width] if owed and block.chance(0.8) else b""
         ending = [unit for unit, (_, end) in running.items() if end <= block.now]
         await block.cycle(
             **{f"{u}_{pin}": u in ending for u in waiting for pin in ("done", "instruction_ready")},
@@ -63,7 +63,7 @@ async def _run(block: Block, program: _Program, after: dict[int, set[int]]) -> i
         )
         if block.fires("host_request"):
             request = block["host_request_payload"]
-            owed += (request.offset + n * WORD_BYTES for n in range(request.final_beat + 1))
+            owed += (request.offset + n * width for n in range(request.final_beat + 1))
         for unit, indices in waiting.items():
             if unit not in running and block[f"{unit}_instruction_valid"]:
                 index = indices.popleft()

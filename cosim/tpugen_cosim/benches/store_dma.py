@@ -6,7 +6,6 @@ import cocotb
 
 from tpugen.spec import isa
 from tpugen.spec.config import Config
-from tpugen.spec.isa import WORD_BYTES
 from tpugen.spec.registers import PAGE_BYTES
 from tpugen_cosim.benches.block import Block, bench
 from tpugen_cosim.benches.transfers import WINDOW_BYTES, Transfers
@@ -23,9 +22,10 @@ def design(config: Config) -> StoreDma:
 @cocotb.parametrize(pace=[1.0, 0.3])
 async def writes_each_byte_once_and_in_order(dut: Any, pace: float) -> None:
     dma = await Block(dut, design).reset(window_bytes=WINDOW_BYTES, control_alone=1)
+    width = dma.config.host_port_bytes
     transfers = Transfers(dma, isa.WriteHost)
     buffer = dma.random.bytes(1 << address_bits(dma.config.buffer_bytes))
-    buffer += buffer[:WORD_BYTES]  # addresses wrap
+    buffer += buffer[:width]  # addresses wrap
     reads: dict[int, bytes] = {}
     written: list[tuple[int, int]] = []
     answered = beat_number = 0
@@ -42,12 +42,12 @@ async def writes_each_byte_once_and_in_order(dut: Any, pace: float) -> None:
         transfers.observe(answered)
         if dma.fires("buffer_address"):
             address = dma["buffer_address_payload"]
-            reads[dma.now + store_latency(dma.config)] = buffer[address : address + WORD_BYTES]
+            reads[dma.now + store_latency(dma.config)] = buffer[address : address + width]
         if dma.fires("host_beat"):
             beat = dma["host_beat_payload"]
-            start = beat.offset + beat_number * WORD_BYTES
+            start = beat.offset + beat_number * width
             assert start // PAGE_BYTES == beat.offset // PAGE_BYTES
-            lanes = [n for n in range(WORD_BYTES) if beat.strobe >> n & 1]
+            lanes = [n for n in range(width) if beat.strobe >> n & 1]
             written += [(start + n, beat.data >> 8 * n & 255) for n in lanes]
             beat_number = (beat_number + 1) % (beat.final_beat + 1)
     assert written == [(target, buffer[address]) for target, address in transfers.moves]

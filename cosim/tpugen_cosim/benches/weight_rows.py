@@ -4,10 +4,11 @@ from collections import deque
 from typing import Any
 
 from tpugen.spec.config import Config
+from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.isa import WORD_BYTES
 from tpugen.spec.registers import PAGE_BYTES, weight_pitch
 from tpugen_cosim.benches.block import Block, bench
-from tpugen_hdl.host.bus import BURST_BEATS, Error
+from tpugen_hdl.host.bus import Error
 from tpugen_hdl.host.rows import RowReader
 
 _BASE = (1 << 32) - PAGE_BYTES

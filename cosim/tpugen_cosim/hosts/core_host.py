@@ -3,7 +3,6 @@
 from cocotb.task import resume
 
 from tpugen.runtime.device import WAIT_CYCLES, Memory
-from tpugen.spec.isa import WORD_BYTES
 from tpugen_cosim.benches.block import Block
 from tpugen_cosim.hosts.core_ports import Reader, Writer
 from tpugen_cosim.hosts.memory import Store, Timing
@@ -15,7 +14,7 @@ class CoreHost:
     def __init__(self, core: Block) -> None:
         self.core, self.timing, cols = core, Timing(), core.config.cols
         self.host, self.weights = Store(base=0xFEDC_BA98_FFFF_F000), Store()
-        self.host_read = Reader(core, "host_read", self.host, WORD_BYTES, step=1)
+        self.host_read = Reader(core, "host_read", self.host, core.config.host_port_bytes, step=1)
         self.weight_read = Reader(core, "weight_read", self.weights, cols, step=cols)
         self.host_write = Writer(core, self.host)
         self._ports = (self.host_read, self.weight_read, self.host_write)
@@ -47,7 +46,7 @@ class CoreHost:
         resume(self._cycle)(registers_write=0)
 
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
-        self.host.renew(window_bytes + -window_bytes % WORD_BYTES)
+        self.host.renew(window_bytes + -window_bytes % self.core.config.host_port_bytes)
         self.weights.renew(weight_bytes)
         for port in self._ports:
             port.clear()

@@ -2,11 +2,10 @@
 
 from collections import deque
 
-from tpugen.spec.isa import WORD_BYTES
+from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.registers import PAGE_BYTES
 from tpugen_cosim.benches.block import Block
 from tpugen_cosim.hosts.memory import Store, Timing
-from tpugen_hdl.host.bus import BURST_BEATS
 
 
 class _Port:
@@ -104,12 +103,12 @@ class Writer(_Port):
     def observe(self) -> None:
         if request := self._take():
             address, beats, data, strobe, last = request
-            offset = address - self.store.base
+            offset, width = address - self.store.base, self.core.config.host_port_bytes
             if self.beat == 0:
-                self._open_burst(offset, beats, WORD_BYTES)
+                self._open_burst(offset, beats, width)
             assert self.store.writes[-1] == (offset, beats) and last == (self.beat == beats - 1)
-            lanes = [n for n in range(WORD_BYTES) if strobe >> n & 1]
-            self._bytes |= {offset + self.beat * WORD_BYTES + n: data >> 8 * n & 255 for n in lanes}
+            lanes = [n for n in range(width) if strobe >> n & 1]
+            self._bytes |= {offset + self.beat * width + n: data >> 8 * n & 255 for n in lanes}
             self.beat += 1
             if last:
                 self.owed.append((self.core.now, self._bytes))

@@ -6,15 +6,11 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.depths import raw_lanes
 from tpugen.spec.isa import Mode
 from tpugen_hdl.activation.lane import CHANNEL, SETTINGS, TABLE_WRITE, Lane
 from tpugen_hdl.memory.accumulators import SUM_BITS
 from tpugen_hdl.pipeline import delayed, flow, select, split
-
-
-def raw_lanes(config: Config) -> int:
-    """Sums in a RAW beat: as many as one write holds, in equal shares of the lanes."""
-    return max(n for n in range(1, config.banks // 4 + 1) if config.lanes % n == 0)
 
 
 def beat_layout(config: Config) -> data.StructLayout:

@@ -6,9 +6,10 @@ from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.depths import raw_lanes
 from tpugen.spec.faults import Cause
 from tpugen.spec.isa import Mode
-from tpugen_hdl.activation.datapath import beat_layout, raw_lanes
+from tpugen_hdl.activation.datapath import beat_layout
 from tpugen_hdl.memory.accumulators import Accumulators
 from tpugen_hdl.memory.buffer import address_bits
 from tpugen_hdl.pipeline import Loop, delayed, flow, named

@@ -8,6 +8,7 @@ from tpugen.spec import isa
 from tpugen.spec.isa import Mode
 from tpugen_hdl.activation.rescale import OUTPUT_RANGE, Rescale
 from tpugen_hdl.memory.ram import block_ram
+from tpugen_hdl.parts import emitted_once
 from tpugen_hdl.pipeline import delayed, flow, named
 
 CHANNEL = data.StructLayout(
@@ -53,6 +54,7 @@ class Lane(wiring.Component):
             }
         )
 
+    @emitted_once
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.first = first = Rescale()

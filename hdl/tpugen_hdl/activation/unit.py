@@ -4,7 +4,7 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect
 
-from tpugen.spec import isa
+from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
 from tpugen_hdl.activation.datapath import Datapath
 from tpugen_hdl.activation.drain import DrainWalker, target_layout
@@ -13,8 +13,6 @@ from tpugen_hdl.memory.accumulators import Accumulators, drain_signature
 from tpugen_hdl.memory.arbiter import lookup_latency, lookup_signature, write_signature
 from tpugen_hdl.pipeline import Fifo, delayed, fires, first_n, tally
 from tpugen_hdl.unit import unit_signature
-
-_WRITES_IN_FLIGHT = 32  # covers the longest mode's latency at a write a cycle
 
 
 class ActivationUnit(wiring.Component):
@@ -113,17 +111,17 @@ class ActivationUnit(wiring.Component):
 
     def _write_buffer(self, m: Module, walker: DrainWalker, datapath: Datapath) -> Value:
         """Pair each output with its address. Returns whether all that was issued is written."""
-        m.submodules.targets = targets = Fifo(target_layout(self.config), _WRITES_IN_FLIGHT)
-        m.submodules.outputs = outputs = Fifo(8 * self.config.banks, _WRITES_IN_FLIGHT)
+        m.submodules.targets = targets = Fifo(target_layout(self.config), depths.RESULTS)
+        m.submodules.outputs = outputs = Fifo(8 * self.config.banks, depths.RESULTS)
         write = self.result.payload
         claimed = tally(
-            m, _WRITES_IN_FLIGHT, up=walker.claims, down=fires(self.result), name="claimed"
+            m, depths.RESULTS, up=walker.claims, down=fires(self.result), name="claimed"
         )
         for source, fifo in ((walker.target, targets), (datapath.output, outputs)):
             m.d.comb += [fifo.i.valid.eq(source.valid), fifo.i.payload.eq(source.payload)]
             m.d.comb += fifo.o.ready.eq(fires(self.result))
         m.d.comb += [
-            walker.room.eq(claimed < _WRITES_IN_FLIGHT),
+            walker.room.eq(claimed < depths.RESULTS),
             self.result.valid.eq(outputs.o.valid),  # its target is always there first
             write.address.eq(targets.o.payload.address),
             write.mask.eq(first_n(targets.o.payload.final + 1, self.config.banks)),

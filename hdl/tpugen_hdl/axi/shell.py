@@ -10,6 +10,7 @@ from tpugen.spec.registers import weight_pitch
 from tpugen_hdl.axi.masters import read_channels, read_through, write_channels, write_through
 from tpugen_hdl.axi.slave import LiteSlave, lite_signature
 from tpugen_hdl.host.attached import AttachedCore
+from tpugen_hdl.host.bus import require_narrow_port
 
 _WIDEST_BYTES = 128  # that AXI allows
 
@@ -18,6 +19,7 @@ class AxiShell(wiring.Component):
     """It runs on `aclk` and `aresetn`, whatever domain it is placed in."""
 
     def __init__(self, config: Config) -> None:
+        require_narrow_port(config)
         self.config = config
         self.weight_word_bytes = min(weight_pitch(config.cols), _WIDEST_BYTES)
         super().__init__(

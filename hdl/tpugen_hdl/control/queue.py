@@ -4,14 +4,12 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec import isa
+from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause
 from tpugen_hdl.pipeline import Fifo, delayed, fires, tally
 from tpugen_hdl.unit import instruction_bits, unit_signature, view_as
 
-_WAITING = 16
-_STARTED = 4
 _UNITS = len(isa.Unit)
 
 
@@ -34,6 +32,7 @@ class UnitQueue(wiring.Component):
                 "received": In(_UNITS),
                 "crowded": Out(_UNITS),
                 "blocked": In(_UNITS),
+                "starts": Out(1),
                 "idle": Out(1),
                 "oldest": Out(isa.INDEX_BITS),
                 "fault": Out(Cause),
@@ -43,30 +42,42 @@ class UnitQueue(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         record = data.StructLayout({"signal": _UNITS, "index": isa.INDEX_BITS})
-        m.submodules.waiting = waiting = Fifo(self.entry.payload.shape(), _WAITING)
-        m.submodules.started = started = Fifo(record, _STARTED)
+        m.submodules.waiting = waiting = Fifo(
+            self.entry.payload.shape(), depths.WAITING_INSTRUCTIONS
+        )
+        m.submodules.started = started = Fifo(record, depths.STARTED_INSTRUCTIONS)
         wiring.connect(m, wiring.flipped(self.entry), waiting.i)
         head, instruction, done = waiting.o.payload, self.unit.instruction, self.unit.done
         op = view_as(isa.Queued, self.config, head.bits)
 
         taken = Signal(_UNITS)
         tokens = [
-            tally(m, isa.MAX_TOKENS + _STARTED + 2, up=up, down=down, name=f"from_{u.name.lower()}")
+            tally(
+                m,
+                isa.MAX_TOKENS + depths.STARTED_INSTRUCTIONS + 2,
+                up=up,
+                down=down,
+                name=f"from_{u.name.lower()}",
+            )
             for u, up, down in zip(isa.Unit, self.received, taken, strict=True)
         ]
         missing = op.wait & Cat(count == 0 for count in tokens)
         clear = ~missing.any() & ~(op.signal & self.blocked).any()
         # The queue and its unit lie far apart, so each step between them takes its own cycle.
-        start = Signal()
+        start = self.starts
         pop = delayed(m, fires(instruction), name="pop", reset=True)
         in_hand = start | instruction.valid | pop
         m.d.sync += start.eq(waiting.o.valid & ~in_hand & started.i.ready & clear)
         with m.If(start | fires(instruction)):
             m.d.sync += instruction.valid.eq(start)
 
-        running = tally(m, _STARTED + 1, up=start, down=done, name="running")
+        running = tally(m, depths.STARTED_INSTRUCTIONS + 1, up=start, down=done, name="running")
         unfinished = tally(
-            m, _WAITING + _STARTED + 2, up=fires(self.entry), down=done, name="unfinished"
+            m,
+            depths.WAITING_INSTRUCTIONS + depths.STARTED_INSTRUCTIONS + 2,
+            up=fires(self.entry),
+            down=done,
+            name="unfinished",
         )
         m.d.comb += [
             instruction.payload.eq(head.bits),

@@ -15,7 +15,7 @@ from tpugen_hdl.pipeline import delayed, named
 # What each counter gains in this cycle. The register file works out `cycles` and `other` itself.
 INCREMENTS = data.StructLayout(
     dict.fromkeys(("array_active", "weight_stall", "weight_shift"), 1)
-    | {"macs": 17, "host_read_bytes": 4, "host_write_bytes": 4, "weight_bytes": 9}
+    | {"macs": 17, "host_read_bytes": 7, "host_write_bytes": 7, "weight_bytes": 9}
 )
 
 

@@ -42,16 +42,18 @@ class Sequencer(wiring.Component):
         super().__init__(
             {
                 "grant": In(GRANT),
-                "host": Out(ports.read_signature(isa.WORD_BYTES)),
+                "host": Out(ports.read_signature(config.host_port_bytes)),
                 "working": In(1),
                 "status": Out(STATUS),
+                "started": Out(len(Unit)),
+                "finished": Out(len(Unit)),
             }
             | {unit.name.lower(): Out(unit_signature(unit, config)) for unit in Unit}
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.fetcher = fetcher = Fetcher()
+        m.submodules.fetcher = fetcher = Fetcher(self.config.host_port_bytes)
         m.submodules.decoder = decoder = Decoder(self.config)
         connect(m, fetcher.host, flipped(self.host))
         connect(m, fetcher.words, decoder.words)
@@ -79,6 +81,8 @@ class Sequencer(wiring.Component):
             self.status.halt.eq(decoder.halt),
             self.status.mark.eq(decoder.mark),
             self.status.dispatched.eq(decoder.index),
+            self.started.eq(Cat(queue.starts for queue in queues)),
+            self.finished.eq(Cat(queue.unit.done for queue in queues)),
         ]
 
         steps = Cat(fires(fetcher.words), *(queue.unit.done for queue in queues))

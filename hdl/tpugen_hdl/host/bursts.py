@@ -6,15 +6,11 @@ from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.faults import Cause
-from tpugen.spec.isa import WORD_BYTES
-from tpugen_hdl.host.bus import BURST_BEATS
 from tpugen_hdl.memory.buffer import address_bits
 from tpugen_hdl.pipeline import Loop, fires, first_n
 from tpugen_hdl.unit import layout_of
-
-_BYTE_BITS = address_bits(WORD_BYTES)
-_BURST_BITS = address_bits(WORD_BYTES * BURST_BEATS)
 
 
 def burst_layout(config: Config) -> data.StructLayout:
@@ -23,8 +19,8 @@ def burst_layout(config: Config) -> data.StructLayout:
             "offset": 32,  # in the window, of the first whole word
             "final_beat": range(BURST_BEATS),
             "address": address_bits(config.buffer_bytes),  # where that word's byte 0 would go
-            "first_byte": _BYTE_BITS,  # of the first beat
-            "final_byte": _BYTE_BITS,  # of the last beat
+            "first_byte": range(config.host_port_bytes),  # of the first beat
+            "final_byte": range(config.host_port_bytes),  # of the last beat
             "ends_instruction": 1,
         }
     )
@@ -50,6 +46,8 @@ class BurstSplitter(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         op, burst = self.instruction.payload, self.bursts.payload
+        byte_bits = len(burst.first_byte)
+        burst_bits = byte_bits + len(burst.final_beat)
         # Two spare bits keep the first address that is out of range from wrapping into range.
         start, stop = Signal(34, reset_less=True), Signal(34, reset_less=True)
         local, local_stop = (Signal(len(op.address) + 2, name=n) for n in ("local", "local_stop"))
@@ -69,7 +67,7 @@ class BurstSplitter(wiring.Component):
                 m.d.sync += [
                     stop.eq(start + op.length),
                     local_stop.eq(local + op.length),
-                    local.eq(local - start[:_BYTE_BITS]),
+                    local.eq(local - start[:byte_bits]),
                     moved.eq(Mux(row.last & plane.last, 0, moved + op.length + 1)),
                 ]
                 m.next = "CHECK"
@@ -77,26 +75,26 @@ class BurstSplitter(wiring.Component):
                 m.d.sync += [
                     outside_window.eq(stop >= self.window_bytes),
                     outside_buffer.eq(local_stop >= self.buffer_bytes),
-                    ends_row.eq(start[_BURST_BITS:] == stop[_BURST_BITS:]),
+                    ends_row.eq(start[burst_bits:] == stop[burst_bits:]),
                 ]
                 m.next = "SEND"
             with m.State("SEND"):
                 m.d.comb += self.bursts.valid.eq(~outside_window & ~outside_buffer)
                 with m.If(fires(self.bursts)):
                     m.d.sync += [
-                        start.eq((start[_BURST_BITS:] + 1) << _BURST_BITS),
-                        local.eq(local + (~start[_BYTE_BITS:_BURST_BITS] + 1 << _BYTE_BITS)),
+                        start.eq((start[burst_bits:] + 1) << burst_bits),
+                        local.eq(local + (~start[byte_bits:burst_bits] + 1 << byte_bits)),
                     ]
                     with m.If(ends_row):
                         m.next = "START"
                     with m.Else():
                         m.next = "CHECK"
 
-        final = Mux(ends_row, stop[:_BURST_BITS], (1 << _BURST_BITS) - 1)
+        final = Mux(ends_row, stop[:burst_bits], (1 << burst_bits) - 1)
         cause = Mux(outside_buffer, Cause.BUFFER_RANGE, Cause.NONE)
         m.d.comb += [
-            burst.offset.eq(Cat(C(0, _BYTE_BITS), start[_BYTE_BITS:])),
-            burst.final_beat.eq(final[_BYTE_BITS:] - start[_BYTE_BITS:_BURST_BITS]),
+            burst.offset.eq(Cat(C(0, byte_bits), start[byte_bits:])),
+            burst.final_beat.eq(final[byte_bits:] - start[byte_bits:burst_bits]),
             burst.address.eq(local),
             burst.first_byte.eq(start),
             burst.final_byte.eq(final),
@@ -115,10 +113,12 @@ class Beats:
 
     def __init__(self, m: Module, bursts: stream.Interface, advance: Signal) -> None:
         burst = bursts.payload
+        byte_bits = len(burst.first_byte)
+        width = 1 << byte_bits
         beat = Loop(m, burst.final_beat, advance, "beat")
-        skipped = Mux(beat.index == 0, first_n(burst.first_byte, WORD_BYTES), 0)
-        used = Mux(beat.last, first_n(burst.final_byte + 1, WORD_BYTES), (1 << WORD_BYTES) - 1)
+        skipped = Mux(beat.index == 0, first_n(burst.first_byte, width), 0)
+        used = Mux(beat.last, first_n(burst.final_byte + 1, width), (1 << width) - 1)
         m.d.comb += bursts.ready.eq(beat.wraps)
-        self.address = burst.address + (beat.index << _BYTE_BITS)
+        self.address = burst.address + (beat.index << byte_bits)
         self.mask = used & ~skipped
         self.ends_instruction = beat.last & burst.ends_instruction

@@ -7,12 +7,14 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import registers
+from tpugen.spec.config import Config
+from tpugen.spec.depths import BURST_BEATS
+from tpugen.spec.errors import InputError
 from tpugen.spec.faults import Cause
 from tpugen.spec.isa import WORD_BYTES
 from tpugen_hdl.pipeline import select
 
 HOST_ADDRESS_BITS = 64
-BURST_BEATS = 32  # at most; host bursts also end at each multiple of their full size
 
 
 class Error(enum.IntEnum):
@@ -26,6 +28,14 @@ class Error(enum.IntEnum):
 
 def cause_of(error: Value) -> Value:
     return select(error, [C(Cause[kind.name], Cause) for kind in Error])
+
+
+def require_narrow_port(config: Config) -> None:
+    if config.host_port_bytes != WORD_BYTES:
+        raise InputError(
+            f"the shells are {WORD_BYTES} bytes wide, so host_port_bytes must be {WORD_BYTES}, "
+            f"not {config.host_port_bytes}"
+        )
 
 
 def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
@@ -43,7 +53,7 @@ def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
     )
 
 
-def write_bus() -> wiring.Signature:
+def write_bus(data_bytes: int = WORD_BYTES) -> wiring.Signature:
     """Beats that each repeat their burst's `address` and `beats`; one response to a burst."""
     return wiring.Signature(
         {
@@ -51,8 +61,8 @@ def write_bus() -> wiring.Signature:
             "ready": In(1),
             "address": Out(HOST_ADDRESS_BITS),
             "beats": Out(range(BURST_BEATS + 1)),
-            "data": Out(8 * WORD_BYTES),
-            "strobe": Out(WORD_BYTES),
+            "data": Out(8 * data_bytes),
+            "strobe": Out(data_bytes),
             "last": Out(1),
             "response_valid": In(1),
             "error": In(Error),

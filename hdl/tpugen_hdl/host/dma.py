@@ -1,20 +1,20 @@
-"""The host DMAs: READ_HOST and WRITE_HOST, each at a word a cycle and any alignment."""
+"""The host DMAs: READ_HOST and WRITE_HOST, each at a beat a cycle and any alignment."""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out, connect
 
+from tpugen.spec import depths
 from tpugen.spec.config import Config
+from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.faults import Cause
-from tpugen.spec.isa import WORD_BYTES, Unit
+from tpugen.spec.isa import Unit
 from tpugen_hdl.host import ports
 from tpugen_hdl.host.bursts import Beats, BurstSplitter, burst_layout
-from tpugen_hdl.host.bus import BURST_BEATS, Error, cause_of
+from tpugen_hdl.host.bus import Error, cause_of
 from tpugen_hdl.memory.arbiter import store_signature, write_signature
 from tpugen_hdl.pipeline import Fifo, StreamRegister, delayed, fires, tally
 from tpugen_hdl.unit import unit_signature
-
-READS_IN_FLIGHT = 16  # bursts; rows of one word still cover 64 cycles of latency
 
 
 class _Dma(wiring.Component):
@@ -43,16 +43,16 @@ class LoadDma(_Dma):
     """Host to buffer. Asks for a burst only when its FIFO has room for one."""
 
     def __init__(self, config: Config) -> None:
-        host = Out(ports.read_signature(WORD_BYTES))
-        buffer = Out(write_signature(config, WORD_BYTES))
+        host = Out(ports.read_signature(config.host_port_bytes))
+        buffer = Out(write_signature(config, config.host_port_bytes))
         super().__init__(config, Unit.LOAD, {"host": host, "buffer": buffer})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         depth, request = self.config.dma_fifo_words, self.host.request
-        word = data.StructLayout({"data": 8 * WORD_BYTES, "error": Error})
+        word = data.StructLayout({"data": len(self.host.beat.payload.data), "error": Error})
         write = data.StructLayout({"write": self.buffer.payload.shape(), "error": Error, "ends": 1})
-        m.submodules.asked = asked = Fifo(burst_layout(self.config), READS_IN_FLIGHT)
+        m.submodules.asked = asked = Fifo(burst_layout(self.config), depths.HOST_READS)
         m.submodules.words = words = Fifo(word, depth)
         m.submodules.out = out = StreamRegister(write)
         bursts = self._bursts(m)
@@ -98,19 +98,19 @@ class LoadDma(_Dma):
 class StoreDma(_Dma):
     """Buffer to host. An instruction is done when the host has answered its last burst."""
 
-    _DEPTH = 16  # beats; covers the buffer's latency
-
     def __init__(self, config: Config) -> None:
-        members = {"host": Out(ports.write_signature()), "buffer": Out(store_signature(config))}
-        super().__init__(config, Unit.STORE, members)
+        host = Out(ports.write_signature(config.host_port_bytes))
+        super().__init__(config, Unit.STORE, {"host": host, "buffer": Out(store_signature(config))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         beat, read = self.host.beat, self.buffer.address
         fields = ("offset", "final_beat", "strobe")
         header = {name: beat.payload.shape()[name].shape for name in fields}
-        m.submodules.headers = headers = Fifo(data.StructLayout(header | {"ends": 1}), self._DEPTH)
-        m.submodules.words = words = Fifo(8 * WORD_BYTES, self._DEPTH)
+        m.submodules.headers = headers = Fifo(
+            data.StructLayout(header | {"ends": 1}), depths.STORE_BEATS
+        )
+        m.submodules.words = words = Fifo(len(beat.payload.data), depths.STORE_BEATS)
         m.submodules.address = address = StreamRegister(len(read.payload))
         connect(m, address.o, wiring.flipped(read))
         bursts = self._bursts(m)

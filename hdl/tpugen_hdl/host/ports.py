@@ -4,12 +4,12 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec.isa import WORD_BYTES
-from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, Error, read_bus, write_bus
+from tpugen.spec import depths
+from tpugen.spec.depths import BURST_BEATS
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, Error, read_bus, write_bus
 from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, flow, named, tally
 
 _BURST = {"offset": 32, "final_beat": range(BURST_BEATS)}
-_WRITES_IN_FLIGHT = 64
 
 
 def read_signature(data_bytes: int) -> wiring.Signature:
@@ -19,9 +19,9 @@ def read_signature(data_bytes: int) -> wiring.Signature:
     return wiring.Signature({"request": Out(stream.Signature(request)), "beat": In(flow(beat))})
 
 
-def write_signature() -> wiring.Signature:
+def write_signature(data_bytes: int) -> wiring.Signature:
     """`settled` says that every beat so far has been answered; `error`, that an answer was bad."""
-    beat = data.StructLayout(_BURST | {"data": 8 * WORD_BYTES, "strobe": WORD_BYTES})
+    beat = data.StructLayout(_BURST | {"data": 8 * data_bytes, "strobe": data_bytes})
     answers = {"settled": In(1), "error": In(Error)}
     return wiring.Signature({"beat": Out(stream.Signature(beat))} | answers)
 
@@ -79,13 +79,13 @@ class ReadPort(wiring.Component):
 class WritePort(wiring.Component):
     """Writes at `base` + offset. If `running` falls mid-burst, empty beats complete the burst."""
 
-    def __init__(self) -> None:
+    def __init__(self, data_bytes: int) -> None:
         super().__init__(
             {
                 "running": In(1),
                 "base": In(HOST_ADDRESS_BITS),
-                "inner": In(write_signature()),
-                "bus": Out(write_bus()),
+                "inner": In(write_signature(data_bytes)),
+                "bus": Out(write_bus(data_bytes)),
                 "idle": Out(1),
             }
         )
@@ -96,10 +96,12 @@ class WritePort(wiring.Component):
         left = Signal(range(BURST_BEATS))  # beats that the open burst still needs
         starts, mid_burst = Signal(), Signal()
         answered = delayed(m, bus.response_valid, name="answered", reset=True)
-        in_flight = tally(m, _WRITES_IN_FLIGHT + 1, up=starts, down=answered, name="in_flight")
+        in_flight = tally(m, depths.HOST_WRITES + 1, up=starts, down=answered, name="in_flight")
 
         free = named(m, ~bus.valid | bus.ready, "free")
-        may_go = self.running & (mid_burst | delayed(m, in_flight < _WRITES_IN_FLIGHT, name="room"))
+        may_go = self.running & (
+            mid_burst | delayed(m, in_flight < depths.HOST_WRITES, name="room")
+        )
         m.d.comb += [
             beat.ready.eq(free & may_go),
             starts.eq(fires(beat) & ~mid_burst),
@@ -112,7 +114,7 @@ class WritePort(wiring.Component):
             m.d.sync += [
                 bus.valid.eq(sends),
                 bus.data.eq(beat.payload.data),
-                bus.strobe.eq(beat.payload.strobe & self.running.replicate(WORD_BYTES)),
+                bus.strobe.eq(beat.payload.strobe & self.running.replicate(len(bus.strobe))),
             ]
             with m.If(~mid_burst):
                 m.d.sync += [

@@ -4,8 +4,9 @@ from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.registers import weight_pitch
-from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, read_bus
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus
 from tpugen_hdl.memory.buffer import address_bits
 from tpugen_hdl.pipeline import Loop, fires, named
 

@@ -6,16 +6,12 @@ from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.depths import burst_rows
 from tpugen.spec.faults import Cause
 from tpugen_hdl.host import ports
 from tpugen_hdl.host.bus import cause_of
 from tpugen_hdl.pipeline import delayed, fires, flow, tally
 from tpugen_hdl.unit import unit_signature, view_as
-
-
-def burst_rows(config: Config) -> int:
-    """A power of two that leaves room in the FIFO for a second burst."""
-    return min(16, 1 << config.weight_fifo_rows.bit_length() - 2)
 
 
 class WeightDma(wiring.Component):

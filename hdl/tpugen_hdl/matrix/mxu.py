@@ -1,11 +1,13 @@
 """The weight-stationary systolic array, with its skew and de-skew."""
 
-from amaranth import Module, Mux, Value, signed
+from amaranth import Cat, Module, Mux, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from tpugen_hdl.matrix.grid import grid
 from tpugen_hdl.matrix.pe import ProcessingElement
-from tpugen_hdl.pipeline import delayed
+from tpugen_hdl.matrix.skew import skewed
+from tpugen_hdl.pipeline import delayed, split
 
 
 class Mxu(wiring.Component):
@@ -46,35 +48,22 @@ class Mxu(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        weights = [delayed(m, w, c, name=f"weight_skew{c}") for c, w in enumerate(self.weights)]
-        sums: list[Value | int] = [0] * self.cols
-        channels = [delayed(m, self.x[c], c, name=f"channel_skew{c}") for c in range(self.cols)]
-        swap = self.swap
+        rows, cols, step = self.rows, self.cols, self.sum_latency
+        widths = {"operand_bits": self.operand_bits, "sum_bits": self.sum_bits}
+        m.submodules.pes = pes = grid(rows, cols, taps=self.taps, latency=step, **widths)
+        x = split(self.x.as_value(), self.operand_bits)
+        swaps = [self.swap]
+        for r in range(1, rows):
+            swaps.append(delayed(m, swaps[-1], step, name=f"swap_skew{r}"))
 
-        for r in range(self.rows):
-            skew = r * self.sum_latency
-            x = delayed(m, Mux(self.dense[r], self.x[r], 0), skew, name=f"x_skew{r}")
-            load = delayed(m, self.load[r], skew, name=f"load_skew{r}")
-            tap = delayed(m, self.tap[r], skew, name=f"tap_skew{r}") if r < self.taps else None
-            row_swap = swap
-            for c in range(self.cols):
-                pe = ProcessingElement(self.operand_bits, self.sum_bits, self.sum_latency)
-                m.submodules[f"pe_{r}_{c}"] = pe
-                if tap is not None:
-                    # One cycle less skew for each row down, so each sees the next sample.
-                    x = Mux(tap, delayed(m, channels[c], skew - r, name=f"sample{r}_{c}"), x)
-                    tap = delayed(m, tap, name=f"tap{r}_{c}")
-                m.d.comb += [
-                    pe.x_in.eq(x),
-                    pe.swap_in.eq(row_swap),
-                    pe.load_in.eq(load),
-                    pe.weight_in.eq(weights[c]),
-                    pe.sum_in.eq(sums[c]),
-                ]
-                x, row_swap, load = pe.x_out, pe.swap_out, pe.load_out
-                weights[c], sums[c] = pe.weight_out, pe.sum_out
-            swap = delayed(m, swap, self.sum_latency, name=f"swap_skew{r + 1}")
-
-        for c, total in enumerate(sums):
-            m.d.comb += self.sums[c].eq(delayed(m, total, self.cols - 1 - c, name=f"deskew{c}"))
+        for port, lanes, cycles in (
+            ("x_in", [Mux(self.dense[r], x[r], 0) for r in range(rows)], step),
+            ("load_in", list(self.load), step),
+            ("tap_in", list(self.tap), step),
+            ("weight_in", split(self.weights.as_value(), self.operand_bits), 1),
+            ("samples", x[:cols], 1),
+        ):
+            m.d.comb += getattr(pes, port).eq(Cat(skewed(m, lanes, cycles, f"{port}_skew")))
+        sums = skewed(m, split(pes.sum_out, self.sum_bits)[::-1], 1, "deskew")[::-1]
+        m.d.comb += [pes.swap_in.eq(Cat(swaps)), self.sums.eq(Cat(sums))]
         return m

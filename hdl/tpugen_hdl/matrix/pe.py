@@ -4,6 +4,7 @@ from amaranth import Module, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from tpugen_hdl.parts import emitted_once
 from tpugen_hdl.pipeline import delayed
 
 
@@ -19,7 +20,7 @@ class ProcessingElement(wiring.Component):
     PRODUCT_LATENCY = 2
 
     def __init__(self, operand_bits: int, sum_bits: int, sum_latency: int = 1) -> None:
-        self.sum_latency = sum_latency
+        self.operand_bits, self.sum_bits, self.sum_latency = operand_bits, sum_bits, sum_latency
         passing = {
             "x": signed(operand_bits),
             "swap": 1,
@@ -32,6 +33,7 @@ class ProcessingElement(wiring.Component):
             | {f"{name}_out": Out(shape) for name, shape in passing.items()}
         )
 
+    @emitted_once
     def elaborate(self, platform: object) -> Module:
         m = Module()
         shadow = Signal.like(self.weight_in, reset_less=True)

@@ -4,13 +4,11 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec import isa
+from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
 from tpugen_hdl.matrix.passes import tile_layout
 from tpugen_hdl.memory.weight_fifo import pop_signature
 from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, named, tally
-
-_PARAMETER_DEPTH = 32  # a chunk in each bank, and the one that is being loaded
 
 
 class TileLoader(wiring.Component):
@@ -36,16 +34,16 @@ class TileLoader(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         tile = self.tiles.payload
-        m.submodules.parameters = parameters = Fifo(len(self.weights), _PARAMETER_DEPTH)
+        m.submodules.parameters = parameters = Fifo(len(self.weights), depths.PARAMETER_ROWS)
         wiring.connect(m, parameters.o, wiring.flipped(self.parameters))
 
         forward, forwarded = Signal(), Signal()
         reserved = tally(
-            m, _PARAMETER_DEPTH, up=forward, down=fires(self.parameters), name="reserved"
+            m, depths.PARAMETER_ROWS, up=forward, down=fires(self.parameters), name="reserved"
         )
         wanted = self.tiles.valid & self.fifo.available
         parameters_next = tile.parameters & ~forwarded
-        m.d.comb += forward.eq(wanted & parameters_next & (reserved != _PARAMETER_DEPTH))
+        m.d.comb += forward.eq(wanted & parameters_next & (reserved != depths.PARAMETER_ROWS))
         shift = named(m, wanted & ~parameters_next & (~self.loaded | self.swap), "shift")
 
         row = Loop(m, tile.rows, shift, "row")

@@ -4,7 +4,7 @@ from amaranth import Module, Mux
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from tpugen.spec import isa
+from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause
 from tpugen_hdl.matrix.mxu import Mxu
@@ -60,8 +60,8 @@ class MatrixUnit(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.walker = walker = PassWalker(self.config)
-        m.submodules.tiles = tiles = Fifo(tile_layout(self.config), 4)
-        m.submodules.passes = passes = Fifo(pass_layout(self.config), 4)
+        m.submodules.tiles = tiles = Fifo(tile_layout(self.config), depths.PASSES)
+        m.submodules.passes = passes = Fifo(pass_layout(self.config), depths.PASSES)
         m.submodules.loader = loader = TileLoader(self.config, self.pop_latency)
         m.submodules.streamer = streamer = Streamer(self.config)
         m.submodules.setup = self.setup

@@ -1,11 +1,12 @@
 """Two banks of 32-bit sums: the array fills one while the activation unit drains the other."""
 
-from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen_hdl.memory.ram import block_ram
-from tpugen_hdl.pipeline import delayed, flow, select, split
+from tpugen_hdl.memory.ram import Ram
+from tpugen_hdl.parts import emitted_once
+from tpugen_hdl.pipeline import delayed, flow, named, select
 
 SUM_BITS = 32
 
@@ -65,47 +66,86 @@ class Accumulators(wiring.Component):
             update.append(delayed(m, update[-1], name=f"update{stage}"))
             bank.append(delayed(m, bank[-1], name=f"bank{stage}"))
 
-        result = Signal(SUM_BITS * self.cols, reset_less=True)
-        stored = []
+        control = Signal(_control_layout(self.rows))
         for number in range(2):
-            m.submodules[f"bank{number}"] = ram = block_ram(len(result), self.rows)
-            write, read = ram.write_port(), ram.read_port()
+            writes = valid[4] & (bank[4] == number)
             m.d.comb += [
-                read.addr.eq(Mux(full[number], self.drain.row, update[0].row)),
-                write.addr.eq(update[4].row),
-                write.data.eq(result),
-                write.en.eq(valid[4] & (bank[4] == number)),
+                control.read_rows[number].eq(Mux(full[number], self.drain.row, update[0].row)),
+                control.writes[number].eq(writes),
             ]
-            stored.append(delayed(m, read.data, name=f"stored{number}"))
-            with m.If(write.en & update[4].closes_chunk):
+            with m.If(writes & update[4].closes_chunk):
                 m.d.sync += full[number].eq(1)
             with m.If(self.drain.release & (draining == number)):
                 m.d.sync += [full[number].eq(0), draining.eq(~draining)]
-
-        def follows(distance: int) -> Value:
-            """Whether the update that entered `distance` cycles earlier was to the same row."""
+        for distance in range(1, 5):
             same = (update[distance].row == update[0].row) & (bank[distance] == bank[0])
-            return delayed(m, valid[distance] & same, 2, name=f"follows{distance}")
+            follows = delayed(m, valid[distance] & same, 2, name=f"follows{distance}")
+            m.d.comb += control.follows[distance - 1].eq(follows)
 
-        # The last four results may not have reached the bank yet; the youngest wins.
-        old, combined = (Signal.like(result, name=name) for name in ("old", "combined"))
-        recent = {1: combined, 2: result, 3: delayed(m, result, name="result_before")}
-        recent[4] = delayed(m, recent[3], name="result_before_that")
-        row = select(bank[2], stored)
-        for distance in (4, 3, 2, 1):
-            row = Mux(follows(distance), recent[distance], row)
-        pairs = zip(split(old, SUM_BITS), self.fill.sums, strict=True)
-        m.d.comb += combined.eq(Cat(_combined(a.as_signed(), b, update[3]) for a, b in pairs))
-        m.d.sync += [old.eq(row), result.eq(combined)]
+        columns = [_Column(self.rows, len(total)) for total in self.fill.sums]
+        for number, (column, total) in enumerate(zip(columns, self.fill.sums, strict=True)):
+            m.submodules[f"column{number}"] = column
+            m.d.comb += [column.control.eq(control), column.sum.eq(total)]
 
         m.d.sync += self.fill.bank_freed.eq(self.drain.release)
         m.d.comb += [
+            control.filling.eq(bank[2]),
+            control.overwrite.eq(update[3].overwrite),
+            control.maximum.eq(update[3].maximum),
+            control.write_row.eq(update[4].row),
+            control.draining.eq(delayed(m, draining, 2, name="drained")),
             self.drain.filled.eq(full.bit_select(draining, 1)),
-            self.drain.sums.eq(select(delayed(m, draining, 2, name="drained"), stored)),
+            self.drain.sums.eq(Cat(column.drained for column in columns)),
         ]
         return m
 
 
-def _combined(old: Value, new: Value, update: data.View) -> Value:
-    replace = update.overwrite | (update.maximum & (new > old))
-    return Mux(replace, new, Mux(update.maximum, old, old + new))[:SUM_BITS]
+def _control_layout(rows: int) -> data.StructLayout:
+    """Bit n of `follows` says that the update n + 1 cycles earlier was to the same row."""
+    return data.StructLayout(
+        {"read_rows": data.ArrayLayout(range(rows), 2), "follows": 4}
+        | dict.fromkeys(("filling", "draining", "overwrite", "maximum"), 1)
+        | {"writes": 2, "write_row": range(rows)}
+    )
+
+
+class _Column(wiring.Component):
+    """One column of both banks, with its adder."""
+
+    def __init__(self, rows: int, sum_bits: int) -> None:
+        self.rows, self.sum_bits = rows, sum_bits
+        super().__init__(
+            {
+                "control": In(_control_layout(rows)),
+                "sum": In(signed(sum_bits)),
+                "drained": Out(SUM_BITS),
+            }
+        )
+
+    @emitted_once
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        control, stored = self.control, []
+        old, result = (Signal(signed(SUM_BITS), reset_less=True, name=n) for n in ("old", "result"))
+        for number in range(2):
+            m.submodules[f"bank{number}"] = bank = Ram(SUM_BITS, self.rows)
+            m.d.comb += [
+                bank.read_address.eq(control.read_rows[number]),
+                bank.write.eq(control.writes[number]),
+                bank.write_address.eq(control.write_row),
+                bank.write_data.eq(result),
+            ]
+            stored.append(delayed(m, bank.read_data, name=f"stored{number}"))
+
+        replace = control.overwrite | (control.maximum & (self.sum > old))
+        combined = Mux(replace, self.sum, Mux(control.maximum, old, old + self.sum))[:SUM_BITS]
+
+        # The last four results may not have reached the bank yet; the youngest wins.
+        recent = [named(m, combined, "combined"), result, delayed(m, result, name="result_before")]
+        recent.append(delayed(m, recent[-1], name="result_before_that"))
+        row = select(control.filling, stored)
+        for age in reversed(range(4)):
+            row = Mux(control.follows[age], recent[age], row)[:SUM_BITS]
+        m.d.sync += [old.eq(row), result.eq(recent[0])]
+        m.d.comb += self.drained.eq(select(control.draining, stored))
+        return m

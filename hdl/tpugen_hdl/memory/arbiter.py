@@ -5,7 +5,6 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec.config import Config
-from tpugen.spec.isa import WORD_BYTES
 from tpugen_hdl.memory.buffer import address_bits, write_layout
 from tpugen_hdl.pipeline import delayed, fires, flow
 
@@ -31,7 +30,7 @@ def lookup_signature(config: Config) -> wiring.Signature:
 
 def store_signature(config: Config) -> wiring.Signature:
     address = stream.Signature(address_bits(config.buffer_bytes))
-    return wiring.Signature({"address": Out(address), "data": In(flow(8 * WORD_BYTES))})
+    return wiring.Signature({"address": Out(address), "data": In(flow(8 * config.host_port_bytes))})
 
 
 class BufferArbiter(wiring.Component):
@@ -46,7 +45,7 @@ class BufferArbiter(wiring.Component):
             {
                 "lookup": In(lookup_signature(config)),
                 "result": In(write_signature(config, config.banks)),
-                "load": In(write_signature(config, WORD_BYTES)),
+                "load": In(write_signature(config, config.host_port_bytes)),
                 "store": In(store_signature(config)),
                 "access": Out(write_layout(address_bits(config.buffer_bytes), config.banks)),
                 "data": In(8 * config.banks),

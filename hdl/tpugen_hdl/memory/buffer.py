@@ -5,6 +5,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen_hdl.memory.ram import block_ram
+from tpugen_hdl.parts import emitted_once
 from tpugen_hdl.pipeline import delayed, named, split
 
 
@@ -26,6 +27,32 @@ def _rotated_right(m: Module, value: Value, steps: Value, step_bits: int, name: 
     for power, bit in enumerate(steps):
         value = named(m, Mux(bit, value.rotate_right(step_bits << power), value), f"{name}{power}")
     return value
+
+
+class _Bank(wiring.Component):
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        super().__init__(
+            dict.fromkeys(("matrix_row", "shared_row"), In(range(rows)))
+            | dict.fromkeys(("matrix_byte", "shared_byte"), Out(8))
+            | {"write": In(1), "written": In(8)}
+        )
+
+    @emitted_once
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.bytes = ram = block_ram(8, self.rows)
+        write, matrix, shared = ram.write_port(), ram.read_port(), ram.read_port()
+        m.d.comb += [
+            matrix.addr.eq(self.matrix_row),
+            shared.addr.eq(self.shared_row),
+            write.addr.eq(self.shared_row),
+            write.data.eq(self.written),
+            write.en.eq(self.write),
+            self.matrix_byte.eq(matrix.data),
+            self.shared_byte.eq(shared.data),
+        ]
+        return m
 
 
 class UnifiedBuffer(wiring.Component):
@@ -55,17 +82,15 @@ class UnifiedBuffer(wiring.Component):
 
         matrix_bytes, shared_bytes = [], []
         for number, byte in enumerate(split(written, 8)):
-            m.submodules[f"bank{number}"] = bank = block_ram(8, self.size // self.banks)
-            write, matrix, shared = bank.write_port(), bank.read_port(), bank.read_port()
+            m.submodules[f"bank{number}"] = bank = _Bank(self.size // self.banks)
             m.d.comb += [
-                matrix.addr.eq(matrix_rows[number]),
-                shared.addr.eq(shared_rows[number]),
-                write.addr.eq(shared_rows[number]),
-                write.data.eq(byte),
-                write.en.eq(mask[number]),
+                bank.matrix_row.eq(matrix_rows[number]),
+                bank.shared_row.eq(shared_rows[number]),
+                bank.written.eq(byte),
+                bank.write.eq(mask[number]),
             ]
-            matrix_bytes.append(matrix.data)
-            shared_bytes.append(shared.data)
+            matrix_bytes.append(bank.matrix_byte)
+            shared_bytes.append(bank.shared_byte)
 
         m.d.comb += [
             self.matrix.data.eq(self._align(m, Cat(matrix_bytes), matrix_first, "matrix")),

@@ -1,6 +1,11 @@
 """The one way that this design asks for block RAM."""
 
+from amaranth import Module
+from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from tpugen_hdl.parts import emitted_once
 
 
 def block_ram(width: int, depth: int) -> Memory:
@@ -9,3 +14,33 @@ def block_ram(width: int, depth: int) -> Memory:
     Saying so spares the logic that synthesis would add to define that case.
     """
     return Memory(shape=width, depth=depth, init=[], attrs={"no_rw_check": 1})
+
+
+class Ram(wiring.Component):
+    """Block RAM with a port that reads and one that writes."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        self.width, self.depth = width, depth
+        super().__init__(
+            {
+                "read_address": In(range(depth)),
+                "read_data": Out(width),
+                "write": In(1),
+                "write_address": In(range(depth)),
+                "write_data": In(width),
+            }
+        )
+
+    @emitted_once
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.words = words = block_ram(self.width, self.depth)
+        write, read = words.write_port(), words.read_port()
+        m.d.comb += [
+            read.addr.eq(self.read_address),
+            self.read_data.eq(read.data),
+            write.addr.eq(self.write_address),
+            write.en.eq(self.write),
+            write.data.eq(self.write_data),
+        ]
+        return m

@@ -1,11 +1,13 @@
 """The weight FIFO, which hides the latency of weight memory from the array."""
 
-from amaranth import Module
+from amaranth import Cat, Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen_hdl.memory.ram import block_ram
-from tpugen_hdl.pipeline import Loop, delayed, flow, tally
+from tpugen_hdl.memory.ram import Ram
+from tpugen_hdl.pipeline import Loop, delayed, flow, split, tally
+
+_SLICE_BITS = 288  # a whole number of block RAMs, in any of their widths
 
 
 def pop_signature(cols: int) -> wiring.Signature:
@@ -28,17 +30,20 @@ class WeightFifo(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.ring = ring = block_ram(len(self.rows.data), self.depth)
-        write, read = ring.write_port(), ring.read_port()
         reading = delayed(m, self.rows.pop, self.latency - 2, name="reading", reset=True)
         level = tally(m, self.depth, up=self.push.valid, down=self.rows.pop, name="level")
-        m.d.comb += [
-            write.addr.eq(Loop(m, self.depth - 1, self.push.valid, "tail").index),
-            write.data.eq(self.push.payload),
-            write.en.eq(self.push.valid),
-            read.addr.eq(Loop(m, self.depth - 1, reading, "head").index),
-            self.rows.data.eq(delayed(m, read.data, name="row")),
-            self.freed.eq(reading),
-        ]
+        tail = Loop(m, self.depth - 1, self.push.valid, "tail")
+        head = Loop(m, self.depth - 1, reading, "head")
+        row = []
+        for number, part in enumerate(split(self.push.payload, _SLICE_BITS)):
+            m.submodules[f"ring{number}"] = ring = Ram(len(part), self.depth)
+            m.d.comb += [
+                ring.write.eq(self.push.valid),
+                ring.write_address.eq(tail.index),
+                ring.write_data.eq(part),
+                ring.read_address.eq(head.index),
+            ]
+            row.append(ring.read_data)
+        m.d.comb += [self.rows.data.eq(delayed(m, Cat(row), name="row")), self.freed.eq(reading)]
         m.d.sync += self.rows.available.eq(self.push.valid | (level > self.rows.pop))
         return m

@@ -4,8 +4,9 @@ from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
+from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.isa import WORD_BYTES
-from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, read_bus
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus
 from tpugen_hdl.host.rows import Cutter
 from tpugen_hdl.pcie.reorder import ARRIVAL, ReorderBuffer
 from tpugen_hdl.pcie.tlp import memory_request, sender_signature

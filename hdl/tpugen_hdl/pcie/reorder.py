@@ -4,7 +4,8 @@ from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen_hdl.host.bus import BURST_BEATS, Error
+from tpugen.spec.depths import BURST_BEATS
+from tpugen_hdl.host.bus import Error
 from tpugen_hdl.memory.buffer import address_bits
 from tpugen_hdl.memory.ram import block_ram
 from tpugen_hdl.pipeline import Fifo, Loop, delayed, flow, named, tally

@@ -8,6 +8,7 @@ from tpugen.spec.config import Config
 from tpugen.spec.isa import WORD_BYTES
 from tpugen.spec.registers import EVENTS
 from tpugen_hdl.host.attached import AttachedCore
+from tpugen_hdl.host.bus import require_narrow_port
 from tpugen_hdl.pcie.completer import Completer
 from tpugen_hdl.pcie.reads import Reads
 from tpugen_hdl.pcie.receiver import Receiver
@@ -27,6 +28,7 @@ class PcieShell(wiring.Component):
     """Registers in BAR0; the window and the weights both in host memory; one MSI vector."""
 
     def __init__(self, config: Config) -> None:
+        require_narrow_port(config)
         self.config = config
         super().__init__(
             {

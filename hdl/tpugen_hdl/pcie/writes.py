@@ -4,7 +4,8 @@ from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, Error, write_bus
+from tpugen.spec.depths import BURST_BEATS
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, Error, write_bus
 from tpugen_hdl.pcie.tlp import memory_request, sender_signature
 from tpugen_hdl.pipeline import Fifo, named, tally
 

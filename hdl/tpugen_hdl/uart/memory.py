@@ -4,9 +4,10 @@ from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
+from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.isa import WORD_BYTES
 from tpugen.spec.link import row_pitch
-from tpugen_hdl.host.bus import BURST_BEATS, HOST_ADDRESS_BITS, read_bus, write_bus
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, write_bus
 from tpugen_hdl.pipeline import delayed, named
 from tpugen_hdl.uart.link import byte_bus
 from tpugen_hdl.uart.ram import SharedRam

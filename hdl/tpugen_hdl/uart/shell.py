@@ -9,6 +9,7 @@ from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
 from tpugen.spec.registers import PAGE_BYTES
 from tpugen_hdl.core import Core
+from tpugen_hdl.host.bus import require_narrow_port
 from tpugen_hdl.pipeline import delayed
 from tpugen_hdl.uart.link import Link
 from tpugen_hdl.uart.memory import BoardMemory
@@ -22,6 +23,7 @@ def require_rows_fit(config: Config) -> None:
             f"on-chip RAM is {link.RAM_WORD_BYTES} bytes wide, so cols must be at most "
             f"{link.RAM_WORD_BYTES}, not {config.cols}"
         )
+    require_narrow_port(config)
 
 
 class UartShell(wiring.Component):

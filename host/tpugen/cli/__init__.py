@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from tpugen.cli import compile, disasm, doctor, regress, run, synth, verilog
+from tpugen.cli import compile, disasm, doctor, estimate, regress, run, sweep, synth, verilog
 from tpugen.spec.errors import InputError, TpugenError
 from tpugen.spec.progress import log
 
-_COMMANDS = (verilog, compile, run, disasm, regress, synth, doctor)
+_COMMANDS = (verilog, compile, run, disasm, regress, estimate, sweep, synth, doctor)
 
 
 def _parser() -> argparse.ArgumentParser:

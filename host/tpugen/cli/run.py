@@ -35,11 +35,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--check", action="store_true", help="compare every layer with the golden model"
     )
     parser.add_argument("--trace", metavar="FILE.fst", help="write the rtl device's waveform")
+    parser.add_argument(
+        "--timeline", metavar="FILE.json", help="write the rtl units' overlap as a Chrome trace"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> Report:
-    if arguments.trace is not None and arguments.device != "rtl":
-        raise InputError("--trace needs --device rtl")
+    for flag in ("trace", "timeline"):
+        if getattr(arguments, flag) is not None and arguments.device != "rtl":
+            raise InputError(f"--{flag} needs --device rtl")
     config = hardware.chosen(arguments)
     compiled = is_program(read_bytes(arguments.model))
     program = tpugen.load(arguments.model) if compiled else tpugen.compile(arguments.model, config)
@@ -49,17 +53,20 @@ def execute(arguments: argparse.Namespace) -> Report:
     require_match(program.config, config or program.config)
     samples = len(Samples(x, program.graph.tensors[program.graph.inputs[0]]).each)
     with contextlib.ExitStack() as stack:
-        output, trace = (
+        output, trace, timeline = (
             None if path is None else stack.enter_context(replacing(path))
-            for path in (arguments.output, arguments.trace)
+            for path in (arguments.output, arguments.trace, arguments.timeline)
         )
         options: dict[str, Any] = {"trace": trace} if trace else {}
+        options |= {"watch": True} if timeline else {}
         if arguments.device == "board-sim" and arguments.board:
             options["board"] = arguments.board
         with tpugen.open(arguments.device, config or program.config, **options) as tpu:
-            if not compiled and config is None and tpu.config != program.config:
+            if not compiled and config is None and tpu.config.core != program.config.core:
                 program = tpugen.compile(arguments.model, tpu.config)  # a board is what it is
             result = tpugen.check(tpu, program, x) if arguments.check else tpu.run(program, x)
+            if timeline:
+                tpugen.save_timeline(tpu, program, timeline)
         if output:
             with output.open("wb") as file:
                 np.save(file, result.outputs)

@@ -1,6 +1,6 @@
 """Decides which tensors live in the unified buffer and where; the rest live in host memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tpugen.compiler.layers import Layer, Network, Storage
@@ -32,41 +32,43 @@ def allocate(network: Network, config: Config) -> Allocation:
     read = {i.storage for layer in network.layers for i in layer.images if i is not layer.target}
     wanted = {storage: steps for storage, steps in lifetimes.items() if storage in made & read}
     while True:
-        _place(wanted, config.buffer_bytes)
-        residents = [_live(wanted, range(step, step + 1)) for step in range(len(network.layers))]
-        scratch = [max(_gaps(live, config.buffer_bytes), key=len) for live in residents]
-        cramped = (
-            live
-            for layer, live, room in zip(network.layers, residents, scratch, strict=True)
-            if len(room) < _least_scratch(layer, config)
-        )
-        if (live := next(cramped, None)) is None:
+        residents = _place(wanted, len(network.layers), config.buffer_bytes)
+        steps = zip(network.layers, residents, strict=True)
+        evicted = [storage for layer, live in steps for storage in _make_room(layer, live, config)]
+        if not evicted:
+            scratch = [_largest_gap(live, config.buffer_bytes) for live in residents]
             return Allocation(scratch, *_place_on_host(network, lifetimes))
-        evicted = max(live, key=lambda storage: storage.nbytes)
-        evicted.address = None
-        del wanted[evicted]
+        for storage in evicted:
+            del wanted[storage]
 
 
-def _place(lifetimes: dict[Storage, range], buffer_bytes: int) -> None:
+def _place(lifetimes: dict[Storage, range], steps: int, buffer_bytes: int) -> list[list[Storage]]:
     """Largest first, each at the lowest address that is free for as long as it lives."""
-    for storage in lifetimes:
-        storage.address = None
+    residents: list[list[Storage]] = [[] for _ in range(steps)]
     for storage in sorted(lifetimes, key=lambda storage: -storage.nbytes):
-        gaps = _gaps(_live(lifetimes, lifetimes[storage]), buffer_bytes)
+        life = [residents[step] for step in lifetimes[storage]]
+        gaps = _gaps({other for live in life for other in live}, buffer_bytes)
         storage.address = next((gap.start for gap in gaps if len(gap) >= storage.nbytes), None)
+        for live in life if storage.address is not None else ():
+            live.append(storage)
+    return residents
 
 
-def _live(lifetimes: dict[Storage, range], steps: range) -> list[Storage]:
-    return [
-        storage
-        for storage, life in lifetimes.items()
-        if storage.address is not None and life.start < steps.stop and steps.start < life.stop
-    ]
+def _make_room(layer: Layer, live: list[Storage], config: Config) -> Iterator[Storage]:
+    """Evicts the largest until the layer has its scratch space."""
+    while len(_largest_gap(live, config.buffer_bytes)) < _least_scratch(layer, config):
+        evicted = max((s for s in live if s.address is not None), key=lambda s: s.nbytes)
+        evicted.address = None
+        yield evicted
 
 
-def _gaps(residents: list[Storage], buffer_bytes: int) -> list[range]:
+def _largest_gap(residents: Iterable[Storage], buffer_bytes: int) -> range:
+    return max(_gaps(residents, buffer_bytes), key=len)
+
+
+def _gaps(residents: Iterable[Storage], buffer_bytes: int) -> list[range]:
     gaps, free = [], 0
-    for start, size in sorted((storage.address or 0, storage.nbytes) for storage in residents):
+    for start, size in sorted((s.address, s.nbytes) for s in residents if s.address is not None):
         gaps.append(range(free, start))
         free = max(free, start + size)
     return [*gaps, range(free, buffer_bytes)]

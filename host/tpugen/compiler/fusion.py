@@ -1,9 +1,9 @@
 """Folds an ADD into the layer that makes its newer operand."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 
-from tpugen.compiler.layers import Layer, Network, Residual
+from tpugen.compiler.layers import Layer, Network, Residual, Storage
 
 
 def fuse_residuals(network: Network) -> Network:
@@ -12,20 +12,19 @@ def fuse_residuals(network: Network) -> Network:
         readers.update(image.storage for image in layer.images if image is not layer.target)
 
     layers: list[Layer] = []
+    makers: dict[Storage, list[int]] = defaultdict(list)
     for layer in network.layers:
         if layer.is_copy and layer.residual and readers[layer.source.storage] == 1:
-            makers = [n for n, e in enumerate(layers) if e.target.storage is layer.source.storage]
-            if makers and _can_add(layers, makers, layer.residual):
-                for number in makers:
+            own, other = makers[layer.source.storage], makers[layer.residual.image.storage]
+            in_order = own and max(other, default=-1) < own[0]
+            if in_order and not any(layers[number].residual for number in own):
+                for number in own:
                     layers[number] = _adding(layers[number], layer, layer.residual)
+                makers[layer.target.storage] = own
                 continue
+        makers[layer.target.storage].append(len(layers))
         layers.append(layer)
     return dataclasses.replace(network, layers=layers)
-
-
-def _can_add(layers: list[Layer], makers: list[int], residual: Residual) -> bool:
-    made_later = any(e.target.storage is residual.image.storage for e in layers[makers[0] :])
-    return not made_later and not any(layers[number].residual for number in makers)
 
 
 def _adding(maker: Layer, add: Layer, residual: Residual) -> Layer:

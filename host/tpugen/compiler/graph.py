@@ -1,7 +1,7 @@
 """The graph IR that front ends produce and program files store. Images are NHWC."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,28 +72,37 @@ class Graph:
     @property
     def macs(self) -> int:
         """Multiply-accumulates of one inference, padding included."""
-        return sum(self._macs())
+        return sum(map(self.macs_of, self.nodes))
 
-    def _macs(self) -> Iterator[int]:
-        for node in self.nodes:
-            if node.op in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MATMUL"):
-                result = self.result(node)
-                yield result.size // result.shape[-1] * self.operands(node)[1].size
+    def macs_of(self, node: Node) -> int:
+        if node.op not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MATMUL"):
+            return 0
+        result = self.result(node)
+        return result.size // result.shape[-1] * self.operands(node)[1].size
+
+
+def matmul_graph(rows: int, b: Tensor) -> Graph:
+    """An int8 input of `rows` rows times the constant `b`, as int32."""
+    a, product = (
+        Tensor("a", (rows, b.shape[0]), "int8"),
+        Tensor("product", (rows, b.shape[1]), "int32"),
+    )
+    node = Node("MATMUL", (a.name, b.name), (product.name,))
+    return Graph({t.name: t for t in (a, b, product)}, (node,), (a.name,), node.outputs)
+
+
+def check_size(name: str, shape: tuple[int, ...]) -> None:
+    if min(shape, default=1) < 1 or math.prod(shape) > MAX_TENSOR_BYTES:
+        raise InputError(
+            f"tensor {name!r} has shape {list(shape)}; a tensor must have "
+            f"from 1 to {MAX_TENSOR_BYTES:,} elements"
+        )
 
 
 def check_structure(graph: Graph) -> None:
     """Every tensor has a usable size, and is made once before it is used."""
-    if len(graph.inputs) != 1 or len(graph.outputs) != 1:
-        raise InputError(
-            f"the model has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs; "
-            "tpugen runs models with one of each"
-        )
     for tensor in graph.tensors.values():
-        if min(tensor.shape, default=1) < 1 or tensor.size > MAX_TENSOR_BYTES:
-            raise InputError(
-                f"tensor {tensor.name!r} has shape {list(tensor.shape)}; a tensor must have "
-                f"from 1 to {MAX_TENSOR_BYTES:,} elements"
-            )
+        check_size(tensor.name, tensor.shape)
     known = {*graph.inputs, *(t.name for t in graph.tensors.values() if t.data is not None)}
     for node in graph.nodes:
         if unknown := set(node.inputs) - known:
@@ -101,5 +110,5 @@ def check_structure(graph: Graph) -> None:
         if len(node.outputs) != 1 or node.outputs[0] in known:
             raise node.refusal("it must have one output, which nothing else makes")
         known.add(node.outputs[0])
-    if graph.outputs[0] not in {node.outputs[0] for node in graph.nodes}:
-        raise InputError(f"no operator makes the model's output {graph.outputs[0]!r}")
+    if unmade := set(graph.outputs) - {node.outputs[0] for node in graph.nodes}:
+        raise InputError(f"no operator makes the model's output {min(unmade)!r}")

@@ -53,6 +53,11 @@ class Program:
 
 
 def compile_graph(graph: Graph, config: Config, *, keep_layers: bool = False) -> Program:
+    if len(graph.inputs) != 1 or len(graph.outputs) != 1:
+        raise InputError(
+            f"the model has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs; "
+            "tpugen runs models with one of each"
+        )
     return Program(config, graph, keep_layers, build(graph, config, keep_layers=keep_layers))
 
 

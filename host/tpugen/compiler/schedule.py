@@ -118,7 +118,7 @@ class LayerSchedule:
             view = yield from self._fetch("source", layer.source, inside)
             matmul = dataclasses.replace(matmul, **self._geometry(view, reach, walk))
             reads = (view.region(inside),)
-        yield Step(self.weights.read(layer, outputs.cs, taps, vertical=vertical, parameters=last))
+        yield Step(self.weights.read(layer, outputs.cs, taps, walk, parameters=last))
         yield Step(matmul, reads)
 
     def _geometry(self, view: View, reach: Box, walk: Walk) -> dict[str, int]:

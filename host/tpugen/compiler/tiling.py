@@ -142,7 +142,7 @@ def _cycles(layer: Layer, tiling: Tiling, config: Config) -> float:
     beats = min(channels, config.cols) / config.lanes
     drain = height * width * math.ceil(beats * (2 if layer.target.itemsize > 1 else 1)) + _CHUNK
     moves = {
-        role: _transfer_cycles(shape, layer.source if role == "source" else layer.target)
+        role: _transfer_cycles(shape, layer.source if role == "source" else layer.target, config)
         for role, shape in staged_shapes(layer, tiling).items()
     }
     ends = drain + sum(moves.values())
@@ -155,8 +155,8 @@ def _cycles(layer: Layer, tiling: Tiling, config: Config) -> float:
     return tiles * (busiest + slices * _DECODE / 4) + ends
 
 
-def _transfer_cycles(shape: Shape, image: Image) -> float:
+def _transfer_cycles(shape: Shape, image: Image, config: Config) -> float:
     rows, cols, depth = shape
     pixel_bytes = image.channels * image.itemsize
     runs, length = (rows, cols * depth) if depth == pixel_bytes else (rows * cols, depth)
-    return runs * max(length / isa.WORD_BYTES, _DMA_ROW)
+    return runs * max(length / config.host_port_bytes, _DMA_ROW)

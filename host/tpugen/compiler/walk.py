@@ -46,6 +46,8 @@ class Walk:
 def dense_walk(outputs: Shape, taps: Shape, config: Config) -> Walk:
     """In NHWC a line of the kernel is one run of bytes, whatever the number of channels."""
     length = taps[1] * taps[2]
+    if config.whole_tiles:
+        length += -length % config.rows
     return Walk(False, taps[0], length, min(config.rows, length), outputs[0], outputs[1])
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tpugen.compiler.layers import Box, Layer
+from tpugen.compiler.walk import Walk
 from tpugen.spec import isa
 
 
@@ -18,17 +19,19 @@ class WeightMemory:
         return b"".join(self._first_rows)
 
     def read(
-        self, layer: Layer, channels: range, taps: Box, *, vertical: bool, parameters: bool
+        self, layer: Layer, channels: range, taps: Box, walk: Walk, *, parameters: bool
     ) -> isa.ReadWeights:
         """The instruction that streams these weights, each group after its parameters if asked."""
         outputs = slice(channels.start, channels.stop)
         index = (slice(axis.start, axis.stop) for axis in (taps.ys, taps.xs, taps.cs))
         weights = layer.weights[(*index, outputs)]
-        rows = (weights.swapaxes(0, 1) if vertical else weights).reshape(-1, len(channels))
-        if parameters:
-            planes = layer.channels[outputs].view(np.int8).reshape(-1, isa.PARAMETER_ROWS).T
-            rows = np.concatenate([planes, rows])
-        rows = np.pad(rows, [(0, 0), (0, -len(channels) % self.cols)])
+        lines = weights.swapaxes(0, 1) if walk.vertical else weights
+        lines = lines.reshape(walk.lines, -1, len(channels))
+        ahead, width = isa.PARAMETER_ROWS * parameters, len(channels) + -len(channels) % self.cols
+        rows = np.zeros((ahead + walk.lines * walk.length, width), np.int8)
+        planes = layer.channels[outputs].view(np.int8).reshape(-1, isa.PARAMETER_ROWS).T
+        rows[:ahead, : len(channels)] = planes[:ahead]
+        rows[ahead:].reshape(walk.lines, -1, width)[:, : lines.shape[1], : len(channels)] = lines
         stream = rows.reshape(len(rows), -1, self.cols).swapaxes(0, 1).tobytes()
         count = len(stream) // self.cols
         if stream not in self._first_rows:

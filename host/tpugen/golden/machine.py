@@ -45,7 +45,7 @@ class Machine:
     def run(self, code: bytes, window: Bytes, weights: Bytes) -> None:
         """Run `code` to its HALT, or raise `DeviceFault`."""
         self.begin(window, weights)
-        self.counts["host_read_bytes"] = len(code)
+        self.counts["host_read_bytes"] = len(code) + -len(code) % self.config.host_port_bytes
         for instruction in decode(code, self.config):
             if isinstance(instruction, isa.Halt):
                 return
@@ -92,13 +92,14 @@ class Machine:
             local = self.buffer[address : address + op.length]
             self._require(len(host) == op.length, Cause.WINDOW_RANGE)
             self._require(len(local) == op.length, Cause.BUFFER_RANGE)
-            beats = (start + op.length - 1) // isa.WORD_BYTES - start // isa.WORD_BYTES + 1
+            width = self.config.host_port_bytes
+            beats = (start + op.length - 1) // width - start // width + 1
             if isinstance(op, isa.ReadHost):
                 local[:] = host
-                self.counts["host_read_bytes"] += beats * isa.WORD_BYTES
+                self.counts["host_read_bytes"] += beats * width
             else:
                 host[:] = local
-                self.counts["host_write_bytes"] += beats * isa.WORD_BYTES
+                self.counts["host_write_bytes"] += beats * width
 
     def _read_weights(self, op: isa.ReadWeights) -> None:
         self._require(op.first + op.rows <= len(self.weights), Cause.WEIGHT_RANGE)

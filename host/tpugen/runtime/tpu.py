@@ -1,5 +1,6 @@
 """An open TPU: runs programs and matrix products."""
 
+import dataclasses
 import types
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tpugen.compiler.graph import Graph, Node, Tensor
+from tpugen.compiler.graph import Graph, Tensor, matmul_graph
 from tpugen.compiler.placement import split_graph
 from tpugen.compiler.program import Program, compile_graph
 from tpugen.compiler.quantization import scale_and_zero
@@ -37,10 +38,11 @@ class Result:
 class Tpu:
     """Get one from `tpugen.open`. `counters` are those of its last inference or product."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, config: Config | None = None) -> None:
+        """The core's parameters are read from the device. `config` gives the other settings."""
         self._driver = Driver(device)
         self.device = device
-        self.config = self._driver.config
+        self.config = dataclasses.replace(config or Config(), **self._driver.config.core)
         self.counters = Counters()
 
     def run(self, program: Program, x: NDArray[Any]) -> Result:
@@ -62,13 +64,7 @@ class Tpu:
             raise InputError(f"matmul takes int8 matrices, not {a.dtype} and {b.dtype}")
         if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
             raise InputError(f"matmul takes M×K and K×N, not {list(a.shape)} and {list(b.shape)}")
-        tensors = (
-            Tensor("a", a.shape, "int8"),
-            Tensor("b", b.shape, "int8", data=b),
-            Tensor("product", (a.shape[0], b.shape[1]), "int32"),
-        )
-        node = Node("MATMUL", ("a", "b"), ("product",))
-        graph = Graph({tensor.name: tensor for tensor in tensors}, (node,), ("a",), node.outputs)
+        graph = matmul_graph(len(a), Tensor("b", b.shape, "int8", data=b))
         return self.run(compile_graph(graph, self.config), a).outputs
 
     def reset(self) -> None:
@@ -112,4 +108,4 @@ def _finish_on_host(graph: Graph, tensors: dict[str, NDArray[Any]]) -> NDArray[A
 
 def open(device: str = "rtl", config: Config | None = None, **options: Any) -> Tpu:
     """Open a device by name. `options` go to it: `trace` for `rtl`, and `board` for `board-sim`."""
-    return Tpu(connect(device, config, **options))
+    return Tpu(connect(device, config, **options), config)

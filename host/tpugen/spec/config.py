@@ -3,9 +3,11 @@
 import dataclasses
 import difflib
 import numbers
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from tpugen.spec.errors import InputError
@@ -22,6 +24,7 @@ PRESETS: dict[str, dict[str, int]] = {
         "buffer_bytes": 16 * KIB,
         "accumulator_rows": 512,
         "lanes": 1,
+        "clock_mhz": 60,
     },
     "tiny": {
         "rows": 1,
@@ -30,6 +33,19 @@ PRESETS: dict[str, dict[str, int]] = {
         "accumulator_rows": 256,
         "dma_fifo_words": 32,
         "buffer_latency": 3,
+        "clock_mhz": 12,
+    },
+    "tpu-v1": {
+        "rows": 256,
+        "cols": 256,
+        "buffer_bytes": 24 * MIB,
+        "accumulator_rows": 4096,
+        "weight_fifo_rows": 4 * 256,
+        "host_port_bytes": 32,
+        "clock_mhz": 700,
+        "weight_bandwidth": 34_000,
+        "host_bandwidth": 14_000,
+        "whole_tiles": 1,
     },
 }
 
@@ -37,6 +53,12 @@ PRESETS: dict[str, dict[str, int]] = {
 def _parameter(low: int, high: int, doc: str, default: int | None = None) -> Any:
     """A field of `Config`. One without a default scales with the array."""
     return dataclasses.field(default=default, metadata={"low": low, "high": high, "doc": doc})
+
+
+def _setting(low: int, high: int, doc: str, default: int) -> Any:
+    """A field of `Config` that leaves the RTL as it is."""
+    limits = _parameter(low, high, doc).metadata
+    return dataclasses.field(default=default, metadata={**limits, "setting": True})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +71,19 @@ class Config:
     accumulator_rows: int = _parameter(2, 8192, "Accumulator rows, in two equal banks", 1024)
     lanes: int = _parameter(1, 256, "Sums that the activation unit takes each cycle")
     weight_fifo_rows: int = _parameter(4, 8192, "Depth of the weight FIFO, in rows of C bytes")
-    dma_fifo_words: int = _parameter(32, 1024, "Host reads in flight, in 8-byte words", 512)
+    dma_fifo_words: int = _parameter(32, 1024, "Host reads in flight, in beats of the port", 512)
     sum_latency: int = _parameter(1, 8, "Cycles that a partial sum spends in one PE, L", 1)
     buffer_latency: int = _parameter(3, 7, "Cycles from a buffer address to its data", 4)
+    host_port_bytes: int = _parameter(8, 64, "Bytes in a beat on the host port", 8)
+
+    clock_mhz: int = _setting(1, 10_000, "The clock, for bandwidths and times", 75)
+    weight_bandwidth: int = _setting(0, 10**8, "Of weight memory, in MB/s; 0 is a row a cycle", 0)
+    weight_latency: int = _setting(1, 10_000, "Cycles that weight memory takes to answer", 32)
+    host_bandwidth: int = _setting(
+        0, 10**8, "To the host, in MB/s each way; 0 is a beat a cycle", 0
+    )
+    host_latency: int = _setting(1, 10_000, "Cycles that the host takes to answer", 32)
+    whole_tiles: int = _setting(0, 1, "1 pads each dense weight tile to R rows, as TPU v1 does", 0)
 
     def __post_init__(self) -> None:
         scaled = {
@@ -74,6 +106,11 @@ class Config:
     def _check_combination(self) -> None:
         if self.lanes > self.cols:
             raise InputError(f"lanes must be at most cols ({self.cols}), not {self.lanes}")
+        if self.host_port_bytes.bit_count() > 1 or self.host_port_bytes > self.banks:
+            raise InputError(
+                f"on a {self.array} array host_port_bytes must be a power of two of at most "
+                f"{self.banks}, not {self.host_port_bytes}"
+            )
         if self.accumulator_rows % 2:
             raise InputError(
                 f"accumulator_rows must be even, for two banks, not {self.accumulator_rows}"
@@ -95,6 +132,11 @@ class Config:
         return from_settings(read_settings(path) | overrides)
 
     @property
+    def core(self) -> dict[str, int]:
+        """The parameters that shape the RTL."""
+        return {name: getattr(self, name) for name in CORE_PARAMETERS}
+
+    @property
     def array(self) -> str:
         """The array's size as the command line spells it."""
         return f"{self.rows}x{self.cols}"
@@ -114,6 +156,30 @@ class Config:
         """Depthwise taps that a column applies in one pass."""
         return min(self.rows, 3)
 
+    @property
+    def weight_pace(self) -> Fraction:
+        """Cycles that weight memory needs for each row."""
+        return self._pace(self.cols, self.weight_bandwidth)
+
+    @property
+    def host_pace(self) -> Fraction:
+        """Cycles that the host needs for each beat."""
+        return self._pace(self.host_port_bytes, self.host_bandwidth)
+
+    @property
+    def peak_tops(self) -> float:
+        """A MAC is two operations."""
+        return 2 * self.rows * self.cols * self.clock_mhz / 1e6
+
+    @property
+    def ridge(self) -> float:
+        """MACs for each weight byte, below which weight memory cannot keep the array busy."""
+        return float(self.rows * self.weight_pace)
+
+    def _pace(self, beat_bytes: int, bandwidth: int) -> Fraction:
+        port = beat_bytes * self.clock_mhz
+        return Fraction(port, min(bandwidth or port, port))
+
     def __str__(self) -> str:
         return (
             f"{self.array} (buffer_bytes={self.buffer_bytes}, "
@@ -122,6 +188,7 @@ class Config:
 
 
 PARAMETERS = tuple(field.name for field in dataclasses.fields(Config))
+CORE_PARAMETERS = tuple(f.name for f in dataclasses.fields(Config) if "setting" not in f.metadata)
 
 
 def require_match(program: Config, device: Config) -> None:
@@ -136,14 +203,25 @@ def require_match(program: Config, device: Config) -> None:
 
 def from_settings(settings: Mapping[str, Any]) -> Config:
     """Build a configuration from parameters by name, over an optional `preset`."""
+    check_names(settings)
     values = dict(settings)
-    preset = values.pop("preset", "default")
+    return Config(**(PRESETS[values.pop("preset", "default")] | values))
+
+
+def check_names(settings: Mapping[str, Any]) -> None:
+    preset = settings.get("preset", "default")
     if not isinstance(preset, str) or preset not in PRESETS:
         raise unknown_name("preset", str(preset), PRESETS)
-    for key in values:
-        if key not in PARAMETERS:
+    for key in settings:
+        if key not in ("preset", *PARAMETERS):
             raise unknown_name("parameter", key, PARAMETERS)
-    return Config(**(PRESETS[preset] | values))
+
+
+def array_size(text: str) -> dict[str, int]:
+    size = re.fullmatch(r"(\d{1,12})[xX×](\d{1,12})", text.strip())
+    if not size:
+        raise InputError(f"an array is its rows and columns, such as 8x8, not {text!r}")
+    return {"rows": int(size[1]), "cols": int(size[2])}
 
 
 def read_settings(path: PathLike) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The register map as a C header."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from tpugen.spec import isa, registers
@@ -34,6 +33,6 @@ def _sections(config: Config) -> Iterator[tuple[str, list[tuple[str, object, str
         ("ID", f"{registers.MAGIC:#x}", ""),
         ("ISA_VERSION", isa.VERSION, ""),
         ("WEIGHT_PITCH", registers.weight_pitch(config.cols), "Bytes from row to row, on a bus"),
-        *((name.upper(), value, "") for name, value in dataclasses.asdict(config).items()),
+        *((name.upper(), value, "") for name, value in config.core.items()),
     ]
     yield "This core.", facts

@@ -13,7 +13,7 @@ from tpugen.spec.config import Config
 # Raised whenever an encoding or a meaning changes; older program files are then recompiled.
 VERSION = 1
 
-WORD_BYTES = 8  # of an instruction word, and of a beat on the host port
+WORD_BYTES = 8  # of an instruction word, and of a beat on a shell's host port
 OPCODE_BITS = 6
 INDEX_BITS = 24  # of an instruction's index, as faults report it
 MAX_TOKENS = 32  # that one unit can always have sent to another and not had taken

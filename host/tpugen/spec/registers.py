@@ -5,7 +5,7 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
-from tpugen.spec.config import Config
+from tpugen.spec.config import CORE_PARAMETERS, Config
 from tpugen.spec.isa import INDEX_BITS, WORD_BYTES
 from tpugen.spec.link import row_pitch
 
@@ -104,6 +104,7 @@ SHELL = (WEIGHTS_LOW, WEIGHTS_HIGH, READ_TIMEOUT)
 CONFIG = {
     field.name: Register(f"CONFIG_{field.name.upper()}", 0x80 + 4 * n, "R", field.metadata["doc"])
     for n, field in enumerate(dataclasses.fields(Config))
+    if field.name in CORE_PARAMETERS
 }
 
 COUNTERS = {

@@ -1,0 +1,111 @@
+"""Rectangles of PEs. A large one is a stack of strips, and a strip is a row of patches."""
+
+from amaranth import Cat, Module, Mux
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen_hdl.matrix.pe import ProcessingElement
+from tpugen_hdl.parts import emitted_once
+from tpugen_hdl.pipeline import delayed, split
+
+_ACROSS, _DOWN = ("x", "swap", "load", "tap"), ("weight", "sum")
+_LARGEST_PATCH = 16 * 16
+
+
+def grid(rows: int, cols: int, **shape: int) -> "_Grid":
+    if rows * cols <= _LARGEST_PATCH:
+        return _Patch(rows, cols, **shape)
+    # Small patches are quicker to build, and few patches quicker to simulate.
+    return _Mosaic(rows, cols, side=8 if rows * cols <= 64 * 64 else 16, **shape)
+
+
+class _Grid(wiring.Component):
+    """The edges of its PEs, side by side. While `tap`, a row takes `samples` in place of `x`."""
+
+    def __init__(
+        self, rows: int, cols: int, *, taps: int, operand_bits: int, sum_bits: int, latency: int
+    ) -> None:
+        self.rows, self.cols, self.taps = rows, cols, taps
+        self.operand_bits, self.sum_bits, self.latency = operand_bits, sum_bits, latency
+        edges = {"x": rows * operand_bits, "swap": rows, "load": rows, "tap": taps}
+        edges |= {"weight": cols * operand_bits, "sum": cols * sum_bits}
+        super().__init__(
+            {f"{name}_in": In(bits) for name, bits in edges.items()}
+            | {f"{name}_out": Out(bits) for name, bits in edges.items()}
+            | {"samples": In(cols * operand_bits if taps else 0)}
+        )
+
+
+class _Patch(_Grid):
+    @emitted_once
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        weights, sums = split(self.weight_in, self.operand_bits), split(self.sum_in, self.sum_bits)
+        samples = split(self.samples, self.operand_bits)
+        for r, x in enumerate(split(self.x_in, self.operand_bits)):
+            swap, load, tap = self.swap_in[r], self.load_in[r], self.tap_in[r : r + 1]
+            for c in range(self.cols):
+                pe = ProcessingElement(self.operand_bits, self.sum_bits, self.latency)
+                m.submodules[f"pe_{r}_{c}"] = pe
+                if r < self.taps:
+                    # One cycle less skew for each row down, so each sees the next sample.
+                    sample = delayed(m, samples[c], r * (self.latency - 1), name=f"sample{r}_{c}")
+                    x, tap = Mux(tap, sample, x), delayed(m, tap, name=f"tap{r}_{c}")
+                m.d.comb += [
+                    pe.x_in.eq(x),
+                    pe.swap_in.eq(swap),
+                    pe.load_in.eq(load),
+                    pe.weight_in.eq(weights[c]),
+                    pe.sum_in.eq(sums[c]),
+                ]
+                x, swap, load = pe.x_out.as_unsigned(), pe.swap_out, pe.load_out
+                weights[c], sums[c] = pe.weight_out, pe.sum_out
+            m.d.comb += [
+                self.x_out.word_select(r, self.operand_bits).eq(x),
+                self.swap_out[r].eq(swap),
+                self.load_out[r].eq(load),
+                self.tap_out[r : r + 1].eq(tap),
+            ]
+        m.d.comb += [self.weight_out.eq(Cat(weights)), self.sum_out.eq(Cat(sums))]
+        return m
+
+
+class Block(_Patch):
+    """A patch of a large array. Verilator compiles it once, apart from the rest."""
+
+
+class _Mosaic(_Grid):
+    def __init__(self, rows: int, cols: int, *, side: int, **shape: int) -> None:
+        super().__init__(rows, cols, **shape)
+        self.side = side
+
+    @emitted_once
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        side, rows, cols = self.side, self.rows, self.cols
+        if rows > side:
+            tops = range(0, rows, side)
+            pieces = [self._piece(min(side, rows - r), cols, 0 if r else self.taps) for r in tops]
+            through, beside = _DOWN, _ACROSS
+        else:
+            lefts = range(0, cols, side)
+            pieces = [self._piece(rows, min(side, cols - c), self.taps) for c in lefts]
+            through, beside = _ACROSS, _DOWN
+
+        for number, piece in enumerate(pieces):
+            m.submodules[f"piece{number}"] = piece
+        for name in through:
+            sources = [getattr(self, f"{name}_in"), *(getattr(p, f"{name}_out") for p in pieces)]
+            sinks = [*(getattr(p, f"{name}_in") for p in pieces), getattr(self, f"{name}_out")]
+            m.d.comb += [sink.eq(source) for sink, source in zip(sinks, sources, strict=True)]
+        for name in (*(f"{name}_in" for name in beside), "samples"):
+            m.d.comb += Cat(getattr(p, name) for p in pieces).eq(getattr(self, name))
+        for name in (f"{name}_out" for name in beside):
+            m.d.comb += getattr(self, name).eq(Cat(getattr(p, name) for p in pieces))
+        return m
+
+    def _piece(self, rows: int, cols: int, taps: int) -> _Grid:
+        shape = {name: getattr(self, name) for name in ("operand_bits", "sum_bits", "latency")}
+        if cols <= self.side:
+            return Block(rows, cols, taps=taps, **shape)
+        return _Mosaic(rows, cols, side=self.side, taps=taps, **shape)

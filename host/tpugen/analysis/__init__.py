@@ -1,0 +1,1 @@
+"""Estimates, sweeps and timelines. Amaranth and matplotlib are loaded only where they are used."""

@@ -1,0 +1,158 @@
+"""What a workload costs on a configuration, and why, by the cycle model."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tpugen.analysis.energy import Energy, energy_of, read_table
+from tpugen.analysis.timeline import chrome_trace
+from tpugen.analysis.workloads import Source, Workload, read_workload
+from tpugen.compiler.binary import Binary
+from tpugen.compiler.graph import Graph
+from tpugen.compiler.pipeline import build
+from tpugen.compiler.placement import split_graph
+from tpugen.compiler.timing import Cost, Timing, simulate
+from tpugen.spec.config import Config
+from tpugen.spec.files import PathLike, replacing
+from tpugen.spec.registers import Counters
+
+
+@dataclass(frozen=True)
+class Work:
+    """A layer, or a whole run. `macs` are the network's own; the counter's include any waste."""
+
+    name: str
+    config: Config = dataclasses.field(repr=False)
+    macs: int
+    counters: Counters
+    limiter: str
+
+    @property
+    def cycles(self) -> int:
+        return self.counters.cycles
+
+    @property
+    def utilization(self) -> float:
+        return self.macs / (max(self.cycles, 1) * self.config.rows * self.config.cols)
+
+    @property
+    def latency_us(self) -> float:
+        return self.cycles / self.config.clock_mhz
+
+    @property
+    def tops(self) -> float:
+        return self.utilization * self.config.peak_tops
+
+    @property
+    def intensity(self) -> float:
+        """MACs for each byte from weight memory."""
+        return self.macs / max(self.counters.weight_bytes, 1)
+
+    def as_json(self) -> dict[str, Any]:
+        figures = ("name", "cycles", "macs", "utilization", "latency_us", "tops", "intensity")
+        named = {name: getattr(self, name) for name in (*figures, "limiter")}
+        return named | {"counters": dataclasses.asdict(self.counters)}
+
+
+@dataclass(frozen=True)
+class Estimate(Work):
+    """Of one run of the whole batch. Every figure is modelled."""
+
+    batch: int
+    host_ops: list[str]
+    layers: list[Work]
+    energy: Energy
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {
+            "batch": self.batch,
+            "host_ops": self.host_ops,
+            "config": dataclasses.asdict(self.config),
+            "peak_tops": self.config.peak_tops,
+            "ridge": self.config.ridge,
+            "energy_uj": dataclasses.asdict(self.energy),
+            "layers": [layer.as_json() for layer in self.layers],
+        }
+
+
+def estimate(
+    workload: Source,
+    config: Config | None = None,
+    *,
+    batch: int = 1,
+    energy: PathLike | None = None,
+    timeline: PathLike | None = None,
+) -> Estimate:
+    """`workload` is a model, a program or a topology file, or (M, K, N) for `tpu.matmul`.
+
+    `energy` names a table of energy for each operation, and `timeline` a Chrome trace to write.
+    """
+    table, read = read_table(energy), read_workload(workload, batch)
+    config = config or read.config or Config()
+    if timeline is None:
+        return model(read, config, table)[0]
+    with replacing(timeline) as partial:
+        result, binary, timing = model(read, config, table, watch=True)
+        partial.write_text(chrome_trace(timing.activity, binary, config, "modelled"))
+    return result
+
+
+def model(
+    workload: Workload, config: Config, table: dict[str, float], *, watch: bool = False
+) -> tuple[Estimate, Binary, Timing]:
+    graph = workload.graph
+    binary = build(graph, config)
+    timing = simulate(binary.code, config, dict(binary.labels), watch=watch)
+    names = [name for _, name in binary.labels]
+    macs = _macs_by_layer(graph, set(names))
+    layers = [
+        Work(name, config, macs.pop(name, 0), counters, _limiter(counters, cost, config))
+        for name, (counters, cost) in zip(names, timing.stretches, strict=False)
+    ]
+    result = Estimate(
+        name=workload.name,
+        config=config,
+        macs=graph.macs,
+        counters=timing.counters,
+        limiter=_longest_limiter(layers),
+        batch=workload.batch,
+        host_ops=[node.op for node in split_graph(graph)[1]],
+        layers=layers,
+        energy=energy_of(timing.counters, config, table),
+    )
+    return result, binary, timing
+
+
+def _macs_by_layer(graph: Graph, layers: Container[str]) -> Counter[str]:
+    """An operator that was fused goes by the name of the one that reads it."""
+    readers = {name: node.outputs[0] for node in graph.nodes for name in node.inputs}
+    macs = Counter[str]()
+    for node in graph.nodes:
+        name = node.outputs[0]
+        while name not in layers and name in readers:
+            name = readers[name]
+        macs[name] += graph.macs_of(node)
+    return macs
+
+
+def _limiter(counters: Counters, cost: Cost, config: Config) -> str:
+    """The busiest resource, unless even that is idle half of the time."""
+    busy = {
+        "array": counters.array_active,
+        "weight memory": float(counters.weight_bytes / config.cols * config.weight_pace),
+        "activation": cost.draining,
+        "host reads": cost.loading,
+        "host writes": cost.storing,
+        "sequencer": cost.decoding,
+        "latency": counters.cycles / 2,
+    }
+    return max(busy, key=busy.__getitem__)
+
+
+def _longest_limiter(layers: Iterable[Work]) -> str:
+    cycles = Counter({"latency": 0})
+    for layer in layers:
+        cycles[layer.limiter] += layer.cycles
+    return cycles.most_common(1)[0][0]

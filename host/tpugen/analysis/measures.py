@@ -1,0 +1,82 @@
+"""The jobs that a sweep is made of. Each can run on another machine, and gives plain JSON."""
+
+import dataclasses
+import functools
+import hashlib
+import importlib.util
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tpugen.analysis.energy import read_table
+from tpugen.analysis.estimate import model
+from tpugen.analysis.workloads import Workload
+from tpugen.compiler.pipeline import build
+from tpugen.runtime.driver import Driver
+from tpugen.runtime.tpu import open as open_tpu
+from tpugen.spec.config import Config
+from tpugen.spec.errors import ToolError
+
+Figures = dict[str, Any]
+_PACKAGES = ("tpugen", "tpugen_hdl", "tpugen_cosim", "tpugen_synth")
+
+
+@functools.cache
+def code_digest() -> str:
+    """Changes with any edit to tpugen, so that one sweep never mixes two versions' figures."""
+    content = hashlib.sha256()
+    for spec in map(importlib.util.find_spec, _PACKAGES):
+        assert spec and spec.origin
+        for file in sorted(Path(spec.origin).parent.rglob("*")):
+            if file.suffix in (".py", ".cpp"):
+                content.update(file.read_bytes())
+    return content.hexdigest()
+
+
+@dataclass(frozen=True)
+class Job:
+    """Two that have the same `key` give the same figures."""
+
+    key: str
+    measure: Callable[[], Figures] = dataclasses.field(compare=False)
+    code: str = dataclasses.field(default_factory=code_digest)
+
+    def run(self) -> Figures:
+        if self.code != code_digest():
+            raise ToolError("the worker has another version of tpugen; install the same on all")
+        return self.measure()
+
+
+def job(measure: Callable[..., Figures], *arguments: Workload | Config | str) -> Job:
+    named = [(a.digest, a.batch) if isinstance(a, Workload) else a for a in arguments]
+    key = hashlib.sha256(repr([code_digest(), *named]).encode()).hexdigest()[:24]
+    return Job(f"{measure.__name__}-{key}", functools.partial(measure, *arguments))
+
+
+def modelled(workload: Workload, config: Config) -> Figures:
+    figures = model(workload, config, read_table())[0].as_json()
+    return {name: figures[name] for name in ("macs", "counters", "limiter", "layers")}
+
+
+def simulated(workload: Workload, config: Config) -> Figures:
+    binary = build(workload.graph, config)
+    with open_tpu("rtl", config) as tpu:
+        return dataclasses.asdict(Driver(tpu.device).execute(binary))
+
+
+def mapped(config: Config) -> Figures:
+    from tpugen_cosim.sources import core_verilog
+    from tpugen_synth import resources
+
+    return dataclasses.asdict(resources.mapped(core_verilog(config).read_text()))
+
+
+def routed(config: Config, board: str) -> Figures:
+    from tpugen_synth import synthesize
+
+    with tempfile.TemporaryDirectory() as folder:
+        report = synthesize(board, folder, config)
+    used = {f"board_{name}": count for name, count in vars(report.used).items()}
+    return used | {"fmax_mhz": report.fmax_mhz, "meets_clock": report.bitstream is not None}

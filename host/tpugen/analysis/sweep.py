@@ -1,0 +1,109 @@
+"""Runs workloads over many configurations, and writes a table and a report."""
+
+import contextlib
+import csv
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tpugen.analysis import workers
+from tpugen.analysis.energy import read_table
+from tpugen.analysis.measures import Figures, Job
+from tpugen.analysis.points import COLUMNS, Point, Row, grid
+from tpugen.analysis.workloads import Source, Workload, read_workload
+from tpugen.spec.files import PathLike, make_folder, replacing
+from tpugen.spec.progress import bar, log
+
+RESULTS, REPORT = "results.csv", "report.html"
+
+
+def sweep(
+    workloads: Iterable[Source],
+    folder: PathLike,
+    *,
+    arrays: Iterable[str] = (),
+    vary: Mapping[str, Sequence[int]] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    batch: int = 1,
+    rtl: bool = False,
+    area: bool = False,
+    board: str | None = None,
+    energy: PathLike | None = None,
+    scheduler: str | None = None,
+) -> list[Row]:
+    """The rows of results.csv: each workload on each array, with each combination in `vary`.
+
+    `settings` are the other parameters, and optionally a `preset`. What `folder` already holds of
+    these points is not measured again.
+    """
+    from tpugen.analysis.report import report_html
+
+    table, read = read_table(energy), _read(workloads, batch)
+    base = _prepare_synthesis(area, board) | dict(settings or {})
+    configurations = grid(base, arrays, vary or {}, len(read))
+    points = [Point.plan(w, each, rtl, area, board) for w in read for each in configurations]
+    store = make_folder(Path(folder, "points"))
+    jobs = dict.fromkeys(job for point in points for job in point.jobs.values())
+    outcomes = _measure(list(jobs), store, scheduler)
+    for point in points:
+        point.fill(outcomes, table)
+    with replacing(Path(folder, RESULTS)) as results, replacing(Path(folder, REPORT)) as report:
+        _write_csv(results, [point.row for point in points])
+        report.write_text(report_html(points, list(vary or {})), "utf-8", "replace")
+    return [point.row for point in points]
+
+
+def _read(sources: Iterable[Source], batch: int) -> list[Workload]:
+    """Those that would share a name go by their whole paths."""
+    read = {str(source): read_workload(source, batch) for source in sources}
+    uses = Counter(workload.name for workload in read.values())
+    return [dataclasses.replace(w, name=p) if uses[w.name] > 1 else w for p, w in read.items()]
+
+
+def _prepare_synthesis(area: bool, board: str | None) -> dict[str, Any]:
+    """Refuse now if a tool is missing. Returns the settings that a board starts from."""
+    if not area and board is None:
+        return {}
+    from tpugen_synth import tools
+    from tpugen_synth.boards import find_board
+
+    tools.find("yosys")
+    return {} if board is None else {"preset": find_board(board).preset}
+
+
+def _measure(
+    jobs: list[Job], store: Path, scheduler: str | None
+) -> dict[Job, Figures | BaseException]:
+    """Only figures are stored, so a job that failed is tried again."""
+    outcomes: dict[Job, Figures | BaseException] = {}
+    for job in jobs:
+        with contextlib.suppress(OSError, ValueError):
+            outcomes[job] = json.loads((store / f"{job.key}.json").read_bytes())
+    if outcomes:
+        log.info("Resuming: %d of %d measurements are in %s", len(outcomes), len(jobs), store)
+    left = [job for job in jobs if job not in outcomes]
+    ending = workers.locally(left) if scheduler is None else workers.on_cluster(left, scheduler)
+    with contextlib.closing(ending), bar("Sweeping", total=len(left)) as progress:
+        for job, outcome in ending:
+            outcomes[job] = outcome
+            if not isinstance(outcome, BaseException):
+                with replacing(store / f"{job.key}.json") as partial:
+                    partial.write_text(json.dumps(outcome))
+            progress.update()
+    return outcomes
+
+
+def _write_csv(path: Path, rows: list[Row]) -> None:
+    def cell(value: object) -> object:
+        """A spreadsheet would run some text as a formula, unless an apostrophe leads it."""
+        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+            return f"'{value}"
+        return f"{value:.6g}" if isinstance(value, float) else value
+
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(COLUMNS)
+        writer.writerows([cell(row[name]) for name in COLUMNS] for row in rows)

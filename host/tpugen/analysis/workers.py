@@ -1,0 +1,60 @@
+"""Runs jobs side by side, and gives each one's figures or its error as it ends."""
+
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent import futures
+from typing import Any
+
+from tpugen.analysis.measures import Figures, Job
+from tpugen.spec.errors import InputError, ToolError
+
+Outcomes = Generator[tuple[Job, Figures | BaseException], None, None]
+_PATIENCE_SECONDS = 10
+
+
+def locally(jobs: Iterable[Job]) -> Outcomes:
+    """Each process has a pool to itself, so that one which is killed fails only its own job."""
+    import loky
+
+    def pool() -> Any:
+        # With a timeout, it ends by itself if the sweep is killed.
+        return loky.ProcessPoolExecutor(1, timeout=_PATIENCE_SECONDS, env={"TQDM_DISABLE": "1"})
+
+    waiting, pools = deque(jobs), [pool() for _ in range(loky.cpu_count())]
+    idle = list(range(len(pools)))
+    running: dict[futures.Future[Figures], tuple[Job, int]] = {}
+    try:
+        while waiting or running:
+            while waiting and idle:
+                job, place = waiting.popleft(), idle.pop()
+                running[pools[place].submit(job.run)] = job, place
+            for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                job, place = running.pop(future)
+                idle.append(place)
+                error = future.exception()
+                if isinstance(error, loky.BrokenProcessPool):
+                    pools[place] = pool()
+                    error = ToolError("its process was killed, perhaps for want of memory")
+                yield job, error or future.result()
+    finally:
+        for each in pools:
+            each.shutdown(kill_workers=bool(running))
+
+
+def on_cluster(jobs: Iterable[Job], scheduler: str) -> Outcomes:
+    try:
+        import distributed
+    except ImportError:
+        raise ToolError('Dask is not installed; in a clone, run `pip install ".[dask]"`') from None
+    try:
+        client = distributed.Client(scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False)
+    except ValueError as error:
+        raise InputError(f"{scheduler!r} is no address such as tcp://HOST:8786: {error}") from None
+    except OSError as error:
+        raise ToolError(f"no Dask scheduler answers at {scheduler}: {error}") from None
+    with client:
+        running = {client.submit(job.run, pure=False): job for job in jobs}
+        for future in distributed.as_completed(running, loop=client.loop):
+            if future.cancelled():
+                raise ToolError(f"lost the scheduler at {scheduler}; run the sweep again to resume")
+            yield running.pop(future), future.exception() or future.result()

@@ -1,0 +1,87 @@
+"""What can be estimated: a model, a program, a SCALE-Sim topology or a matrix product."""
+
+import dataclasses
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpugen.analysis.topology import topology_graph, zeros
+from tpugen.analysis.topology_file import read_topology
+from tpugen.compiler import program_file
+from tpugen.compiler.frontends.tflite import is_tflite, read_tflite
+from tpugen.compiler.graph import Graph, check_structure, matmul_graph
+from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError
+from tpugen.spec.files import PathLike, read_bytes
+
+MAX_BATCH = 1 << 16
+Source = PathLike | tuple[int, int, int]  # a file, or M, K and N
+
+
+@dataclass(frozen=True)
+class Workload:
+    """It is small enough to send to another machine, and needs no file there."""
+
+    name: str
+    digest: str  # of its content
+    one_sample: Callable[[], Graph]
+    batch: int
+    config: Config | None = None  # that it was compiled for, if it is a program
+
+    @property
+    def graph(self) -> Graph:
+        graph = self.one_sample()
+        batched = {
+            name: dataclasses.replace(t, shape=(self.batch * t.shape[0], *t.shape[1:]))
+            for name, t in graph.tensors.items()
+            if t.data is None and t.shape
+        }
+        return dataclasses.replace(graph, tensors={**graph.tensors, **batched})
+
+
+def gemm_shape(text: str) -> tuple[int, int, int]:
+    shape = re.fullmatch(r"(\d{1,9})[xX×](\d{1,9})[xX×](\d{1,9})", text.strip())
+    if not shape:
+        raise InputError(f"--gemm takes MxKxN, such as 64x512x256, not {text!r}")
+    return int(shape[1]), int(shape[2]), int(shape[3])
+
+
+def read_workload(source: Source, batch: int = 1) -> Workload:
+    if not 1 <= batch <= MAX_BATCH:
+        raise InputError(f"the batch must be from 1 to {MAX_BATCH:,}, not {batch}")
+    if isinstance(source, tuple):
+        name = "gemm {}x{}x{}".format(*source)
+        workload = Workload(name, name, functools.partial(_gemm, *source), batch)
+    else:
+        workload = _from_file(Path(source), batch)
+    check_structure(workload.graph)
+    return workload
+
+
+def _from_file(path: Path, batch: int) -> Workload:
+    content, config = read_bytes(path), None
+    if program_file.is_program(content):
+        config = program_file.unpack(content, str(path)).config
+        make = functools.partial(_stored_graph, content, str(path))
+    elif is_tflite(content):
+        make = functools.partial(read_tflite, content, str(path))
+    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        make = functools.partial(topology_graph, read_topology(content, str(path)))
+    else:
+        raise InputError(
+            f"{path} is not a TFLite model, a tpugen program or a .csv file; "
+            "give an int8 .tflite file or a SCALE-Sim topology"
+        )
+    name = path.absolute().parent.name if path.stem == "model" else path.stem
+    return Workload(name, hashlib.sha256(content).hexdigest(), make, batch, config)
+
+
+def _stored_graph(content: bytes, name: str) -> Graph:
+    return program_file.unpack(content, name).graph
+
+
+def _gemm(m: int, k: int, n: int) -> Graph:
+    return matmul_graph(m, zeros("b", (k, n)))

@@ -1,0 +1,69 @@
+"""Model a workload's cycles, traffic and energy, layer by layer."""
+
+import argparse
+
+import tpugen
+from tpugen.analysis.energy import Energy
+from tpugen.cli import hardware, workload
+from tpugen.cli.report import Report, aligned, shortened, table
+from tpugen.spec.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    workload.add_flags(parser)
+    hardware.add_flags(parser)
+    parser.add_argument("--timeline", metavar="FILE.json", help="write a Chrome trace")
+
+
+def execute(arguments: argparse.Namespace) -> Report:
+    if len(sources := workload.chosen(arguments)) != 1:
+        raise InputError("give one workload: a file or --gemm MxKxN; `tpugen sweep` takes several")
+    result = tpugen.estimate(
+        sources[0],
+        hardware.chosen(arguments),
+        batch=arguments.batch,
+        energy=arguments.energy,
+        timeline=arguments.timeline,
+    )
+    parts = (_layers(result), _energy(result.energy), _summary(result))
+    return Report("\n\n".join(parts), result.as_json())
+
+
+def _layers(result: tpugen.Estimate) -> str:
+    head = ("Layer", "Limited by", "Cycles", "Utilisation", "Weight bytes", "Host bytes")
+    rows = [
+        (
+            shortened(work.name),
+            work.limiter,
+            f"{work.cycles:,}",
+            f"{work.utilization:.1%}",
+            f"{work.counters.weight_bytes:,}",
+            f"{work.counters.host_read_bytes + work.counters.host_write_bytes:,}",
+        )
+        for work in result.layers
+    ]
+    return table([head, *rows], text_columns=2)
+
+
+def _energy(energy: Energy) -> str:
+    parts = {name: (energy.tpu[name], energy.simt[name]) for name in energy.tpu}
+    parts["total"] = (sum(energy.tpu.values()), sum(energy.simt.values()))
+    rows = [(name, f"{tpu:,.3f}", f"{simt:,.3f}") for name, (tpu, simt) in parts.items()]
+    return table([("Energy, µJ", "TPU", "SIMT core"), *rows], text_columns=1)
+
+
+def _summary(result: tpugen.Estimate) -> str:
+    config = result.config
+    return aligned(
+        [
+            ("modelled on", f"{config} at {config.clock_mhz} MHz"),
+            ("cycles", f"{result.cycles:,} for a batch of {result.batch:,}"),
+            ("latency", f"{result.latency_us:,.1f} µs"),
+            ("MACs", f"{result.macs:,}"),
+            ("utilisation", f"{result.utilization:.1%}"),
+            ("TOPS", f"{result.tops:.3g}, of a peak of {config.peak_tops:.3g}"),
+            ("intensity", f"{result.intensity:,.1f} MACs a weight byte; ridge {config.ridge:,.0f}"),
+            ("limited by", result.limiter),
+            ("on the host", ", ".join(result.host_ops) or "nothing"),
+        ]
+    )

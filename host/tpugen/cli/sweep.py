@@ -1,0 +1,74 @@
+"""Run workloads over array sizes and other parameters, and write a table and a report."""
+
+import argparse
+from pathlib import Path
+
+import tpugen
+from tpugen.analysis.points import Row
+from tpugen.analysis.sweep import REPORT, RESULTS
+from tpugen.cli import hardware, workload
+from tpugen.cli.report import Report, shortened, table
+from tpugen.spec.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    workload.add_flags(parser)
+    hardware.add_flags(parser, board_help="also route each point on it, starting from its core")
+    parser.add_argument("--arrays", metavar="4x4,8x8", action="append", default=[])
+    parser.add_argument(
+        "--vary", metavar="KEY=A,B", action="append", default=[], help="may be repeated"
+    )
+    parser.add_argument("--rtl", action="store_true", help="measure the cycles on the RTL")
+    parser.add_argument("--area", action="store_true", help="add Yosys's cell counts")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", required=True, help="give it again to resume"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> Report:
+    if not (sources := workload.chosen(arguments)):
+        raise InputError("give at least one workload: a file or --gemm MxKxN")
+    vary: dict[str, list[int]] = {}
+    for text in arguments.vary:
+        key, _, values = text.partition("=")
+        try:
+            vary.setdefault(key.strip(), []).extend(int(v, 0) for v in values.split(","))
+        except ValueError:
+            raise InputError(f"--vary takes KEY=A,B with whole numbers, not {text!r}") from None
+    rows = tpugen.sweep(
+        sources,
+        arguments.output,
+        arrays=[array for text in arguments.arrays for array in text.split(",")],
+        vary=vary,
+        settings=hardware.settings(arguments),
+        batch=arguments.batch,
+        rtl=arguments.rtl,
+        area=arguments.area,
+        board=arguments.board,
+        energy=arguments.energy,
+        scheduler=arguments.scheduler,
+    )
+    files = {"results": Path(arguments.output, RESULTS), "report": Path(arguments.output, REPORT)}
+    failed = sum(row["error"] is not None for row in rows)
+    text = "\n".join(
+        [
+            _table(rows, list(vary)),
+            f"\n{len(rows) - failed} of {len(rows)} points succeeded.",
+            "Wrote {results} and {report}".format(**files),
+        ]
+    )
+    data = {name: str(path) for name, path in files.items()} | {"failed": failed, "rows": rows}
+    return Report(text, data, failed=failed == len(rows))
+
+
+def _table(rows: list[Row], varied: list[str]) -> str:
+    lines = [["Workload", "Limited by", "From", "Array", *varied, "Cycles", "Utilisation"]]
+    for row in rows:
+        figures = [f"{row['cycles']:,}", f"{row['utilization']:.1%}"] if row["cycles"] else [""] * 2
+        texts = [shortened(row["model"]), row["limiter"] or "", row["cycles_from"] or ""]
+        array = f"{row['rows'] or ''}x{row['cols'] or ''}"
+        lines.append([*texts, array, *(str(row[name]) for name in varied), *figures])
+    head, *body = table(lines, text_columns=3).split("\n")
+    errors = (f"\n  FAILED: {row['error']}" if row["error"] else "" for row in rows)
+    return "\n".join([head, *(line + error for line, error in zip(body, errors, strict=True))])

@@ -1,0 +1,27 @@
+"""The flags that `estimate` and `sweep` share."""
+
+import argparse
+
+from tpugen.analysis.workloads import Source, gemm_shape
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "workloads",
+        metavar="WORKLOAD",
+        nargs="*",
+        help="a .tflite model, a program or a SCALE-Sim topology .csv",
+    )
+    parser.add_argument(
+        "--gemm",
+        metavar="MxKxN",
+        action="append",
+        default=[],
+        help="as a workload, int8 M×K times K×N, giving int32",
+    )
+    parser.add_argument("--batch", metavar="N", type=int, default=1, help="(default: 1)")
+    parser.add_argument("--energy", metavar="FILE.toml", help="picojoules for each operation")
+
+
+def chosen(arguments: argparse.Namespace) -> list[Source]:
+    return [*arguments.workloads, *map(gemm_shape, arguments.gemm)]

@@ -1,0 +1,76 @@
+"""The cycle model: the core's units as processes that pass each other bursts, passes and chunks.
+
+Its numbers are the depths and latencies of the RTL's pipelines, and none comes from a network.
+Cycles count from START. Tests hold it to the RTL, instruction by instruction.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+
+from tpugen.compiler.timing.activation import ActivationUnit
+from tpugen.compiler.timing.costs import Cost, Timing
+from tpugen.compiler.timing.dma import LoadDma, StoreDma, WeightDma
+from tpugen.compiler.timing.events import Clock
+from tpugen.compiler.timing.matrix import MatrixUnit
+from tpugen.compiler.timing.ports import HostReads
+from tpugen.compiler.timing.sequencer import Sequencer
+from tpugen.spec import isa
+from tpugen.spec.activity import Activity
+from tpugen.spec.config import Config
+from tpugen.spec.encoding import decode
+from tpugen.spec.errors import InputError
+from tpugen.spec.isa import Unit
+from tpugen.spec.progress import bar
+from tpugen.spec.registers import Counters
+
+__all__ = ["Cost", "Timing", "simulate"]
+
+
+def simulate(
+    code: bytes, config: Config, starts: Iterable[int] = (), *, watch: bool = False
+) -> Timing:
+    """A stretch begins at each instruction of `starts`. `watch` adds the array and the lanes."""
+    costs = {index: Cost() for index in sorted({0, *starts})}
+    clock, activity = Clock(), Activity()
+    sequencer, host = Sequencer(clock, config, activity), HostReads(clock, config)
+    queues = sequencer.queues
+    weights = WeightDma(clock, config)
+    matrix = MatrixUnit(clock, config, queues[Unit.MATRIX], weights)
+    activation = ActivationUnit(clock, config, matrix)
+    load = LoadDma(clock, config, queues[Unit.LOAD])
+    cycles = clock.run(
+        sequencer.decode(_charged(code, config, costs)),
+        sequencer.fetch(host, len(code) // isa.WORD_BYTES),
+        weights.run(queues[Unit.WEIGHTS]),
+        matrix.walk(),
+        matrix.multiply(activity.array if watch else None),
+        activation.run(queues[Unit.ACTIVATE], activity.lanes if watch else None),
+        load.ask(host),
+        load.write(activation.claims),
+        StoreDma(clock, config, queues[Unit.STORE], activation.claims, load.claims).run(),
+    )
+    if cycles is None:
+        raise InputError("the program never reaches a HALT; compile it again")
+    costs[max(costs)].host_read_bytes += -len(code) % config.host_port_bytes
+    return _timing(cycles, list(costs.values()), activity)
+
+
+def _charged(
+    code: bytes, config: Config, costs: dict[int, Cost]
+) -> Iterator[tuple[isa.Instruction, Cost]]:
+    cost = costs[0]
+    with bar("Modelling layers", total=len(costs)) as progress:
+        for index, instruction in enumerate(decode(code, config)):
+            if index and index in costs:
+                cost = costs[index]
+                progress.update()
+            yield instruction, cost
+
+
+def _timing(cycles: int, costs: list[Cost], activity: Activity) -> Timing:
+    ends = [0, *itertools.accumulate((cost.array_done for cost in costs[:-1]), max), cycles]
+    spans = zip(costs, itertools.pairwise(ends), strict=True)
+    stretches = [(cost.counters(end - start), cost) for cost, (start, end) in spans]
+    columns = zip(*(dataclasses.astuple(counters) for counters, _ in stretches), strict=True)
+    return Timing(Counters(*map(sum, columns)), stretches, activity)

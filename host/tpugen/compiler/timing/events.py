@@ -1,0 +1,90 @@
+"""Runs the model's processes. Each keeps its own time, and runs ahead until it needs another's."""
+
+import heapq
+import types
+from collections import deque
+from collections.abc import Coroutine, Generator, Iterable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+Process = Coroutine[Any, None, Any]
+Waiting = Generator[Any, None, T]
+
+
+class Clock:
+    """All that happens before `now` is known. A process waits for it only to use what is shared."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self.runnable: deque[tuple[int, Process]] = deque()
+
+    @types.coroutine
+    def until(self, cycle: int) -> Waiting[None]:
+        yield cycle
+
+    def run(self, *processes: Process) -> Any:
+        """What the first process returns, or None if it never does. Ties go by this order."""
+        self.runnable.extend(enumerate(processes))
+        sleeping: list[tuple[int, int, Process]] = []
+        result = None
+        while self.runnable or sleeping:
+            if self.runnable:
+                rank, process = self.runnable.popleft()
+            else:
+                cycle, rank, process = heapq.heappop(sleeping)
+                self.now = max(self.now, cycle)
+            try:
+                wanted = process.send(None)
+            except StopIteration as end:
+                result = result if rank else end.value
+                continue
+            if isinstance(wanted, int):
+                heapq.heappush(sleeping, (wanted, rank, process))
+            else:
+                wanted.reader = (rank, process)
+        return result
+
+
+class Channel(Generic[T]):
+    """A queue to one reader. Most carry cycles: when something arrives, or when room is free."""
+
+    def __init__(self, clock: Clock, items: Iterable[T] = ()) -> None:
+        self._runnable, self._items = clock.runnable, deque(items)
+        self.reader: tuple[int, Process] | None = None
+
+    def put(self, item: T) -> None:
+        self.extend((item,))
+
+    def extend(self, items: Iterable[T]) -> None:
+        self._items.extend(items)
+        if self.reader:
+            self._runnable.append(self.reader)
+            self.reader = None
+
+    @types.coroutine
+    def get(self) -> Waiting[T]:
+        while not self._items:
+            yield self
+        return self._items.popleft()
+
+    @types.coroutine
+    def some(self, most: int) -> Waiting[list[T]]:
+        """At least one."""
+        while not self._items:
+            yield self
+        take = self._items.popleft
+        return [take() for _ in range(min(most, len(self._items)))]
+
+
+async def latest(cycles: Channel[int], count: int) -> int:
+    """Of the next `count`."""
+    last = 0
+    while count:
+        taken = await cycles.some(count)
+        count, last = count - len(taken), max(last, *taken)
+    return last
+
+
+def room(clock: Clock, places: int) -> Channel[int]:
+    """The cycles from which each place in a queue is free."""
+    return Channel(clock, [0] * places)

@@ -1,0 +1,29 @@
+"""How much each queue of the core holds. The RTL builds these, and the cycle model counts them."""
+
+from tpugen.spec.config import Config
+
+FETCH_WORDS = 32
+WAITING_INSTRUCTIONS = 16  # for each unit
+STARTED_INSTRUCTIONS = 4
+PASSES = 4
+PARAMETER_ROWS = 32  # a chunk in each bank, and the one that is being loaded
+RESULTS = 32  # covers the longest activation mode's latency at a write a cycle
+STORE_BEATS = 16  # covers the buffer's latency
+
+BURST_BEATS = 32  # at most; host bursts also end at each multiple of their full size
+HOST_READS = 16  # bursts; rows of one beat still cover 64 cycles of latency
+HOST_WRITES = 64
+
+
+def burst_rows(config: Config) -> int:
+    """Of weights: a power of two that leaves room in the FIFO for a second burst."""
+    return min(16, 1 << config.weight_fifo_rows.bit_length() - 2)
+
+
+def weight_reads(config: Config) -> int:
+    return -(-config.weight_fifo_rows // burst_rows(config))
+
+
+def raw_lanes(config: Config) -> int:
+    """Sums in a RAW beat: as many as one write holds, in equal shares of the lanes."""
+    return max(n for n in range(1, config.banks // 4 + 1) if config.lanes % n == 0)
