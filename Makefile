@@ -2,17 +2,20 @@
 PYTHON ?= python3
 HW ?=
 BOARD ?= ulx3s-85f
+ARRAYS ?= 2x2,4x4,8x8,16x16,32x32
+WORKLOADS ?= examples/digits/model.tflite
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-install test-bitstream test-netlist lint bench boards verilog regress synth docs clean
+.PHONY: demo test test-install test-bitstream test-netlist test-large lint
+.PHONY: bench boards scaling verilog regress synth sweep docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal \
-		-m "not install and not bitstream" $(PYTEST_FLAGS)
+		-m "not install and not bitstream and not large" $(PYTEST_FLAGS)
 
 test-install: .venv/.dev
 	$(BIN)/pytest -m install $(PYTEST_FLAGS)
@@ -22,6 +25,9 @@ test-bitstream: .venv/.dev
 
 test-netlist: .venv/.dev
 	$(BIN)/pytest -m netlist $(PYTEST_FLAGS)
+
+test-large: .venv/.dev
+	$(BIN)/pytest -m large $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -36,6 +42,9 @@ bench: .venv/.dev
 boards: .venv/.dev
 	$(BIN)/python -m benchmarks.boards
 
+scaling: .venv/.dev
+	$(BIN)/python -m benchmarks.scaling
+
 verilog: .venv/.base
 	mkdir -p build
 	$(BIN)/tpugen verilog $(HW) -o build/tpugen_top.v
@@ -45,6 +54,9 @@ regress: .venv/.base
 
 synth: .venv/.synth
 	$(BIN)/tpugen synth --board $(BOARD) $(HW) -o build/$(BOARD)
+
+sweep: .venv/.synth
+	$(BIN)/tpugen sweep $(WORKLOADS) --arrays $(ARRAYS) $(HW) -o build/sweep
 
 docs: .venv/.base
 	$(BIN)/python -m docs.tables

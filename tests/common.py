@@ -7,6 +7,7 @@ from tpugen import Config
 
 ROOT = Path(__file__).parents[1]
 DIGITS = ROOT / "examples/digits/model.tflite"
+MLP0 = ROOT / "examples/topologies/mlp0.csv"
 SAMPLES = ROOT / "examples/digits/samples.npy"
 
 # Each of these is a simulator to build, so tests keep to them.

@@ -8,7 +8,7 @@ from tpugen_hdl.matrix.pe import ProcessingElement
 from tpugen_hdl.parts import emitted_once
 from tpugen_hdl.pipeline import delayed, split
 
-_ACROSS, _DOWN = ("x", "swap", "load", "tap"), ("weight", "sum")
+_ACROSS, _DOWN = ["x", "swap", "load", "tap"], ["weight", "sum"]
 _LARGEST_PATCH = 16 * 16
 
 

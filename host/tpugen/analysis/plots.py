@@ -112,11 +112,13 @@ class Charts:
         axes = _axes(label, "Latency, µs")
         for row in rows:
             axes.plot(area(row), row["latency_us"], "o", mfc="none", c=self._colours[row["model"]])
-        for model, front in _groups(pareto_front(rows, area), lambda row: row["model"]).items():
-            places = [(area(row), row["latency_us"]) for row in front]
+        front = pareto_front(rows, area)
+        for model, own in _groups(front, lambda row: row["model"]).items():
+            places = [(area(row), row["latency_us"]) for row in own]
             axes.step(*zip(*places, strict=True), "o-", where="post", color=self._colours[model])
-            for row, place in zip(front, places, strict=True):
-                axes.annotate(_array(row), place, (4, 4), textcoords="offset points", size=7)
+        for (size, array), own in _groups(front, lambda row: (area(row), _array(row))).items():
+            top = max(row["latency_us"] for row in own)
+            axes.annotate(array, (size, top), (4, 4), textcoords="offset points", size=8)
         _logarithmic(axes, "xy")
         return self._svg(axes, {})
 
