@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: demo test test-install test-bitstream test-netlist test-large lint
-.PHONY: bench boards scaling verilog regress synth sweep docs clean
+.PHONY: bench boards scaling plot verilog regress synth sweep docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
@@ -44,6 +44,9 @@ boards: .venv/.dev
 
 scaling: .venv/.dev
 	$(BIN)/python -m benchmarks.scaling
+
+plot: .venv/.dev
+	$(BIN)/python -m benchmarks.plot
 
 verilog: .venv/.base
 	mkdir -p build

@@ -1,6 +1,7 @@
-"""Cycles of the four MLPerf Tiny models on the RTL, beside their peers, as a Markdown table."""
+"""Cycles of the four MLPerf Tiny models on the RTL, beside their peers, for the docs."""
 
 import os
+import re
 import sys
 import time
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pooch
 import tpugen
 from tpugen_cosim.cache import cache_root
 
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
 SOURCE = (
     "https://raw.githubusercontent.com/mlcommons/tiny/"
     "1afd2c9820f795965a6134facd0b4dfae41ef23f/benchmark/training/"
@@ -43,12 +45,15 @@ MODELS = {
     ),
 }
 
-# docs/performance.md gives their sources, and how they differ from our figures.
+# By the side of our array with as many MACs. The page gives their sources, and how they differ.
 PEERS = {
-    "Andes AnDLA I370, 64 MACs (published)": (84_083, 245_386, 231_927, 50_623),
-    "Arm Ethos-U55, 64 MACs (modelled by Arm's Vela)": (137_709, 355_816, 356_303, 41_090),
-    "Arm Ethos-U55, 256 MACs (modelled by Arm's Vela)": (56_222, 146_940, 107_151, 40_929),
-    "Limit for 64 MACs (modelled)": (41_596, 117_082, 195_408, 33_024),
+    8: {
+        "Andes AnDLA I370, 64 MACs (published)": (84_083, 245_386, 231_927, 50_623),
+        "Arm Ethos-U55, 64 MACs (modelled by Arm's Vela)": (137_709, 355_816, 356_303, 41_090),
+    },
+    16: {
+        "Arm Ethos-U55, 256 MACs (modelled by Arm's Vela)": (56_222, 146_940, 107_151, 40_929),
+    },
 }
 
 
@@ -72,23 +77,48 @@ def random_input(program: tpugen.Program) -> np.ndarray:
     return np.random.default_rng(0).integers(-128, 128, shape, np.int8)
 
 
-def measure() -> tuple[str, float]:
-    """The table, and the simulator's cycles a second."""
-    programs = [tpugen.compile(model_file(name)) for name in MODELS]
-    with tpugen.open("rtl") as tpu:
+def limit(program: tpugen.Program) -> int:
+    """Cycles if each layer kept every MAC busy, or else the weight port full."""
+    graph, config = program.graph, program.config
+    cycles = (
+        max(graph.macs_of(node) / config.rows, graph.operands(node)[1].size) / config.cols
+        for node in graph.nodes
+        if graph.macs_of(node)
+    )
+    return round(sum(cycles))
+
+
+def our_rows(size: int) -> tuple[dict[str, list[str]], float]:
+    """Those of one array, and its simulator's cycles a second."""
+    config = tpugen.Config(rows=size, cols=size)
+    programs = [tpugen.compile(model_file(name), config) for name in MODELS]
+    with tpugen.open("rtl", config) as tpu:
         start = time.perf_counter()
         results = [tpu.run(program, random_input(program)) for program in programs]
         seconds = time.perf_counter() - start
     cycles = [result.counters.cycles for result in results]
     rows = {
-        "Cycles an inference": list(MODELS),
-        "---": ["---:"] * len(MODELS),
-        "**tpugen 8×8, 64 MACs (RTL)**": [f"**{count:,}**" for count in cycles],
+        f"**tpugen {size}×{size}, {size**2} MACs (RTL)**": [f"**{count:,}**" for count in cycles],
         "Its MXU utilisation (RTL)": [f"{result.utilization:.1%}" for result in results],
-        **{name: [f"{count:,}" for count in counts] for name, counts in PEERS.items()},
+        "Its limit (modelled)": [f"{limit(program):,}" for program in programs],
     }
-    table = "\n".join(f"| {name} | {' | '.join(cells)} |" for name, cells in rows.items())
-    return table, sum(cycles) / seconds
+    return rows, sum(cycles) / seconds
+
+
+def measure() -> tuple[str, float]:
+    """The table, and the default core's simulated cycles a second."""
+    rows = [("Cycles an inference", list(MODELS)), ("---", ["---:"] * len(MODELS))]
+    speeds = {}
+    for size, peers in PEERS.items():
+        ours, speeds[size] = our_rows(size)
+        rows += ours.items()
+        rows += [(name, [f"{count:,}" for count in counts]) for name, counts in peers.items()]
+    return "\n".join(f"| {name} | {' | '.join(cells)} |" for name, cells in rows), speeds[8]
+
+
+def write_into_docs(table: str) -> None:
+    page = PAGE.read_text("utf-8")
+    PAGE.write_text(re.sub(r"\| Cycles an inference .*(\n\|.*)*", table, page), "utf-8")
 
 
 def main() -> None:
@@ -96,6 +126,7 @@ def main() -> None:
         table, speed = measure()
     except tpugen.TpugenError as error:
         sys.exit(f"error: {error}")
+    write_into_docs(table)
     print(table)
     print("\nThe peers count host time or softmax, and ours do not: see docs/performance.md.")
     print(f"The simulator ran {speed:,.0f} cycles a second.")

@@ -47,6 +47,13 @@ class Image:
     channels: int
     offset: int = 0
     itemsize: int = 1
+    strides: Pair | None = None  # if it is not dense; MATMUL reads such an image only once staged
+
+    @property
+    def steps(self) -> Pair:
+        """Bytes from row to row, and from pixel to pixel."""
+        pixel_bytes = self.channels * self.itemsize
+        return self.strides or (self.width * pixel_bytes, pixel_bytes)
 
     @property
     def box(self) -> Box:
@@ -84,7 +91,7 @@ class Layer:
     """Computes `region` of `target`. A target of four-byte items takes the raw sums.
 
     `weights` is [y, x, input channel, output channel]. A depthwise layer has one input channel
-    there: each output channel reads its own.
+    there: each output channel reads its own, and those past the source's last read the next pixels.
     """
 
     source: Image
@@ -106,18 +113,25 @@ class Layer:
         return Box(*map(range, self.weights.shape[:3]))
 
     @property
+    def fold(self) -> int:
+        """The pixels that one tap reads."""
+        return self.target.channels // self.source.channels if self.depthwise else 1
+
+    @property
     def images(self) -> list[Image]:
         return [self.source, self.target, *([self.residual.image] if self.residual else [])]
 
     def reach(self, outputs: Box, taps: Box) -> Box:
         """The input under these taps of these outputs. It may stick out into the padding."""
 
-        def span(axis: int, positions: range, offsets: range) -> range:
+        def span(axis: int, positions: range, offsets: range, pixels: int) -> range:
             first, final = (positions[n] * self.stride[axis] + offsets[n] for n in (0, -1))
-            return range(first - self.padding[axis], final - self.padding[axis] + 1)
+            return range(first - self.padding[axis], final - self.padding[axis] + pixels)
 
-        channels = outputs.cs if self.depthwise else taps.cs
-        return Box(span(0, outputs.ys, taps.ys), span(1, outputs.xs, taps.xs), channels)
+        channels = outputs.cs[: self.source.channels] if self.depthwise else taps.cs
+        return Box(
+            span(0, outputs.ys, taps.ys, 1), span(1, outputs.xs, taps.xs, self.fold), channels
+        )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from tpugen.compiler.graph import Graph, check_structure
 from tpugen.compiler.layers import Network
 from tpugen.compiler.lowering import lower
 from tpugen.compiler.placement import split_graph
-from tpugen.compiler.schedule import LayerSchedule, copy_to_host
+from tpugen.compiler.planning import Planner
+from tpugen.compiler.schedule import copy_to_host
 from tpugen.compiler.tokens import Step, place_tokens
 from tpugen.compiler.weights import WeightMemory
 from tpugen.spec import isa
@@ -53,6 +54,7 @@ def _schedule(
 ) -> tuple[list[Step], list[tuple[int, str]]]:
     steps: list[Step] = []
     labels: list[tuple[int, str]] = []
+    planner = Planner(config, allocation.host_bytes)
     last_makers = {layer.target.storage: layer for layer in network.layers}
     for layer, scratch in zip(
         counted(network.layers, "Compiling"), allocation.scratch, strict=True
@@ -60,7 +62,7 @@ def _schedule(
         storage = layer.target.storage
         if not labels or labels[-1][1] != storage.name:
             labels.append((len(steps), storage.name))
-        for step in LayerSchedule(layer, scratch, weights, config).steps():
+        for step in planner.steps(layer, scratch, weights):
             steps.append(step)
             if len(steps) >= MAX_INSTRUCTIONS:
                 raise InputError(

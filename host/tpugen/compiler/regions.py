@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tpugen.compiler.layers import Box, Image
+from tpugen.compiler.layers import Box, Image, Pair
 
 
 @dataclass(frozen=True)
@@ -53,20 +53,21 @@ class Region:
 
 @dataclass(frozen=True)
 class View:
-    """`box` of an image, densely laid out from `start` on."""
+    """`box` of an image, laid out from `start` on: densely, unless it has `strides`."""
 
     on_host: bool
     start: int
     box: Box
     itemsize: int = 1
+    strides: Pair | None = None
 
     @property
     def pixel_bytes(self) -> int:
-        return len(self.box.cs) * self.itemsize
+        return self.strides[1] if self.strides else len(self.box.cs) * self.itemsize
 
     @property
     def row_bytes(self) -> int:
-        return len(self.box.xs) * self.pixel_bytes
+        return self.strides[0] if self.strides else len(self.box.xs) * self.pixel_bytes
 
     def position(self, part: Box) -> tuple[int, int]:
         """The first byte of `part`: its row's distance from the first row, and its place in it."""
@@ -83,4 +84,5 @@ class View:
 def home_of(image: Image) -> View:
     """The whole image where it lives, which is the buffer if it has a place there."""
     start = image.storage.address if image.resident else image.storage.host
-    return View(not image.resident, (start or 0) + image.offset, image.box, image.itemsize)
+    start = (start or 0) + image.offset
+    return View(not image.resident, start, image.box, image.itemsize, image.strides)

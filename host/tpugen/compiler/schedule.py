@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 
 from tpugen.compiler.layers import Box, Image, Layer, Residual, Storage, overlap, pieces
 from tpugen.compiler.regions import Region, View, home_of
-from tpugen.compiler.tiling import boxes, choose_tiling, staged_shapes, walk_of
+from tpugen.compiler.tiling import Tiling, boxes, staged_shapes, walk_of
 from tpugen.compiler.tokens import Step
 from tpugen.compiler.walk import Walk
 from tpugen.compiler.weights import WeightMemory
@@ -34,9 +34,11 @@ def copy_to_host(storage: Storage) -> Iterator[Step]:
 class LayerSchedule:
     """An image on the host passes through two slots of scratch: one fills while one is in use."""
 
-    def __init__(self, layer: Layer, scratch: range, weights: WeightMemory, config: Config) -> None:
-        self.layer, self.scratch, self.weights, self.config = layer, scratch, weights, config
-        self.tiling = choose_tiling(layer, len(scratch), config)
+    def __init__(
+        self, layer: Layer, tiling: Tiling, scratch: range, weights: WeightMemory, config: Config
+    ) -> None:
+        self.layer, self.tiling, self.scratch = layer, tiling, scratch
+        self.weights, self.config = weights, config
         self.slots: dict[str, list[int]] = {}
         self.held: dict[str, View] = {}
         address = scratch.start

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tpugen.compiler.layers import Box, Image, Layer, pieces
 from tpugen.compiler.walk import Shape, Walk, dense_walk, depthwise_walk
-from tpugen.spec import isa
+from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
 
 # Rough costs in cycles. They only rank tilings.
@@ -57,16 +57,18 @@ def staged_shapes(layer: Layer, tiling: Tiling) -> dict[str, Shape]:
     return shapes
 
 
-def choose_tiling(layer: Layer, scratch_bytes: int, config: Config) -> Tiling:
-    return min(_candidates(layer, scratch_bytes, config), key=lambda t: _cycles(layer, t, config))
+def ranked_tilings(layer: Layer, scratch_bytes: int, config: Config) -> list[tuple[float, Tiling]]:
+    """Those that fit, each with a rough count of its cycles, fastest first."""
+    tilings = dict.fromkeys(_candidates(layer, scratch_bytes, config))
+    return sorted(((_cycles(layer, t, config), t) for t in tilings), key=lambda pair: pair[0])
 
 
 def _window(layer: Layer, tiling: Tiling) -> Shape:
     (height, width, channels), (rows, cols, depth) = tiling.outputs, tiling.taps
     return (
         (height - 1) * layer.stride[0] + rows,
-        (width - 1) * layer.stride[1] + cols,
-        channels if layer.depthwise else depth,
+        (width - 1) * layer.stride[1] + cols + layer.fold - 1,
+        channels // layer.fold if layer.depthwise else depth,
     )
 
 
@@ -136,9 +138,13 @@ def _cycles(layer: Layer, tiling: Tiling, config: Config) -> float:
     ]
     slices = math.prod(-(-a // b) for a, b in zip(layer.kernel.shape, tiling.taps, strict=True))
     tiles, groups = math.prod(counts), -(-channels // config.cols)
+    pace = float(config.weight_pace)
     fullness = layer.region.size / (tiles * height * width * channels)
 
-    multiply = groups * slices * walk_of(layer, tiling.outputs, tiling.taps, config).cycles
+    walk = walk_of(layer, tiling.outputs, tiling.taps, config)
+    multiply = groups * slices * walk.cycles
+    weight_rows = slices * walk.lines * walk.length + isa.PARAMETER_ROWS
+    streaming = -(-layer.region.shape[2] // config.cols) / counts[2] * weight_rows * pace
     beats = min(channels, config.cols) / config.lanes
     drain = height * width * math.ceil(beats * (2 if layer.target.itemsize > 1 else 1)) + _CHUNK
     moves = {
@@ -149,14 +155,13 @@ def _cycles(layer: Layer, tiling: Tiling, config: Config) -> float:
     if "source" in moves:
         reused = slices == 1 and not layer.depthwise
         moves["source"] *= 1 / counts[2] if reused else slices
-    busiest = max(
-        max(multiply, groups * drain + _ACTIVATE) * fullness, sum(moves.values()), slices * _DECODE
-    )
+    working = max(multiply * fullness, streaming, (groups * drain + _ACTIVATE) * fullness)
+    busiest = max(working, sum(moves.values()), slices * _DECODE)
     return tiles * (busiest + slices * _DECODE / 4) + ends
 
 
 def _transfer_cycles(shape: Shape, image: Image, config: Config) -> float:
     rows, cols, depth = shape
-    pixel_bytes = image.channels * image.itemsize
-    runs, length = (rows, cols * depth) if depth == pixel_bytes else (rows * cols, depth)
-    return runs * max(length / config.host_port_bytes, _DMA_ROW)
+    runs, length = (rows, cols * depth) if depth == image.steps[1] else (rows * cols, depth)
+    moving = length / config.host_port_bytes * float(config.host_pace)
+    return runs * max(moving, _DMA_ROW, config.host_latency / depths.HOST_READS)

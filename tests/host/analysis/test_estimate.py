@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import tpugen
-from tests.common import DIGITS, MLP0
+from tests.common import DIGITS, MLP0, ROOT
 from tpugen import Config
 
 
@@ -15,6 +15,9 @@ def test_tpu_v1_has_the_papers_peak_ridge_and_mlp0(cli):
     assert report["macs"] == 200 * 20_000_000
     assert report["tops"] == pytest.approx(12.3, rel=0.1)
     assert report["limiter"] == "weight memory"
+    page = (ROOT / "docs/sweeps.md").read_text()
+    stalled = report["counters"]["weight_stall"] / report["cycles"]
+    assert all(f"| {share:.1%} |" in page for share in (stalled, report["utilization"]))
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,32 @@ import pytest
 
 from tests.common import run_model
 
-BUDGETS = {"kws": 70_000, "vww": 190_000, "resnet8": 220_000, "anomaly": 39_000}
+# For each side of the array: the cycles that we promise, and the fewest that we have reached.
+CYCLES = {
+    8: {
+        "kws": (62_000, 51_539),
+        "vww": (168_000, 163_167),
+        "resnet8": (208_000, 198_438),
+        "anomaly": (37_000, 35_674),
+    },
+    16: {
+        "kws": (24_000, 18_009),
+        "vww": (75_000, 63_423),
+        "resnet8": (57_000, 52_186),
+        "anomaly": (20_000, 18_485),
+    },
+}
 MACS = {"kws": 2_656_768, "vww": 7_489_664, "resnet8": 12_501_632, "anomaly": 264_192}
 
 
-@pytest.mark.parametrize("name", BUDGETS)
-def test_a_model_is_exact_and_within_its_cycles(name, models, cli):
-    report = run_model(models / name, cli)
+@pytest.mark.parametrize("name", MACS)
+@pytest.mark.parametrize("side", CYCLES)
+def test_a_model_is_exact_and_within_its_cycles(name, side, models, cli):
+    report = run_model(models / name, cli, "--array", f"{side}x{side}")
+    (promised, reached), busy = CYCLES[side][name], MACS[name] / side**2
     assert report["macs"] == MACS[name]
-    assert MACS[name] / 64 < report["cycles"] <= BUDGETS[name]
-    assert report["utilization"] == pytest.approx(MACS[name] / 64 / report["cycles"])
+    assert busy < report["cycles"] <= min(promised, 1.01 * reached)
+    assert report["utilization"] == pytest.approx(busy / report["cycles"])
     assert report["host_ops"] == ([] if name == "anomaly" else ["SOFTMAX"])
     kinds = ("array_active", "weight_stall", "weight_shift", "other")
     assert sum(report["counters"][kind] for kind in kinds) == report["cycles"]

@@ -1,0 +1,85 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import tpugen
+from tests.common import CONFIGS, int8s
+from tests.networks import Network
+from tpugen import Config
+from tpugen.compiler import packing, planning
+
+KINDS = ("conv", "conv", "depthwise", "average_pool", "max_pool", "residual")
+
+
+def narrow_network(seed):
+    """Few channels, and a width with many divisors, so that most layers have several forms."""
+    pick = Network(seed).random
+    network = Network(seed, (pick.choice([1, 1, 2]), pick.randint(1, 14), 12, pick.randint(1, 4)))
+    for kind in pick.choices(KINDS, k=2):
+        given = {"channels": pick.randint(1, 4)} if kind == "conv" else {}
+        given |= {} if kind == "residual" else {"stride": (pick.randint(1, 3), 1 + seed % 4 // 3)}
+        getattr(network, kind)(**given)
+    return network
+
+
+@pytest.mark.parametrize(
+    ("device", "config"),
+    [("rtl", CONFIGS["8x8"]), ("rtl", CONFIGS["cramped"]), ("golden", Config(rows=24, cols=24))],
+    ids=str,
+)
+def test_every_form_equals_tflite_micro(device, config, oracle, tmp_path, monkeypatch):
+    seen = set()
+
+    def only_one_form(layer, config):
+        others = list(packing.forms(layer, config))[1:]
+        if not others:
+            return [(layer,)]
+        form = others[seed % len(others)]
+        folded = form[0].target.channels > layer.target.channels
+        seen.add((layer.depthwise, folded, form[0].source.strides is not None))
+        return [form, (layer,)][: 1 + (config is CONFIGS["cramped"])]  # where it may not fit
+
+    monkeypatch.setattr(planning, "forms", only_one_form)
+    monkeypatch.setattr(planning, "_SHORT_LAYER_CYCLES", 0)
+    with tpugen.open(device, config) as tpu:
+        for seed in range(60):
+            network = narrow_network(seed)
+            path, x = network.save(tmp_path), network.sample()
+            expected = oracle(path.read_bytes(), x)[network.last.name]
+            outputs = tpu.run(tpugen.compile(path, config), x).outputs
+            np.testing.assert_array_equal(outputs, expected, f"{seed=}")
+    assert len(seen) == 4  # strips, a dense fold with and without them, and a depthwise fold
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "given", "least"),
+    [
+        ((1, 40, 24, 1), "conv", {"channels": 32, "window": (8, 2)}, 0.85),  # 0.25 without strips
+        ((1, 40, 48, 8), "conv", {"channels": 2, "window": (3, 3)}, 0.45),  # 0.25 without a fold
+        ((1, 60, 48, 2), "depthwise", {"window": (3, 3)}, 0.28),  # 0.09 without a fold
+    ],
+)
+def test_narrow_layers_fill_the_array(shape, kind, given, least, tmp_path):
+    network = Network(0, shape)
+    network.random.choice = lambda options: options[0]  # no dilation or depth multiplier
+    getattr(network, kind)(stride=(1, 1), padding="SAME", **given)
+    with tpugen.open("rtl") as tpu:
+        program = tpugen.compile(network.save(tmp_path))
+        counters = tpu.run(program, network.sample()).counters
+    assert program.macs / (64 * counters.array_active) > least
+
+
+def test_a_slow_host_is_spared_the_short_reads_of_strips(models):
+    def host_bytes(**settings):
+        config = dataclasses.replace(Config(), **settings)
+        return tpugen.estimate(models / "resnet8/model.tflite", config).counters.host_read_bytes
+
+    assert host_bytes(host_latency=1000) < host_bytes() / 2
+
+
+def test_a_large_multiply_keeps_the_array_busy():
+    a, b = int8s((512, 512)), int8s((512, 512), seed=1)
+    with tpugen.open("rtl") as tpu:
+        assert (tpu.matmul(a, b) == a.astype(float) @ b).all()
+    assert 512**3 / (64 * tpu.counters.cycles) >= 0.95
