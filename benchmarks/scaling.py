@@ -1,5 +1,6 @@
 """Time and memory to compile and to estimate ever more of ResNet-50, as a Markdown table."""
 
+import multiprocessing
 import resource
 import sys
 import tempfile
@@ -50,8 +51,9 @@ def _measure(topology: Path, config: Config) -> Cost:
 
 
 def measure(layers: list[str], config: Config) -> Cost:
-    """In a new process, so that the peak of memory is this topology's own."""
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(max_tasks_per_child=1) as new:
+    """In a new process. One that is spawned would inherit this one's peak of memory."""
+    context = multiprocessing.get_context("forkserver")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as new:
         topology = Path(folder, "topology.csv")
         topology.write_text("\n".join(layers))
         return new.submit(_measure, topology, config).result()

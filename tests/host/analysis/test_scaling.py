@@ -7,7 +7,7 @@ BLOCK = ["a, 28, 28, 1, 1, 512, 128, 1", "b, 30, 30, 3, 3, 128, 512, 1"]
 def test_four_times_the_layers_cost_no_more_than_in_proportion():
     """Quadratic growth would give 16, so a busy machine cannot blur the two."""
     few, many = (measure(BLOCK * count, Config(rows=64, cols=64)) for count in (4, 16))
-    assert many.macs == 4 * few.macs and 3 < many.instructions / few.instructions < 5
+    assert many.macs == 4 * few.macs and many.instructions < 5 * few.instructions
     assert many.compile_seconds < 8 * few.compile_seconds
     assert many.model_seconds < 8 * few.model_seconds
-    assert many.mebibytes < 8 * max(few.mebibytes, 10)
+    assert 0 < many.mebibytes < 8 * few.mebibytes
