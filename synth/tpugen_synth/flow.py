@@ -1,6 +1,7 @@
 """From a board and a configuration to a bitstream."""
 
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -29,6 +30,8 @@ _KEPT = {
 }
 # On this design these two are both quicker and better than nextpnr's defaults.
 _PLACE_AND_ROUTE = "--placer static --router router2 --timing-allow-fail --report timing.json"
+# The router reworks only the paths that miss the clock, so it is told of a faster one.
+_RIP_UP, _AIM = "--tmg-ripup", 1.2
 
 
 def synthesize(
@@ -89,7 +92,10 @@ def _prepare(board: Board, config: Config, seed: int, work: Path) -> list[list[s
         "top",
         emit_src=False,
         script_after_synth="write_verilog -noattr netlist.v",
-        nextpnr_opts=f"{_PLACE_AND_ROUTE} --seed {seed}",
+        nextpnr_opts=f"{_PLACE_AND_ROUTE} {_RIP_UP} --seed {seed}",
+    )
+    plan.files["top.lpf"] = re.sub(
+        r"([\d.]+) HZ", lambda hertz: f"{float(hertz[1]) * _AIM} HZ", plan.files["top.lpf"]
     )
     commands = json.loads(plan.files["build_top.json"])["commands"]
     for tool, *_ in commands:

@@ -1,6 +1,6 @@
 """Requantisation from 32 bits to int8."""
 
-from amaranth import C, Module, Mux, Value, signed
+from amaranth import C, Cat, Module, Mux, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -37,13 +37,17 @@ class Rescale(wiring.Component):
         # Add half of the divisor, or one less for a negative product, then drop the low bits.
         shift = delayed(m, self.shift, 3, name="shift")
         below_half = delayed(m, ~(C(-1, 31) << shift)[1:31], name="below_half")
-        round_up = delayed(m, shift != 0, name="rounds") & ~product[-1]
+        rounds = delayed(m, shift != 0, name="rounds")
+        round_up = rounds & ~product[-1]
         nudged = delayed(m, (product + below_half + round_up)[:33].as_signed(), name="nudged")
-        scaled = delayed(m, nudged >> delayed(m, shift, 2, name="late_shift"), name="scaled")
+        late_shift = delayed(m, shift, 2, name="late_shift")
+        scaled = delayed(m, (nudged >> late_shift)[:8], name="scaled")
 
         # Nine bits are enough to stay beyond either clamp, whatever the zero point.
-        fits = scaled[8:].all() | ~scaled[8:].any()
-        narrow = Mux(fits, scaled[:9].as_signed(), Mux(scaled[-1], -256, 255))
+        beyond = delayed(m, ~Cat(rounds, below_half)[:24], name="beyond")
+        negative = delayed(m, nudged[-1], name="negative")
+        fits = delayed(m, (nudged[8:32] ^ nudged[-1].replicate(24)) & beyond == 0, name="fits")
+        narrow = Cat(Mux(fits, scaled, (~negative).replicate(8)), negative).as_signed()
         moved = delayed(m, narrow + self.range.zero_point, name="moved")
         low, high = self.range.low, self.range.high
         clamped = Mux((moved > high) | (low > high), high, Mux(moved < low, low, moved))

@@ -112,16 +112,16 @@ class Decoder(wiring.Component):
     def _classify(self, m: Module) -> tuple[Value, Value, Value]:
         """The instruction's length in words; and a cycle later its legality and one-hot unit."""
         length = Signal(range(self.words_at_most + 1), init=1)
-        legal, unit = Signal(), Signal(len(isa.Unit))
-        m.d.sync += [legal.eq(0), unit.eq(0)]
+        legal_as, unit = Signal(len(isa.INSTRUCTIONS)), Signal(len(isa.Unit))
+        m.d.sync += [legal_as.eq(0), unit.eq(0)]
         with m.Switch(self.instruction[: isa.OPCODE_BITS]):
-            for kind in isa.INSTRUCTIONS:
+            for kind, legal in zip(isa.INSTRUCTIONS, legal_as, strict=True):
                 with m.Case(kind.opcode):
                     m.d.comb += length.eq(format_of(kind, self.config).words)
                     m.d.sync += legal.eq(Cat(self._rules(kind)).all())
                     if issubclass(kind, isa.Queued):
                         m.d.sync += unit.eq(1 << kind.unit)
-        return length, legal, unit
+        return length, legal_as.any(), unit
 
     def _rules(self, kind: type[isa.Instruction]) -> list[Value]:
         layout, op = format_of(kind, self.config), view_as(kind, self.config, self.instruction)

@@ -75,7 +75,7 @@ class UnitQueue(wiring.Component):
         unfinished = tally(
             m,
             depths.WAITING_INSTRUCTIONS + depths.STARTED_INSTRUCTIONS + 2,
-            up=fires(self.entry),
+            up=self.entry.valid,  # it is offered only when there is room
             down=done,
             name="unfinished",
         )

@@ -125,10 +125,11 @@ class RegisterFile(wiring.Component):
         gains = {name: self.increments[name] for name in INCREMENTS.members}
         gains["other"] = ~(gains["array_active"] | gains["weight_stall"] | gains["weight_shift"])
         gains["cycles"] = Value.cast(1)
-        restart = delayed(m, starts, name="restart", reset=True)
+        restart = Signal(init=1)  # also their reset, so that one register drives all their bits
+        m.d.sync += restart.eq(starts)
         values: dict[Register, Value] = {}
         for name, (low, high) in registers.COUNTERS.items():
-            count = Signal(registers.COUNTER_BITS, name=name)
+            count = Signal(registers.COUNTER_BITS, name=name, reset_less=True)
             gain = Mux(busy, gains[name], 0)
             m.d.sync += count.eq(Mux(restart, 0, count + delayed(m, gain, name=f"{name}_gain")))
             values |= {low: count[:32], high: count[32:]}

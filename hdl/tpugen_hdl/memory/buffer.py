@@ -23,7 +23,8 @@ def write_layout(address_bits: int, width: int) -> data.StructLayout:
     return data.StructLayout({"address": address_bits, "mask": width, "data": 8 * width})
 
 
-def _rotated_right(m: Module, value: Value, steps: Value, step_bits: int, name: str) -> Value:
+def _rotated(m: Module, value: Value, steps: Value, step_bits: int, name: str) -> Value:
+    """To the right, or to the left if `step_bits` is negative."""
     for power, bit in enumerate(steps):
         value = named(m, Mux(bit, value.rotate_right(step_bits << power), value), f"{name}{power}")
     return value
@@ -76,9 +77,10 @@ class UnifiedBuffer(wiring.Component):
         m = Module()
         matrix_first, matrix_rows = self._locate(m, self.matrix.address, "matrix")
         shared_first, shared_rows = self._locate(m, self.access.address, "shared")
-        back = (-shared_first)[: len(shared_first)]
-        mask = delayed(m, _rotated_right(m, self.access.mask, back, 1, "mask"), name="enables")
-        written = delayed(m, _rotated_right(m, self.access.data, back, 8, "write"), name="written")
+        mask = delayed(m, _rotated(m, self.access.mask, shared_first, -1, "mask"), name="enables")
+        written = delayed(
+            m, _rotated(m, self.access.data, shared_first, -8, "write"), name="written"
+        )
 
         matrix_bytes, shared_bytes = [], []
         for number, byte in enumerate(split(written, 8)):
@@ -111,5 +113,5 @@ class UnifiedBuffer(wiring.Component):
         # Block RAM is slow to its outputs, so they meet a register before any multiplexer.
         held = delayed(m, banks, name=f"{port}_banks")
         steps = delayed(m, first, 3, name=f"{port}_first")
-        aligned = _rotated_right(m, held, steps, 8, f"{port}_rotated")
+        aligned = _rotated(m, held, steps, 8, f"{port}_rotated")
         return delayed(m, aligned, self.latency - 3, name=f"{port}_aligned")

@@ -8,7 +8,7 @@ from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.isa import WORD_BYTES
 from tpugen.spec.link import row_pitch
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, write_bus
-from tpugen_hdl.pipeline import delayed, named
+from tpugen_hdl.pipeline import delayed
 from tpugen_hdl.uart.link import byte_bus
 from tpugen_hdl.uart.ram import SharedRam
 
@@ -38,23 +38,29 @@ class BoardMemory(wiring.Component):
         m.submodules.ram = ram = SharedRam(self.size // WORD_BYTES)
         link, write = self.link.access, self.host_write
 
+        # The link and the writes take their turns a cycle ahead, so that `ready` is quick.
         beat = Signal(range(BURST_BEATS))
-        writing = named(m, write.valid & ~link.valid, "writing")
         m.d.comb += write.ready.eq(~link.valid)
+        writing = delayed(m, write.valid & ~link.valid, name="writing", reset=True)
+        linking = delayed(m, link.valid, name="linking", reset=True)
+        taken = delayed(m, link.valid | write.valid, name="taken", reset=True)
+        access, last = delayed(m, link.payload, name="access"), delayed(m, write.last, name="last")
+        burst = delayed(m, self._narrowed(write.address), name="burst")
         with m.If(writing):
-            m.d.sync += beat.eq(Mux(write.last, 0, beat + 1))
-        taken = link.valid | write.valid
+            m.d.sync += beat.eq(Mux(last, 0, beat + 1))
         host_wants, host_address = self._bursts(m, "host_read", 1, WORD_BYTES, taken)
         pitch = row_pitch(self.cols)
         weights_want, row_address = self._bursts(m, "weight_read", pitch, pitch, taken | host_wants)
 
         address = Mux(host_wants, host_address, row_address)
-        address = Mux(write.valid, self._narrowed(write.address) + beat * WORD_BYTES, address)
-        address = Mux(link.valid, self._narrowed(link.payload.address), address)
+        address = Mux(writing, burst + beat * WORD_BYTES, address)
+        address = Mux(linking, self._narrowed(access.address), address)
         address = delayed(m, address[: self._bits], name="address")
-        link_mask = link.payload.write << link.payload.address[:_BYTE_BITS]
-        mask = Mux(link.valid, link_mask, Mux(write.valid, write.strobe, 0))
-        written = Mux(link.valid, link.payload.byte.replicate(WORD_BYTES), write.data)
+        strobe = Mux(writing, delayed(m, write.strobe, name="strobe"), 0)
+        mask = Mux(linking, access.write << access.address[:_BYTE_BITS], strobe)
+        written = Mux(
+            linking, access.byte.replicate(WORD_BYTES), delayed(m, write.data, name="data")
+        )
         outside = delayed(m, address >= self.size, name="outside")
         m.d.comb += [
             ram.access.address.eq(delayed(m, address[_BYTE_BITS:], name="word")),
@@ -69,9 +75,9 @@ class BoardMemory(wiring.Component):
         first = delayed(m, address[:_BYTE_BITS], ram.LATENCY + 1, name="first_byte")
         row = ram.data.word_select(first[pitch.bit_length() - 1 :], 8 * pitch)
         m.d.comb += [
-            self.link.answer.valid.eq(answered(link.valid & ~link.payload.write, "for_link")),
+            self.link.answer.valid.eq(answered(linking & ~access.write, "for_link")),
             self.link.answer.payload.eq(delayed(m, ram.data.word_select(first, 8), name="byte")),
-            write.response_valid.eq(answered(writing & write.last, "for_write")),
+            write.response_valid.eq(answered(writing & last, "for_write")),
             self.host_read.data_valid.eq(answered(host_wants & ~taken, "for_host")),
             self.host_read.data.eq(delayed(m, ram.data, name="word_read")),
             self.weight_read.data_valid.eq(
