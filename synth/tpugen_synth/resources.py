@@ -75,20 +75,30 @@ def total(blocks: dict[str, Resources]) -> Resources:
 
 
 def mapped(verilog: str) -> Resources:
-    """What a design on its own takes of an ECP5. Each repeated part is mapped once."""
+    """What a design on its own takes of an ECP5. Each repeated part is mapped once, by itself."""
     parts = re.findall(rf"^module ({TOP}_\w+)\(", verilog, re.MULTILINE)
-    script = [
-        "read_verilog design.v",
-        *(f"setattr -mod -set keep_hierarchy 1 {part}" for part in parts),
-        f"synth_ecp5 -top {TOP} -run :check",
-        "tee -o cells.json stat -json",
-    ]
+    script = ["read_verilog design.v", "design -save whole"]
+    for module in (TOP, *parts):
+        script += [
+            "design -load whole",
+            *(f"blackbox {part}" for part in parts if part != module),
+            f"synth_ecp5 -top {module} -run :check",
+            f"tee -o {module}.json stat -json",
+        ]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "design.v").write_text(verilog)
-        tools.run("yosys", "-q", "-p", "; ".join(script), folder=folder)
-        cells = json.loads((folder / "cells.json").read_text())["design"]["num_cells_by_type"]
-    return sum((each * cells.get(kind, 0) for kind, each in _ECP5_CELLS.items()), Resources())
+        (folder / "map.ys").write_text("\n".join(script))
+        tools.run("yosys", "-q", "map.ys", folder=folder)
+        reports = {file.stem: json.loads(file.read_text()) for file in folder.glob("*.json")}
+
+    def cost(kind: str) -> Resources:
+        if kind not in reports:
+            return _ECP5_CELLS.get(kind, Resources())
+        cells = reports[kind]["modules"][f"\\{kind}"]["num_cells_by_type"]
+        return sum((cost(inner) * count for inner, count in cells.items()), Resources())
+
+    return cost(TOP)
 
 
 def at_least(config: Config, ram_bytes: int) -> Resources:
