@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: demo test test-install test-bitstream test-netlist test-large lint
-.PHONY: bench boards scaling plot verilog regress synth sweep docs clean
+.PHONY: resnet18 bench boards scaling plot verilog regress synth sweep docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
@@ -34,6 +34,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+resnet18: .venv/.resnet18
+	$(BIN)/python -m examples.resnet18.classify $(PHOTO)
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.mlperf_tiny
@@ -75,6 +78,10 @@ clean:
 
 .venv/.synth: .venv/.base
 	$(INSTALL) -e ".[synth]"
+	touch $@
+
+.venv/.resnet18: .venv/.base
+	$(INSTALL) -e ".[resnet18]"
 	touch $@
 
 .venv/.dev: .venv/.base

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tpugen import Config
 from tpugen.analysis.workloads import read_workload
-from tpugen.compiler.pipeline import build
+from tpugen.compiler.program import compile_graph
 from tpugen.compiler.timing import simulate
 
 RESNET50 = Path(__file__).parents[1] / "examples/topologies/resnet50.csv"
@@ -43,7 +43,7 @@ def _peak_mebibytes() -> float:
 def _measure(topology: Path, config: Config) -> Cost:
     before, start = _peak_mebibytes(), time.process_time()
     graph = read_workload(topology).graph
-    binary = build(graph, config)
+    (binary,) = compile_graph(graph, config).binaries
     compiled = time.process_time()
     simulate(binary.code, config)
     seconds = (compiled - start, time.process_time() - compiled)

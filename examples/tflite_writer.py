@@ -8,14 +8,14 @@ import tflite
 
 from tpugen.compiler.graph import Graph, Node, Tensor
 
+# Any other operator with attributes has options that are named after it.
 _OPTIONS = {
-    "ADD": "AddOptions",
+    "BATCH_MATMUL": "BatchMatMulOptions",
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX"), "ReducerOptions"),
     "AVERAGE_POOL_2D": "Pool2DOptions",
     "CONV_2D": "Conv2DOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
-    "FULLY_CONNECTED": "FullyConnectedOptions",
     "MAX_POOL_2D": "Pool2DOptions",
-    "SOFTMAX": "SoftmaxOptions",
 }
 _PAIRS = {
     "stride": ("StrideH", "StrideW"),
@@ -26,6 +26,10 @@ _PAIRS = {
 
 def write_tflite(graph: Graph) -> bytes:
     return _Writer(graph).model()
+
+
+def _camel(name: str) -> str:
+    return name.title().replace("_", "")
 
 
 class _Writer:
@@ -80,7 +84,8 @@ class _Writer:
 
     def _operator(self, node: Node) -> int:
         fields = {}
-        if kind := _OPTIONS.get(node.op):
+        if node.attributes:
+            kind = _OPTIONS.get(node.op, f"{_camel(node.op)}Options")
             fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, kind)
             fields["BuiltinOptions"] = self._table(kind, **self._options(node))
         return self._table(
@@ -101,7 +106,7 @@ class _Writer:
             elif name == "padding":
                 options["Padding"] = getattr(tflite.Padding, value)
             else:
-                options[name.title()] = value
+                options[_camel(name)] = value
         if node.op == "DEPTHWISE_CONV_2D":
             source, weights, *_ = self.graph.operands(node)
             options["DepthMultiplier"] = weights.shape[3] // source.shape[3]

@@ -44,3 +44,7 @@ def run_model(folder, cli, *flags, samples=None):
     expected = np.load(folder / "expected.npy")[:samples]
     np.testing.assert_array_equal(np.load("y.npy"), expected, strict=True)
     return json.loads(out)
+
+
+def cosine(a, b):
+    return np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b))

@@ -12,6 +12,8 @@ from tpugen.compiler.graph import Graph, Node, Quantization, Tensor
 class Network:
     """Each method adds an operator on `last`, the newest tensor."""
 
+    needs_bias = False
+
     def __init__(self, seed, shape=None):
         self.random, self.numpy = random.Random(seed), np.random.default_rng(seed)
         self.tensors, self.nodes = {}, []
@@ -127,7 +129,7 @@ class Network:
         scales = np.float32(2 ** self.numpy.uniform(-1, 1, count) / most)
         weights = self._tensor(shape, Quantization(tuple(scales.tolist()), (0,) * count), data)
         operands = [self.last, weights]
-        if self.random.random() < 0.9 or op == "DEPTHWISE_CONV_2D":
+        if self.random.random() < 0.9 or op == "DEPTHWISE_CONV_2D" or self.needs_bias:
             bias = self.numpy.integers(-100 * most, 100 * most, channels).astype(np.int32)
             bias[0] *= self.random.choice([1, 1, 1000])
             product = Quantization(tuple((scales * _scale(self.last)).tolist()), (0,) * count)

@@ -1,10 +1,13 @@
 import re
 
 import pytest
+import tflite
 
 from benchmarks.mlperf_tiny import measure
 from docs.tables import PAGES, refreshed
 from tests.common import ROOT
+from tpugen.compiler import kernels
+from tpugen.compiler.frontends import onnx, tflite_operators
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -24,7 +27,20 @@ def test_the_python_example_runs(monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("[0 1 2 3 4 5 6 7 8 9]")
 
 
+def test_the_table_of_operators_lists_those_of_the_front_ends():
+    rows = [line.split("|") for line in (ROOT / "docs/operators.md").read_text().splitlines()]
+    in_tflite, in_onnx = (
+        {name.strip() for row in rows[8:] if len(row) == 6 for name in row[n].split(",")}
+        for n in (1, 2)
+    )
+    tflite_names = set(tflite_operators.names_of(tflite.BuiltinOperator).values())
+    assert in_tflite - {""} == tflite_names & {*kernels.OPERATORS, *tflite_operators._RULES}
+    assert {name for name in in_onnx if name.isalpha()} == {
+        name.removeprefix("com.microsoft.") for name in onnx._RULES
+    }
+
+
 def test_links_lead_somewhere():
-    for page in (ROOT / "README.md", *PAGES):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")):
         for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)

@@ -45,7 +45,7 @@ def test_weights_are_uploaded_once(tpu):
         assert tpu.run(program, x[digit : digit + 1]).outputs.argmax() == digit
         clocks.append(tpu.device.port.clocks)
     first, *later = np.diff(clocks)
-    upload = len(program.binary.weights) * 10 * link.MIN_DIVISOR
+    upload = len(program.binaries[0].weights) * 10 * link.MIN_DIVISOR
     assert first > max(later) + upload
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,9 @@ from tpugen.analysis.energy import Energy, energy_of, read_table
 from tpugen.analysis.timeline import chrome_trace
 from tpugen.analysis.workloads import Source, Workload, read_workload
 from tpugen.compiler.binary import Binary
-from tpugen.compiler.graph import Graph
-from tpugen.compiler.pipeline import build
-from tpugen.compiler.placement import split_graph
-from tpugen.compiler.timing import Cost, Timing, simulate
+from tpugen.compiler.program import Calibration, Program, compile_graph
+from tpugen.compiler.timing import Cost, simulate
+from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config
 from tpugen.spec.files import PathLike, replacing
 from tpugen.spec.registers import Counters
@@ -82,6 +81,7 @@ def estimate(
     config: Config | None = None,
     *,
     batch: int = 1,
+    calibration: Calibration = None,
     energy: PathLike | None = None,
     timeline: PathLike | None = None,
 ) -> Estimate:
@@ -89,44 +89,47 @@ def estimate(
 
     `energy` names a table of energy for each operation, and `timeline` a Chrome trace to write.
     """
-    table, read = read_table(energy), read_workload(workload, batch)
+    table, read = read_table(energy), read_workload(workload, batch, calibration)
     config = config or read.config or Config()
     if timeline is None:
         return model(read, config, table)[0]
     with replacing(timeline) as partial:
-        result, binary, timing = model(read, config, table, watch=True)
-        partial.write_text(chrome_trace(timing.activity, binary, config, "modelled"))
+        result, runs = model(read, config, table, watch=True)
+        partial.write_text(chrome_trace(runs, config, "modelled"))
     return result
 
 
 def model(
     workload: Workload, config: Config, table: dict[str, float], *, watch: bool = False
-) -> tuple[Estimate, Binary, Timing]:
-    graph = workload.graph
-    binary = build(graph, config)
-    timing = simulate(binary.code, config, dict(binary.labels), watch=watch)
-    names = [name for _, name in binary.labels]
-    macs = _macs_by_layer(graph, set(names))
-    layers = [
-        Work(name, config, macs.pop(name, 0), counters, _limiter(counters, cost, config))
-        for name, (counters, cost) in zip(names, timing.stretches, strict=False)
-    ]
+) -> tuple[Estimate, list[tuple[Binary, Activity]]]:
+    program = compile_graph(workload.graph, config)
+    macs = _macs_by_layer(program)
+    layers, runs, total = [], [], Counters()
+    for binary in program.binaries:
+        timing = simulate(binary.code, config, dict(binary.labels), watch=watch)
+        for (_, name), (counters, cost) in zip(binary.labels, timing.stretches, strict=False):
+            limiter = _limiter(counters, cost, config)
+            layers.append(Work(name, config, macs.pop(name, 0), counters, limiter))
+        runs.append((binary, timing.activity))
+        total += timing.counters
     result = Estimate(
         name=workload.name,
         config=config,
-        macs=graph.macs,
-        counters=timing.counters,
+        macs=program.macs,
+        counters=total,
         limiter=_longest_limiter(layers),
         batch=workload.batch,
-        host_ops=[node.op for node in split_graph(graph)[1]],
+        host_ops=program.host_ops,
         layers=layers,
-        energy=energy_of(timing.counters, config, table),
+        energy=energy_of(total, config, table),
     )
-    return result, binary, timing
+    return result, runs
 
 
-def _macs_by_layer(graph: Graph, layers: Container[str]) -> Counter[str]:
+def _macs_by_layer(program: Program) -> Counter[str]:
     """An operator that was fused goes by the name of the one that reads it."""
+    graph = program.graph
+    layers = {name for binary in program.binaries for _, name in binary.labels}
     readers = {name: node.outputs[0] for node in graph.nodes for name in node.inputs}
     macs = Counter[str]()
     for node in graph.nodes:

@@ -13,11 +13,12 @@ from typing import Any
 from tpugen.analysis.energy import read_table
 from tpugen.analysis.estimate import model
 from tpugen.analysis.workloads import Workload
-from tpugen.compiler.pipeline import build
+from tpugen.compiler.program import compile_graph
 from tpugen.runtime.driver import Driver
 from tpugen.runtime.tpu import open as open_tpu
 from tpugen.spec.config import Config
 from tpugen.spec.errors import ToolError
+from tpugen.spec.registers import Counters
 
 Figures = dict[str, Any]
 _PACKAGES = ("tpugen", "tpugen_hdl", "tpugen_cosim", "tpugen_synth")
@@ -61,9 +62,9 @@ def modelled(workload: Workload, config: Config) -> Figures:
 
 
 def simulated(workload: Workload, config: Config) -> Figures:
-    binary = build(workload.graph, config)
+    binaries = compile_graph(workload.graph, config).binaries
     with open_tpu("rtl", config) as tpu:
-        return dataclasses.asdict(Driver(tpu.device).execute(binary))
+        return dataclasses.asdict(sum(map(Driver(tpu.device).execute, binaries), Counters()))
 
 
 def mapped(config: Config) -> Figures:

@@ -16,27 +16,34 @@ from tpugen.spec.files import PathLike, replacing
 from tpugen.spec.isa import Unit
 
 _TRACKS = ("LOAD", "WEIGHTS", "MATRIX", "array active", "ACTIVATE", "lanes active", "STORE")
+Slice = tuple[str, str, Span, dict[str, Any]]  # its track, name, cycles and details
 
 
 def save_timeline(tpu: Tpu, program: Program, path: PathLike) -> None:
     """Of the last run, which must have been of `program`, on `rtl` opened with `watch=True`."""
-    activity: Activity = getattr(tpu.device, "activity", Activity)()
-    units = [
-        op.unit for op in decode(program.binary.code, tpu.config) if isinstance(op, isa.Queued)
-    ]
-    if any(len(spans) != units.count(unit) for unit, spans in activity.units.items()):
-        raise InputError('for a timeline, first run the program on open("rtl", watch=True)')
+    runs = list(zip(program.binaries, tpu.activities, strict=False))
+    late = any(stage.late_operands for stage in program.stages)
+    if late or len(runs) != len(program.binaries) or not all(_agree(*r, tpu.config) for r in runs):
+        raise InputError(
+            'for a timeline, first run the program on open("rtl", watch=True); '
+            "its weights must be constants"
+        )
     with replacing(path) as partial:
-        partial.write_text(chrome_trace(activity, program.binary, tpu.config, "RTL"))
+        partial.write_text(chrome_trace(runs, tpu.config, "RTL"))
 
 
-def chrome_trace(activity: Activity, binary: Binary, config: Config, source: str) -> str:
-    """`source` says where the figures come from."""
+def _agree(binary: Binary, activity: Activity, config: Config) -> bool:
+    units = [op.unit for op in decode(binary.code, config) if isinstance(op, isa.Queued)]
+    return all(len(spans) == units.count(unit) for unit, spans in activity.units.items())
+
+
+def chrome_trace(runs: list[tuple[Binary, Activity]], config: Config, source: str) -> str:
+    """Stages follow each other without the host's time. `source` says whose figures they are."""
     title = f"tpugen {config.array} at {config.clock_mhz} MHz ({source})"
     events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "args": {"name": title}}]
     for number, track in enumerate(_TRACKS, 1):
         events.append({"ph": "M", "name": "thread_name", "tid": number, "args": {"name": track}})
-    for track, name, (start, stop), details in _slices(activity, binary, config):
+    for track, name, (start, stop), details in _end_to_end(runs, config):
         # In whole nanoseconds, so that no viewer rounds two neighbours into an overlap.
         begin, end = (cycle * 1000 // config.clock_mhz for cycle in (start, stop))
         place = {"tid": _TRACKS.index(track) + 1, "ts": begin / 1000, "dur": (end - begin) / 1000}
@@ -46,9 +53,16 @@ def chrome_trace(activity: Activity, binary: Binary, config: Config, source: str
     return json.dumps({"displayTimeUnit": "ns", "traceEvents": trace})
 
 
-def _slices(
-    activity: Activity, binary: Binary, config: Config
-) -> Iterator[tuple[str, str, Span, dict[str, Any]]]:
+def _end_to_end(runs: list[tuple[Binary, Activity]], config: Config) -> Iterator[Slice]:
+    end = 0
+    for binary, activity in runs:
+        origin = end
+        for track, name, (start, stop), details in _slices(activity, binary, config):
+            end = max(end, origin + stop)
+            yield track, name, (origin + start, origin + stop), details
+
+
+def _slices(activity: Activity, binary: Binary, config: Config) -> Iterator[Slice]:
     spans = {unit: iter(activity.units[unit]) for unit in Unit}
     free, labels, layer = dict.fromkeys(Unit, 0), dict(binary.labels), ""
     for index, op in enumerate(decode(binary.code, config)):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import pickle
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from pathlib import Path
 from tpugen.analysis.topology import topology_graph, zeros
 from tpugen.analysis.topology_file import read_topology
 from tpugen.compiler import program_file
-from tpugen.compiler.frontends.tflite import is_tflite, read_tflite
+from tpugen.compiler.frontends import is_model
 from tpugen.compiler.graph import Graph, check_structure, matmul_graph
+from tpugen.compiler.program import Calibration, read_graph
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike, read_bytes
@@ -49,38 +51,35 @@ def gemm_shape(text: str) -> tuple[int, int, int]:
     return int(shape[1]), int(shape[2]), int(shape[3])
 
 
-def read_workload(source: Source, batch: int = 1) -> Workload:
+def read_workload(source: Source, batch: int = 1, calibration: Calibration = None) -> Workload:
     if not 1 <= batch <= MAX_BATCH:
         raise InputError(f"the batch must be from 1 to {MAX_BATCH:,}, not {batch}")
     if isinstance(source, tuple):
         name = "gemm {}x{}x{}".format(*source)
         workload = Workload(name, name, functools.partial(_gemm, *source), batch)
     else:
-        workload = _from_file(Path(source), batch)
+        workload = _from_file(Path(source), batch, calibration)
     check_structure(workload.graph)
     return workload
 
 
-def _from_file(path: Path, batch: int) -> Workload:
+def _from_file(path: Path, batch: int, calibration: Calibration) -> Workload:
     content, config = read_bytes(path), None
     if program_file.is_program(content):
         config = program_file.unpack(content, str(path)).config
-        make = functools.partial(_stored_graph, content, str(path))
-    elif is_tflite(content):
-        make = functools.partial(read_tflite, content, str(path))
+    if config or is_model(content):
+        # Calibration is done once, here, and is part of what the digest names.
+        content = pickle.dumps(read_graph(content, str(path), calibration)[0])
+        make: Callable[[], Graph] = functools.partial(pickle.loads, content)
     elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
         make = functools.partial(topology_graph, read_topology(content, str(path)))
     else:
         raise InputError(
-            f"{path} is not a TFLite model, a tpugen program or a .csv file; "
-            "give an int8 .tflite file or a SCALE-Sim topology"
+            f"{path} is not a model, a tpugen program or a .csv file; "
+            "give a .tflite, .onnx or .tpu file, or a SCALE-Sim topology"
         )
     name = path.absolute().parent.name if path.stem == "model" else path.stem
     return Workload(name, hashlib.sha256(content).hexdigest(), make, batch, config)
-
-
-def _stored_graph(content: bytes, name: str) -> Graph:
-    return program_file.unpack(content, name).graph
 
 
 def _gemm(m: int, k: int, n: int) -> Graph:

@@ -1,39 +1,48 @@
-"""Compile an int8 TFLite model into a program."""
+"""Compile a TFLite or ONNX model into a program."""
 
 import argparse
 import dataclasses
 
 import tpugen
-from tpugen.cli import hardware
+from tpugen.cli import hardware, model
 from tpugen.cli.report import Report, aligned
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a .tflite file, or a program to retarget")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a .tflite or .onnx file, or a program to retarget"
+    )
+    model.add_flags(parser)
     hardware.add_flags(parser)
     parser.add_argument("-o", "--output", metavar="PROGRAM.tpu", required=True)
 
 
 def execute(arguments: argparse.Namespace) -> Report:
-    program = tpugen.compile(arguments.model, hardware.chosen(arguments))
+    program = tpugen.compile(
+        arguments.model, hardware.chosen(arguments), calibration=arguments.calibration
+    )
     program.save(arguments.output)
-    binary = program.binary
+    instructions = sum(binary.instructions for binary in program.binaries)
+    # Stages take their turns in the same memories.
+    weight_bytes = max((len(binary.weights) for binary in program.binaries), default=0)
+    host_bytes = max((binary.window_bytes for binary in program.binaries), default=0)
     lines = [
         ("program", arguments.output),
         ("for", str(program.config)),
-        ("instructions", f"{binary.instructions:,}"),
-        ("weight memory", f"{len(binary.weights):,} bytes"),
-        ("host memory", f"{binary.window_bytes:,} bytes"),
+        ("instructions", f"{instructions:,}"),
+        ("weight memory", f"{weight_bytes:,} bytes"),
+        ("host memory", f"{host_bytes:,} bytes"),
         ("MACs", f"{program.macs:,}"),
         ("on the host", ", ".join(program.host_ops) or "nothing"),
     ]
     data = {
         "program": arguments.output,
         "config": dataclasses.asdict(program.config),
-        "instructions": binary.instructions,
-        "weight_memory_bytes": len(binary.weights),
-        "host_memory_bytes": binary.window_bytes,
+        "instructions": instructions,
+        "weight_memory_bytes": weight_bytes,
+        "host_memory_bytes": host_bytes,
         "macs": program.macs,
         "host_ops": program.host_ops,
+        "quantization_error": program.quantization_error,
     }
-    return Report(aligned(lines), data)
+    return Report(model.error_table(program.quantization_error) + aligned(lines), data)

@@ -17,7 +17,8 @@ def execute(arguments: argparse.Namespace) -> Report:
     text = program.disassemble()
     instructions = [
         {"mnemonic": instruction.mnemonic} | vars(instruction)
-        for instruction in decode(program.binary.code, program.config)
+        for binary in program.binaries
+        for instruction in decode(binary.code, program.config)
     ]
     return Report(
         text, {"config": dataclasses.asdict(program.config), "instructions": instructions}

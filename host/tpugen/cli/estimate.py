@@ -22,6 +22,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         sources[0],
         hardware.chosen(arguments),
         batch=arguments.batch,
+        calibration=arguments.calibration,
         energy=arguments.energy,
         timeline=arguments.timeline,
     )

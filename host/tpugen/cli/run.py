@@ -3,29 +3,38 @@
 import argparse
 import contextlib
 import dataclasses
-import io
+import zipfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import tpugen
-from tpugen.cli import hardware
-from tpugen.cli.report import Report, aligned
+from tpugen.cli import hardware, model
+from tpugen.cli.report import Report, aligned, shortened
+from tpugen.compiler.program import compile_graph
 from tpugen.compiler.program_file import is_program
-from tpugen.runtime.samples import Samples
+from tpugen.compiler.samples import Arrays, Samples, read_arrays
 from tpugen.spec.config import require_match
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import read_bytes, replacing
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL|PROGRAM", help="a .tflite or a .tpu file")
+    parser.add_argument("model", metavar="MODEL|PROGRAM", help="a .tflite, .onnx or .tpu file")
+    model.add_flags(parser)
     hardware.add_flags(parser)
     parser.add_argument(
-        "--input", metavar="X.npy", required=True, help="one sample, or several along axis 0"
+        "--input",
+        metavar="X.npy",
+        required=True,
+        help="one sample, or several along axis 0; a .npz has several inputs by name",
     )
-    parser.add_argument("--output", metavar="Y.npy", help="the outputs, stacked as the input was")
+    parser.add_argument(
+        "--output",
+        metavar="Y.npy",
+        help="the outputs, stacked as the input was; several make a .npz",
+    )
     parser.add_argument(
         "--device",
         default="rtl",
@@ -46,12 +55,15 @@ def execute(arguments: argparse.Namespace) -> Report:
             raise InputError(f"--{flag} needs --device rtl")
     config = hardware.chosen(arguments)
     compiled = is_program(read_bytes(arguments.model))
-    program = tpugen.load(arguments.model) if compiled else tpugen.compile(arguments.model, config)
-    x = _read_array(arguments.input)
+    x = read_arrays(arguments.input)
+    if compiled:
+        program = tpugen.load(arguments.model)
+    else:
+        program = tpugen.compile(arguments.model, config, calibration=arguments.calibration)
 
     # Refuse what is wrong before a simulator is built for it.
     require_match(program.config, config or program.config)
-    samples = len(Samples(x, program.graph.tensors[program.graph.inputs[0]]).each)
+    samples = len(Samples(x, program.graph).each)
     with contextlib.ExitStack() as stack:
         output, trace, timeline = (
             None if path is None else stack.enter_context(replacing(path))
@@ -63,24 +75,38 @@ def execute(arguments: argparse.Namespace) -> Report:
             options["board"] = arguments.board
         with tpugen.open(arguments.device, config or program.config, **options) as tpu:
             if not compiled and config is None and tpu.config.core != program.config.core:
-                program = tpugen.compile(arguments.model, tpu.config)  # a board is what it is
+                # A board is what it is.
+                program = compile_graph(
+                    program.graph, tpu.config, errors=program.quantization_error
+                )
             result = tpugen.check(tpu, program, x) if arguments.check else tpu.run(program, x)
             if timeline:
                 tpugen.save_timeline(tpu, program, timeline)
         if output:
-            with output.open("wb") as file:
-                np.save(file, result.outputs)
+            _save(output, result.outputs)
     return _report(arguments, program, result, samples)
 
 
-def _read_array(path: str) -> NDArray[Any]:
-    content = read_bytes(path)
-    try:
-        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, MemoryError, OverflowError) as error:
-        raise InputError(
-            f"{path} is not a whole .npy array ({error}); write it with numpy.save"
-        ) from None
+def _save(path: Path, outputs: Arrays) -> None:
+    """Not by numpy.savez, to which a tensor's name might be that of an argument."""
+    with path.open("wb") as file:
+        if isinstance(outputs, np.ndarray):
+            return np.save(file, outputs)
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, values in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, values)
+
+
+def _shown(outputs: Arrays) -> list[tuple[str, str]]:
+    named = {"outputs": outputs} if isinstance(outputs, np.ndarray) else outputs
+    return [
+        (
+            shortened(name, 16),
+            np.array2string(y, threshold=200, prefix=" " * 17, max_line_width=100),
+        )
+        for name, y in named.items()
+    ]
 
 
 def _report(
@@ -99,8 +125,7 @@ def _report(
     ]
     if arguments.check:
         lines.append(("check", "every layer equals the golden model"))
-    shown = np.array2string(result.outputs, threshold=200, prefix=" " * 17, max_line_width=100)
-    lines.append(("outputs", arguments.output or shown))
+    lines += [("outputs", arguments.output)] if arguments.output else _shown(result.outputs)
     data = {
         "device": arguments.device,
         "config": dataclasses.asdict(program.config),
@@ -111,5 +136,6 @@ def _report(
         "host_ops": program.host_ops,
         "counters": dataclasses.asdict(result.counters),
         "checked": arguments.check,
+        "quantization_error": program.quantization_error,
     }
-    return Report(aligned(lines), data)
+    return Report(model.error_table(program.quantization_error) + aligned(lines), data)

@@ -46,6 +46,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         rtl=arguments.rtl,
         area=arguments.area,
         board=arguments.board,
+        calibration=arguments.calibration,
         energy=arguments.energy,
         scheduler=arguments.scheduler,
     )

@@ -3,6 +3,7 @@
 import argparse
 
 from tpugen.analysis.workloads import Source, gemm_shape
+from tpugen.cli import model
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -10,7 +11,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "workloads",
         metavar="WORKLOAD",
         nargs="*",
-        help="a .tflite model, a program or a SCALE-Sim topology .csv",
+        help="a .tflite or .onnx model, a program or a SCALE-Sim topology .csv",
     )
     parser.add_argument(
         "--gemm",
@@ -20,6 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="as a workload, int8 M×K times K×N, giving int32",
     )
     parser.add_argument("--batch", metavar="N", type=int, default=1, help="(default: 1)")
+    model.add_flags(parser)
     parser.add_argument("--energy", metavar="FILE.toml", help="picojoules for each operation")
 
 

@@ -77,12 +77,12 @@ def _gaps(residents: Iterable[Storage], buffer_bytes: int) -> list[range]:
 def _least_scratch(layer: Layer, config: Config) -> int:
     """Enough for tiles of a useful size, and always for the smallest."""
     staged = sum(2 * image.storage.nbytes for image in layer.images if not image.resident)
-    table = isa.TABLE_ENTRY_BYTES if layer.residual else 0
+    table = isa.TABLE_ENTRY_BYTES if layer.loaded_table else 0
     return min(max(staged, table), max(config.buffer_bytes // 8, 12 * config.banks))
 
 
 def _place_on_host(network: Network, used: Iterable[Storage]) -> tuple[bytes, int]:
-    tables = [layer.residual.table for layer in network.layers if layer.residual]
+    tables = [layer.loaded_table for layer in network.layers if layer.loaded_table]
     spilled = [storage for storage in used if storage.address is None]
     everything = dict.fromkeys([*network.inputs.values(), *network.outputs.values()])
     everything |= dict.fromkeys([*spilled, *tables])

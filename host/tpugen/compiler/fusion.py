@@ -1,12 +1,12 @@
-"""Folds an ADD into the layer that makes its newer operand."""
+"""Folds an ADD or a table into the layer that makes its newer operand."""
 
 import dataclasses
 from collections import Counter, defaultdict
 
-from tpugen.compiler.layers import Layer, Network, Residual, Storage
+from tpugen.compiler.layers import Layer, Network, Storage
 
 
-def fuse_residuals(network: Network) -> Network:
+def fuse(network: Network) -> Network:
     readers = Counter(network.outputs.values())
     for layer in network.layers:
         readers.update(image.storage for image in layer.images if image is not layer.target)
@@ -14,12 +14,14 @@ def fuse_residuals(network: Network) -> Network:
     layers: list[Layer] = []
     makers: dict[Storage, list[int]] = defaultdict(list)
     for layer in network.layers:
-        if layer.is_copy and layer.residual and readers[layer.source.storage] == 1:
-            own, other = makers[layer.source.storage], makers[layer.residual.image.storage]
+        whole = all(image.is_whole for image in layer.images)
+        if layer.is_copy and whole and readers[layer.source.storage] == 1:
+            own = makers[layer.source.storage]
+            other = makers[layer.residual.image.storage] if layer.residual else []
             in_order = own and max(other, default=-1) < own[0]
-            if in_order and not any(layers[number].residual for number in own):
+            if in_order and not any(layers[number].loaded_table for number in own):
                 for number in own:
-                    layers[number] = _adding(layers[number], layer, layer.residual)
+                    layers[number] = _followed_by(layers[number], layer)
                 makers[layer.target.storage] = own
                 continue
         makers[layer.target.storage].append(len(layers))
@@ -27,11 +29,10 @@ def fuse_residuals(network: Network) -> Network:
     return dataclasses.replace(network, layers=layers)
 
 
-def _adding(maker: Layer, add: Layer, residual: Residual) -> Layer:
-    """All three tensors have the same elements in the same order, so the maker's view suits."""
-    image = maker.target.within(residual.image.storage)
-    return dataclasses.replace(
-        maker,
-        target=maker.target.within(add.target.storage),
-        residual=dataclasses.replace(residual, image=image),
+def _followed_by(maker: Layer, copy: Layer) -> Layer:
+    """The copy's tensors have the same elements in the same order, so the maker's view suits."""
+    residual = copy.residual and dataclasses.replace(
+        copy.residual, image=maker.target.within(copy.residual.image.storage)
     )
+    target = maker.target.within(copy.target.storage)
+    return dataclasses.replace(maker, target=target, residual=residual, table=copy.table)

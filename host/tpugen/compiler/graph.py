@@ -1,7 +1,10 @@
-"""The graph IR that front ends produce and program files store. Images are NHWC."""
+"""The graph IR that front ends produce and program files store. Its operators follow TFLite's."""
 
+import contextlib
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,14 +14,24 @@ from numpy.typing import NDArray
 from tpugen.spec.errors import InputError
 
 MAX_TENSOR_BYTES = 1 << 28
+# These take an input, weights and an optional bias, and always run on the MXU.
+PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
+
+Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = scale × (q − zero_point), for a whole tensor or for each output channel."""
+    """real = scale × (q − zero_point), for a whole tensor or for each index of `axis`.
+
+    `given_by` names the tensors, if any, that replace the scales and the zero points at run time.
+    On a float constant, it is how the model had quantised that constant.
+    """
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
+    axis: int = 0
+    given_by: tuple[str | None, str | None] = (None, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +40,7 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: str
     quantization: Quantization | None = None
-    data: NDArray[Any] | None = None  # if it is a constant
+    data: Array | None = None  # if it is a constant
 
     @property
     def size(self) -> int:
@@ -37,10 +50,18 @@ class Tensor:
     def nbytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
 
+    @property
+    def is_float(self) -> bool:
+        return self.dtype == "float32"
+
+    @property
+    def is_bytes(self) -> bool:
+        return self.dtype in ("int8", "uint8")
+
 
 @dataclass(frozen=True)
 class Node:
-    """One operator. Its name, operands and attributes are listed in docs/compiler.md."""
+    """One operator. Its kernel defines what its operands and attributes mean."""
 
     op: str
     inputs: tuple[str, ...]
@@ -52,6 +73,29 @@ class Node:
 
     def refusal(self, reason: str) -> InputError:
         return InputError(f"cannot compile {self}: {reason}")
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """A file may give an operator any operands and attributes, and numpy objects to most."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (ValueError, TypeError, LookupError, ArithmeticError, MemoryError) as error:
+            reason = " ".join(str(error).split())[:300]
+            raise self.refusal(f"its operands and attributes do not agree ({reason})") from None
+
+    @property
+    def channel_axis(self) -> int:
+        """Of its input and its output."""
+        return 1 if self.attributes.get("layout") == "NCHW" else -1
+
+    @property
+    def filter_axis(self) -> int:
+        """The axis of a product's weights along which its output channels lie."""
+        if self.op == "BATCH_MATMUL":
+            return -2 if self.attributes.get("adj_y") else -1
+        return -1 if self.op == "DEPTHWISE_CONV_2D" else 0
 
 
 @dataclass(frozen=True)
@@ -75,10 +119,43 @@ class Graph:
         return sum(map(self.macs_of, self.nodes))
 
     def macs_of(self, node: Node) -> int:
-        if node.op not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MATMUL"):
+        if node.op not in PRODUCTS:
             return 0
-        result = self.result(node)
-        return result.size // result.shape[-1] * self.operands(node)[1].size
+        (source, weights, *_), result = self.operands(node), self.result(node)
+        if node.op == "BATCH_MATMUL":
+            return result.size * source.shape[-1]
+        image = source if node.op == "TRANSPOSE_CONV" else result
+        return image.size // image.shape[node.channel_axis] * weights.size
+
+    def late_operands(self, node: Node) -> list[str]:
+        """What a product takes through weight memory, but is known only at run time."""
+        if node.op not in PRODUCTS:
+            return []
+        operands = self.operands(node)
+        ways = (t.quantization for t in (*operands, self.result(node)) if t.quantization)
+        names = [*node.inputs[1:], *(name for way in ways for name in way.given_by if name)]
+        return [name for name in names if self.tensors[name].data is None]
+
+    def needs(self, node: Node) -> list[str]:
+        return [*node.inputs, *self.late_operands(node)]
+
+    def readers(self) -> dict[str, list[Node | None]]:
+        """Of each tensor. None stands for the user, who reads the outputs."""
+        readers: dict[str, list[Node | None]] = defaultdict(list)
+        for node in (*self.nodes, None):
+            for name in self.needs(node) if node else self.outputs:
+                readers[name].append(node)
+        return readers
+
+    def pruned(self) -> "Graph":
+        """Without what no output depends on."""
+        needed, nodes = {*self.inputs, *self.outputs}, []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                nodes.append(node)
+                needed.update(self.needs(node), node.outputs)
+        tensors = {name: tensor for name, tensor in self.tensors.items() if name in needed}
+        return dataclasses.replace(self, tensors=tensors, nodes=tuple(nodes[::-1]))
 
 
 def matmul_graph(rows: int, b: Tensor) -> Graph:
@@ -87,7 +164,7 @@ def matmul_graph(rows: int, b: Tensor) -> Graph:
         Tensor("a", (rows, b.shape[0]), "int8"),
         Tensor("product", (rows, b.shape[1]), "int32"),
     )
-    node = Node("MATMUL", (a.name, b.name), (product.name,))
+    node = Node("BATCH_MATMUL", (a.name, b.name), (product.name,))
     return Graph({t.name: t for t in (a, b, product)}, (node,), (a.name,), node.outputs)
 
 
@@ -105,10 +182,14 @@ def check_structure(graph: Graph) -> None:
         check_size(tensor.name, tensor.shape)
     known = {*graph.inputs, *(t.name for t in graph.tensors.values() if t.data is not None)}
     for node in graph.nodes:
-        if unknown := set(node.inputs) - known:
-            raise node.refusal(f"no earlier operator makes its input {min(unknown)!r}")
         if len(node.outputs) != 1 or node.outputs[0] in known:
             raise node.refusal("it must have one output, which nothing else makes")
+        if not node.inputs:
+            raise node.refusal("it has no input")
+        if unknown := set(graph.needs(node)) - known:
+            raise node.refusal(f"no earlier operator makes its input {min(unknown)!r}")
         known.add(node.outputs[0])
+    if not graph.inputs or not graph.outputs:
+        raise InputError("the model must have an input and an output")
     if unmade := set(graph.outputs) - {node.outputs[0] for node in graph.nodes}:
         raise InputError(f"no operator makes the model's output {min(unmade)!r}")

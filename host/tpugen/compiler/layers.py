@@ -1,6 +1,7 @@
 """What every operator lowers to: a window sliding over an image, then the activation unit."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,7 +48,7 @@ class Image:
     channels: int
     offset: int = 0
     itemsize: int = 1
-    strides: Pair | None = None  # if it is not dense; MATMUL reads such an image only once staged
+    strides: Pair | None = None  # if it is not dense
 
     @property
     def steps(self) -> Pair:
@@ -58,6 +59,14 @@ class Image:
     @property
     def box(self) -> Box:
         return Box(range(self.height), range(self.width), range(self.channels))
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.strides and self.box.size * self.itemsize == self.storage.nbytes
+
+    @property
+    def has_dense_rows(self) -> bool:
+        return self.steps[1] == self.channels * self.itemsize
 
     @property
     def resident(self) -> bool:
@@ -97,7 +106,7 @@ class Layer:
     source: Image
     target: Image
     region: Box
-    weights: NDArray[np.int8]
+    weights: NDArray[np.int8 | np.int16]
     channels: NDArray[np.void]
     depthwise: bool = False
     maximum: bool = False
@@ -106,7 +115,16 @@ class Layer:
     pad: int = 0
     clamp: Clamp = Clamp()
     residual: Residual | None = None
-    is_copy: bool = False  # without its residual, it would change nothing
+    table: Storage | None = None  # that each result is looked up in, if it has no residual
+    is_copy: bool = False  # without its residual or its table, it would change nothing
+
+    @functools.cached_property
+    def terms(self) -> int:
+        return terms_of(self.weights)
+
+    @property
+    def loaded_table(self) -> Storage | None:
+        return self.residual.table if self.residual else self.table
 
     @property
     def kernel(self) -> Box:
@@ -116,6 +134,10 @@ class Layer:
     def fold(self) -> int:
         """The pixels that one tap reads."""
         return self.target.channels // self.source.channels if self.depthwise else 1
+
+    def weights_of(self, channels: range, taps: Box) -> NDArray[np.int8 | np.int16]:
+        axes = (taps.ys, taps.xs, taps.cs, channels)
+        return self.weights[tuple(slice(axis.start, axis.stop) for axis in axes)]
 
     @property
     def images(self) -> list[Image]:
@@ -141,6 +163,13 @@ class Network:
     layers: list[Layer]
     inputs: dict[str, Storage]
     outputs: dict[str, Storage]
+
+
+def terms_of(weights: NDArray[np.int8 | np.int16]) -> int:
+    """A weight less its zero point may not fit int8. It is then the sum of several that do."""
+    if weights.dtype == np.int8:
+        return 1
+    return max(-(-int(weights.max()) // 127), -(int(weights.min()) // 128), 1)
 
 
 def overlap(a: range, b: range) -> range:

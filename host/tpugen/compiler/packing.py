@@ -28,6 +28,8 @@ def _folds(layer: Layer, config: Config) -> Iterator[Layer]:
     height, width, depth = layer.kernel.shape
     if layer.region != target.box or stride > (1 if layer.depthwise else width):
         return
+    if not all(image.has_dense_rows for image in layer.images):
+        return
     counts = [
         count
         for count in range(config.cols // target.channels, 1, -1)
@@ -40,9 +42,9 @@ def _folds(layer: Layer, config: Config) -> Iterator[Layer]:
 
 def _folded(layer: Layer, count: int) -> Layer:
     def wide(image: Image) -> Image:
-        return dataclasses.replace(
-            image, width=image.width // count, channels=image.channels * count
-        )
+        width, channels = image.width // count, image.channels * count
+        strides = image.strides and (image.steps[0], image.steps[1] * count)
+        return dataclasses.replace(image, width=width, channels=channels, strides=strides)
 
     target, residual = wide(layer.target), layer.residual
     step = 0 if layer.depthwise else layer.stride[1]
@@ -62,9 +64,12 @@ def _folded(layer: Layer, count: int) -> Layer:
 
 
 def _suits_strips(layer: Layer, config: Config) -> bool:
-    if layer.depthwise or layer.residual or layer.source.resident:
+    source, (lines, width, depth) = layer.source, layer.kernel.shape
+    if layer.depthwise or layer.loaded_table or source.resident or not source.has_dense_rows:
         return False
-    lines, width, depth = layer.kernel.shape
+    reach = layer.reach(layer.region, layer.kernel).xs
+    if reach.start + width <= 0 or reach.stop - width >= source.width:  # a strip would be empty
+        return False
     return -(-layer.kernel.size // config.rows) < lines * -(-width * depth // config.rows)
 
 

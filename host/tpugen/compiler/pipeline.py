@@ -4,12 +4,18 @@ import dataclasses
 
 from tpugen.compiler.allocation import Allocation, allocate
 from tpugen.compiler.binary import Binary
-from tpugen.compiler.fusion import fuse_residuals
+from tpugen.compiler.fusion import fuse
 from tpugen.compiler.graph import Graph, check_structure
 from tpugen.compiler.layers import Network
 from tpugen.compiler.lowering import lower
-from tpugen.compiler.placement import split_graph
+from tpugen.compiler.placement import Stage, split_graph
 from tpugen.compiler.planning import Planner
+from tpugen.compiler.rewrites.affine import fold_affine
+from tpugen.compiler.rewrites.calibration import calibrate, errors_against
+from tpugen.compiler.rewrites.padding import fold_padding
+from tpugen.compiler.rewrites.quantize import quantize
+from tpugen.compiler.rewrites.tables import tabulate
+from tpugen.compiler.samples import Arrays, Samples
 from tpugen.compiler.schedule import copy_to_host
 from tpugen.compiler.tokens import Step, place_tokens
 from tpugen.compiler.weights import WeightMemory
@@ -22,13 +28,33 @@ from tpugen.spec.progress import counted
 MAX_INSTRUCTIONS = 1 << 21  # PROGRAM_WORDS can count this many of the longest
 
 
-def build(graph: Graph, config: Config, *, keep_layers: bool = False) -> Binary:
+def prepare(graph: Graph, samples: Arrays | None = None) -> tuple[Graph, dict[str, float]]:
+    """The graph that a program stores, and with `samples` each layer's error against float."""
+    real = fold_affine(graph)
+    if samples is None or not any(tensor.is_float for tensor in real.tensors.values()):
+        return quantize(real, {})[0], {}
+    each = Samples(samples, real, "calibration input").each
+    quantized, twins = quantize(real, calibrate(real, each))
+    return quantized, errors_against(real, quantized, twins, each)
+
+
+def plan(graph: Graph, config: Config, *, keep_layers: bool = False) -> tuple[Stage, ...]:
     check_structure(graph)
-    graph, _ = split_graph(graph)
     if keep_layers:
         graph = _with_every_output(graph)
-    network = lower(graph)
-    network = fuse_residuals(network)
+    graph = tabulate(graph)
+    graph = fold_padding(graph)
+    stages = [(Stage(part), on_device) for part, on_device in split_graph(graph)]
+    return tuple(
+        Stage(stage.graph, build(stage.bound(stage.stand_ins()), config)) if on_device else stage
+        for stage, on_device in stages
+    )
+
+
+def build(graph: Graph, config: Config) -> Binary:
+    """For one stage of the device's."""
+    network = lower(graph, config)
+    network = fuse(network)
     allocation = allocate(network, config)
     weights = WeightMemory(config.cols)
     steps, labels = _schedule(network, allocation, weights, config)
@@ -45,7 +71,7 @@ def build(graph: Graph, config: Config, *, keep_layers: bool = False) -> Binary:
 
 
 def _with_every_output(graph: Graph) -> Graph:
-    made = tuple(name for node in graph.nodes for name in node.outputs)
+    made = tuple(node.outputs[0] for node in graph.nodes if not graph.result(node).is_float)
     return dataclasses.replace(graph, outputs=made + graph.outputs)
 
 

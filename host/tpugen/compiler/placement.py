@@ -1,41 +1,131 @@
-"""Splits a graph between the device and the host."""
+"""Splits a graph into stages, which the device and the host take in turn."""
 
 import dataclasses
+import itertools
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
-from tpugen.compiler.graph import Graph, Node
-from tpugen.compiler.lowering import RULES
-from tpugen.compiler.quantization import scale_and_zero
+import numpy as np
+
+from tpugen.compiler.allocation import MAX_WINDOW_BYTES
+from tpugen.compiler.binary import Binary
+from tpugen.compiler.graph import Array, Graph, Node, Quantization, Tensor, check_structure
+from tpugen.compiler.kernels import evaluate
+from tpugen.compiler.lowering import runs_on_device
 from tpugen.spec.errors import InputError
 
-_SUPPORTED = ", ".join(op for op in RULES if op != "MATMUL") + " and a final SOFTMAX"
-MAX_SOFTMAX_DEPTH = 4095  # more could overflow the fixed-point sum
+
+@dataclass(frozen=True)
+class Stage:
+    """Its graph's inputs and outputs are in the host's hands. The host's own have no `binary`."""
+
+    graph: Graph
+    binary: Binary | None = None
+
+    @property
+    def late_operands(self) -> set[str]:
+        """With any, `binary` was compiled for stand-ins, and is good only for its cycles."""
+        return {name for node in self.graph.nodes for name in self.graph.late_operands(node)}
+
+    def bound(self, values: Mapping[str, Array]) -> Graph:
+        """The graph with these values of its late operands."""
+        if not self.late_operands:
+            return self.graph
+        (node,), tensors = self.graph.nodes, dict(self.graph.tensors)
+        for name in (*node.inputs, *node.outputs):
+            tensors[name] = _with_scales(tensors[name], values)
+        # A product of a tensor with itself takes it both ways.
+        weights = [dataclasses.replace(tensors[name], name=f"{name} ") for name in node.inputs[1:]]
+        for name, tensor in zip(node.inputs[1:], weights, strict=True):
+            tensors[tensor.name] = dataclasses.replace(tensor, data=values.get(name, tensor.data))
+        node = dataclasses.replace(node, inputs=(node.inputs[0], *(t.name for t in weights)))
+        inputs = tuple(name for name in node.inputs[:1] if name in self.graph.inputs)
+        return Graph(tensors, (node,), inputs, self.graph.outputs)
+
+    def stand_ins(self) -> dict[str, Array]:
+        """Scales of 1, and real zeros."""
+        tensors = (self.graph.tensors[name] for name in self.late_operands)
+        return {t.name: np.full(t.shape, _stand_in(t), t.dtype) for t in tensors}
 
 
-def split_graph(graph: Graph) -> tuple[Graph, tuple[Node, ...]]:
-    """The device's graph, and the nodes that the host runs after it."""
-    on_host = tuple(n for n in graph.nodes[-1:] if n.op == "SOFTMAX" and n.outputs == graph.outputs)
-    on_device = graph.nodes[: len(graph.nodes) - len(on_host)]
-    unsupported = {node.op: node for node in reversed(on_device) if node.op not in RULES}
-    if unsupported:
-        listed = ", ".join(sorted(map(str, unsupported.values())))
+def _stand_in(tensor: Tensor) -> int:
+    return 128 if tensor.dtype == "uint8" else int(tensor.is_float)
+
+
+def _with_scales(tensor: Tensor, values: Mapping[str, Array]) -> Tensor:
+    if (way := tensor.quantization) is None:
+        return tensor
+    scales, zeros = (tuple(values[name].ravel().tolist()) if name else () for name in way.given_by)
+    way = Quantization(scales or way.scales, zeros or way.zero_points, way.axis)
+    return dataclasses.replace(tensor, quantization=way)
+
+
+def refuse_unsupported(nodes: Iterable[Node]) -> None:
+    if first := {node.op: node for node in reversed(list(nodes))}:
         raise InputError(
-            f"unsupported operators: {listed}. Export the model with full int8 quantisation, "
-            f"int8 input and output, and only {_SUPPORTED}"
+            f"unsupported operators: {', '.join(sorted(map(str, first.values())))}. "
+            "Export the model without them; docs/operators.md lists those that tpugen has"
         )
-    for node in on_host:
-        _check_softmax(graph, node)
-    outputs = on_host[0].inputs if on_host else graph.outputs
-    return dataclasses.replace(graph, nodes=on_device, outputs=outputs), on_host
 
 
-def _check_softmax(graph: Graph, node: Node) -> None:
-    operands, result = graph.operands(node), graph.result(node)
-    if [tensor.shape for tensor in operands] != [result.shape] or not result.shape:
-        raise node.refusal("it must have one input, of its output's shape")
-    scale, _ = scale_and_zero(node, operands[0])
-    if scale_and_zero(node, result) != (1 / 256, -128):
-        raise node.refusal("its output must have a scale of 1/256 and a zero point of -128")
-    if not scale * node.attributes["beta"] > 2**-26 or result.shape[-1] > MAX_SOFTMAX_DEPTH:
-        raise node.refusal(
-            f"beta × scale must be over 2^-26, on at most {MAX_SOFTMAX_DEPTH} values"
-        )
+def split_graph(graph: Graph) -> Iterator[tuple[Graph, bool]]:
+    """Each stage's graph, and whether it is the device's. Every node goes as early as it can."""
+    turns: dict[str, int] = {}  # the host has the even ones
+    keys = []
+    for number, node in enumerate(graph.nodes, 1):
+        with node.blamed():
+            on_device = runs_on_device(graph, node)
+        late = bool(graph.late_operands(node))
+        turn = max((turns.get(name, 0) for name in graph.needs(node)), default=0)
+        turn += (turn + on_device) % 2
+        turns[node.outputs[0]] = turn + late  # so that its readers come in a later turn
+        keys.append((turn, number * late, number))
+    readers = graph.readers()
+    for (turn, _), run in itertools.groupby(sorted(keys), lambda key: key[:2]):
+        part = _part(graph, [graph.nodes[key[2] - 1] for key in run], readers)
+        if turn % 2 == 0:
+            _rehearse(part)
+        yield part, turn % 2 == 1
+
+
+def check_stages(graph: Graph, stages: list[Stage]) -> None:
+    """Of a stored program: each stage finds its inputs, and its tensors lie in its window."""
+    known = set(graph.inputs)
+    for stage in stages:
+        part, binary = stage.graph, stage.binary
+        if not known.issuperset(part.inputs) or (stage.late_operands and len(part.nodes) > 1):
+            raise ValueError("its stages do not fit together")
+        check_structure(part)
+        known.update(part.outputs)
+        if binary is None:
+            _rehearse(part)
+            continue
+        names = {*part.inputs, *part.outputs} - stage.late_operands
+        ends = [binary.offsets[name] + graph.tensors[name].nbytes for name in names]
+        sizes = [binary.instructions, binary.code_offset, *binary.offsets.values()]
+        fits = max(*ends, len(binary.constants)) <= binary.code_offset <= MAX_WINDOW_BYTES
+        if not fits or min(map(operator.index, sizes)) < 0:
+            raise ValueError("a tensor lies outside its window")
+    if stages and (graph.macs < 0 or not known.issuperset(graph.outputs)):
+        raise ValueError("its stages do not fit its graph")
+
+
+def _part(graph: Graph, nodes: list[Node], readers: dict[str, list[Node | None]]) -> Graph:
+    made = dict.fromkeys(node.outputs[0] for node in nodes)
+    needed = dict.fromkeys(name for node in nodes for name in graph.needs(node))
+    inputs = (name for name in needed if name not in made and graph.tensors[name].data is None)
+    outputs = (
+        name for name in made if any(not n or n.outputs[0] not in made for n in readers[name])
+    )
+    return Graph(graph.tensors, tuple(nodes), tuple(inputs), tuple(outputs))
+
+
+def _rehearse(graph: Graph) -> None:
+    """So that a faulty operator is refused now, and not in the middle of a run."""
+    for node in graph.nodes:
+        with node.blamed():
+            zeros = {
+                t.name: np.zeros(t.shape, t.dtype) for t in graph.operands(node) if t.data is None
+            }
+        evaluate(graph, node, zeros)

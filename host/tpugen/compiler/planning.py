@@ -72,9 +72,9 @@ def _short_list(layer: Layer, scratch: range, config: Config) -> list[_Plan]:
 
 def _outline(layer: Layer, scratch: range) -> Hashable:
     """Two layers that agree in this have the same short list."""
-    images = tuple((image.box, image.itemsize, image.resident) for image in layer.images)
+    images = tuple((each.box, each.steps, each.itemsize, each.resident) for each in layer.images)
     window = (layer.kernel, layer.stride, layer.padding, layer.depthwise, layer.maximum)
-    return images, window, layer.region, len(scratch)
+    return images, window, layer.region, layer.terms, layer.table is None, len(scratch)
 
 
 def _last_two_tiles(steps: list[Step]) -> list[Step]:

@@ -1,28 +1,37 @@
 """A compiled model, and the ways to get one."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tpugen.compiler import program_file
 from tpugen.compiler.binary import Binary
-from tpugen.compiler.frontends.tflite import is_tflite, read_tflite
+from tpugen.compiler.frontends import read_model
 from tpugen.compiler.graph import Graph
-from tpugen.compiler.pipeline import build
-from tpugen.compiler.placement import split_graph
+from tpugen.compiler.pipeline import plan, prepare
+from tpugen.compiler.placement import Stage
+from tpugen.compiler.samples import Arrays, read_arrays
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import decode, disassemble
 from tpugen.spec.errors import InputError
 from tpugen.spec.faults import DeviceFault
 from tpugen.spec.files import PathLike, read_bytes, replacing
 
+Calibration = Arrays | PathLike | None
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A model compiled for `config`. Make one with `tpugen.compile` or `tpugen.load`."""
+    """A model compiled for `config`. Make one with `tpugen.compile` or `tpugen.load`.
+
+    If it was calibrated, `quantization_error` has each layer's RMS error over its RMS in float.
+    """
 
     config: Config
     graph: Graph = field(repr=False)
     keep_layers: bool
-    binary: Binary = field(repr=False)
+    stages: tuple[Stage, ...] = field(repr=False)
+    quantization_error: Mapping[str, float] = field(repr=False)
 
     @property
     def macs(self) -> int:
@@ -32,55 +41,79 @@ class Program:
     @property
     def host_ops(self) -> list[str]:
         """The operators that are left to the host."""
-        return [node.op for node in split_graph(self.graph)[1]]
+        return [node.op for stage in self.stages if not stage.binary for node in stage.graph.nodes]
+
+    @property
+    def binaries(self) -> list[Binary]:
+        return [stage.binary for stage in self.stages if stage.binary]
 
     def save(self, path: PathLike) -> None:
-        content = program_file.pack(self.config, self.graph, self.keep_layers, self.binary)
+        content = program_file.pack(program_file.Contents(**vars(self)))
         with replacing(path) as partial:
             partial.write_bytes(content)
 
     def disassemble(self) -> str:
         """A line for each instruction, under the name of the tensor that it helps to make."""
-        lines, labels = [f"; for {self.config}"], dict(self.binary.labels)
-        try:
-            for index, instruction in enumerate(decode(self.binary.code, self.config)):
-                if index in labels:
-                    lines.append(f"; {labels[index]!r}")
-                lines.append(f"{index:6}  {disassemble(instruction)}")
-        except DeviceFault as fault:
-            raise InputError(f"the program is damaged: {fault}") from None
+        lines = [f"; for {self.config}"]
+        for stage in self.stages:
+            if stage.binary is None:
+                lines += [f"; on the host: {node}" for node in stage.graph.nodes]
+                continue
+            labels = dict(stage.binary.labels)
+            try:
+                for index, instruction in enumerate(decode(stage.binary.code, self.config)):
+                    if index in labels:
+                        lines.append(f"; {labels[index]!r}")
+                    lines.append(f"{index:6}  {disassemble(instruction)}")
+            except DeviceFault as fault:
+                raise InputError(f"the program is damaged: {fault}") from None
         return "\n".join(lines)
 
 
-def compile_graph(graph: Graph, config: Config, *, keep_layers: bool = False) -> Program:
-    if len(graph.inputs) != 1 or len(graph.outputs) != 1:
-        raise InputError(
-            f"the model has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs; "
-            "tpugen runs models with one of each"
-        )
-    return Program(config, graph, keep_layers, build(graph, config, keep_layers=keep_layers))
+def compile_graph(
+    graph: Graph,
+    config: Config,
+    *,
+    keep_layers: bool = False,
+    errors: Mapping[str, float] | None = None,
+) -> Program:
+    stages = plan(graph, config, keep_layers=keep_layers)
+    return Program(config, graph, keep_layers, stages, errors or {})
 
 
-def compile(model: PathLike, config: Config | None = None, *, keep_layers: bool = False) -> Program:
-    """Compile an int8 TFLite file, by default for the `default` preset.
+def read_graph(
+    content: bytes, name: str, calibration: Calibration = None
+) -> tuple[Graph, Mapping[str, float]]:
+    """Of a model or a program, for any configuration; and its layers' errors against float."""
+    if program_file.is_program(content):
+        stored = program_file.unpack(content, name)
+        return stored.graph, stored.quantization_error
+    graph = read_model(content, name)
+    if isinstance(calibration, str | os.PathLike):
+        calibration = read_arrays(calibration)
+    return prepare(graph, calibration)
 
+
+def compile(
+    model: PathLike,
+    config: Config | None = None,
+    *,
+    keep_layers: bool = False,
+    calibration: Calibration = None,
+) -> Program:
+    """Compile a TFLite or ONNX file, by default for the `default` preset.
+
+    A float model needs `calibration`: typical inputs, as `tpu.run` takes them or in a file.
     With `keep_layers` the program also copies each operator's output to the host, which is slower.
     """
-    content = read_bytes(model)
-    if program_file.is_program(content):
-        graph = program_file.unpack(content, str(model)).graph
-    elif is_tflite(content):
-        graph = read_tflite(content, str(model))
-    else:
-        raise InputError(
-            f"{model} is neither a TFLite model nor a tpugen program; give an int8 .tflite file"
-        )
-    return compile_graph(graph, config or Config(), keep_layers=keep_layers)
+    graph, errors = read_graph(read_bytes(model), str(model), calibration)
+    return compile_graph(graph, config or Config(), keep_layers=keep_layers, errors=errors)
 
 
 def load(path: PathLike) -> Program:
     """Read a saved program. One for another version of the instruction set is compiled again."""
     stored = program_file.unpack(read_bytes(path), str(path))
-    if stored.binary is None:
-        return compile_graph(stored.graph, stored.config, keep_layers=stored.keep_layers)
-    return Program(stored.config, stored.graph, stored.keep_layers, stored.binary)
+    stages = stored.stages or plan(stored.graph, stored.config, keep_layers=stored.keep_layers)
+    return Program(
+        stored.config, stored.graph, stored.keep_layers, stages, stored.quantization_error
+    )

@@ -1,9 +1,9 @@
 """The program file, as docs/compiler.md describes it. It holds only numbers and JSON."""
 
-import dataclasses
 import hashlib
 import io
 import json
+import operator
 import struct
 import zipfile
 from collections.abc import Mapping
@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tpugen.compiler.binary import Binary
-from tpugen.compiler.graph import Graph, Node, Quantization, Tensor
+from tpugen.compiler.graph import Array, Graph, Node, Quantization, Tensor, check_structure
+from tpugen.compiler.placement import Stage, check_stages
 from tpugen.spec import isa
 from tpugen.spec.config import Config, from_settings
 from tpugen.spec.errors import InputError
@@ -31,23 +31,29 @@ class Contents:
     config: Config
     graph: Graph
     keep_layers: bool
-    binary: Binary | None  # none if it was for another version of the instruction set
+    stages: tuple[Stage, ...]  # none if they were for another version of the instruction set
+    quantization_error: Mapping[str, float]
 
 
 def is_program(content: bytes) -> bool:
     return content.startswith(MAGIC[:6])
 
 
-def pack(config: Config, graph: Graph, keep_layers: bool, binary: Binary) -> bytes:
-    tensors = list(graph.tensors.values())
-    header = {
+def pack(contents: Contents) -> bytes:
+    tensors = list(contents.graph.tensors.values())
+    header = vars(contents) | {
         "isa_version": isa.VERSION,
-        "config": dataclasses.asdict(config),
-        "keep_layers": keep_layers,
-        "graph": vars(graph) | {"tensors": [_without(t, "data") for t in tensors]},
-        "binary": _without(binary, *_BLOBS),
+        "graph": vars(contents.graph) | {"tensors": [_without(t, "data") for t in tensors]},
+        "stages": [
+            {
+                "graph": _without(stage.graph, "tensors"),
+                "binary": stage.binary and _without(stage.binary, *_BLOBS),
+            }
+            for stage in contents.stages
+        ],
     }
-    blobs = {name: getattr(binary, name) for name in _BLOBS}
+    binaries = {n: stage.binary for n, stage in enumerate(contents.stages) if stage.binary}
+    blobs = {f"{name}{n}": getattr(binaries[n], name) for n in binaries for name in _BLOBS}
     blobs["header"] = json.dumps(header, default=vars).encode()
     arrays: dict[str, Any] = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
     arrays |= {f"tensor{n}": t.data for n, t in enumerate(tensors) if t.data is not None}
@@ -74,6 +80,9 @@ def unpack(content: bytes, name: str) -> Contents:
         ValueError,
         TypeError,
         LookupError,
+        AttributeError,
+        OverflowError,
+        MemoryError,
     ) as error:
         raise InputError(f"{name} is a damaged program ({error}); compile it again") from None
     raise InputError(
@@ -85,25 +94,43 @@ def _without(record: object, *left_out: str) -> dict[str, Any]:
     return {name: value for name, value in vars(record).items() if name not in left_out}
 
 
-def _contents(arrays: Mapping[str, NDArray[Any]]) -> Contents:
+def _contents(arrays: Any) -> Contents:
+    if sum(entry.compress_type for entry in arrays.zip.infolist()):
+        raise ValueError("its archive is compressed")  # and so might unpack to any size
     header = json.loads(arrays["header"].tobytes())
-    binary = None
-    if header["isa_version"] == isa.VERSION:
-        fields = header["binary"] | {name: arrays[name].tobytes() for name in _BLOBS}
-        binary = Binary(**fields | {"labels": tuple(map(tuple, fields["labels"]))})
-    graph = _graph(header["graph"], arrays)
-    return Contents(from_settings(header["config"]), graph, header["keep_layers"], binary)
+    stored = enumerate(header["graph"]["tensors"])
+    tensors = {t["name"]: _tensor(t, arrays.get(f"tensor{number}")) for number, t in stored}
+    graph, stages = _graph(header["graph"], tensors), []
+    for number, stage in enumerate(
+        header["stages"] if header["isa_version"] == isa.VERSION else ()
+    ):
+        if fields := stage["binary"]:
+            fields |= {name: arrays[f"{name}{number}"].tobytes() for name in _BLOBS}
+            fields |= {"labels": tuple((int(n), str(name)) for n, name in fields["labels"])}
+        stages.append(Stage(_graph(stage["graph"], tensors), Binary(**fields) if fields else None))
+    check_structure(graph)
+    check_stages(graph, stages)
+    errors = {name: float(error) for name, error in header["quantization_error"].items()}
+    config = from_settings(header["config"])
+    return Contents(config, graph, bool(header["keep_layers"]), tuple(stages), errors)
 
 
-def _graph(stored: dict[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Graph:
-    tensors = {}
-    for number, t in enumerate(stored["tensors"]):
-        q = t["quantization"]
-        quantization = q and Quantization(tuple(q["scales"]), tuple(q["zero_points"]))
-        data = arrays.get(f"tensor{number}")
-        tensors[t["name"]] = Tensor(t["name"], tuple(t["shape"]), t["dtype"], quantization, data)
+def _tensor(stored: dict[str, Any], data: Array | None) -> Tensor:
+    way = stored["quantization"]
+    if way:
+        scales, zeros = tuple(map(float, way["scales"])), tuple(map(int, way["zero_points"]))
+        scale_name, zero_name = way["given_by"]
+        way = Quantization(scales, zeros, int(way["axis"]), (scale_name, zero_name))
+    shape = tuple(map(operator.index, stored["shape"]))
+    tensor = Tensor(stored["name"], shape, np.dtype(stored["dtype"]).name, way, data)
+    if data is not None and (data.shape, data.dtype.name) != (tensor.shape, tensor.dtype):
+        raise ValueError(f"{tensor.name!r} has the wrong data")
+    return tensor
+
+
+def _graph(stored: dict[str, Any], tensors: Mapping[str, Tensor]) -> Graph:
     nodes = (
-        Node(n["op"], tuple(n["inputs"]), tuple(n["outputs"]), n["attributes"])
+        Node(str(n["op"]), tuple(n["inputs"]), tuple(n["outputs"]), dict(n["attributes"]))
         for n in stored["nodes"]
     )
     return Graph(tensors, tuple(nodes), tuple(stored["inputs"]), tuple(stored["outputs"]))

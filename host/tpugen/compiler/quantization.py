@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tpugen.compiler.graph import Node, Tensor
+from tpugen.compiler.graph import Array, Node, Quantization, Tensor
 from tpugen.golden.arithmetic import wrap
 from tpugen.spec import isa
 
@@ -29,44 +29,98 @@ def fixed_point(real: float) -> tuple[int, int]:
 
 def channel_parameters(node: Node, bias: ArrayLike, ratios: ArrayLike) -> NDArray[np.void]:
     """For each channel: its bias, and the rescale that multiplies by its ratio."""
-    bias, ratios = np.broadcast_arrays(bias, ratios)
-    multipliers, exponents = np.array([fixed_point(ratio) for ratio in ratios]).T
-    if exponents.max() > 30:
-        raise node.refusal(f"its scales multiply by {ratios.max():g}; the limit is 2^30")
-    channels = np.zeros(len(bias), isa.CHANNEL_PARAMETERS)
+    if not np.max(ratios) < 1 << 30:
+        raise node.refusal(f"its scales multiply by {np.max(ratios):g}; the limit is 2^30")
+    return packed_channels(bias, *np.array([fixed_point(r) for r in np.ravel(ratios)]).T)
+
+
+def packed_channels(bias: ArrayLike, multipliers: ArrayLike, powers: ArrayLike) -> NDArray[np.void]:
+    channels, exponents = np.zeros(np.size(bias), isa.CHANNEL_PARAMETERS), np.asarray(powers)
     channels["bias"] = wrap(bias)
     channels["multiplier"] = multipliers
     channels["shift"] = np.where(exponents > 0, exponents | isa.SHIFT_LEFT, -exponents)
     return channels
 
 
-def scales_of(node: Node, tensor: Tensor) -> tuple[float, ...]:
-    """The scales of an int8 tensor."""
-    if tensor.dtype != "int8":
-        raise node.refusal(f"{tensor.name!r} is {tensor.dtype}, not int8; {_WAY_OUT}")
+def flipped(values: Array, dtype: str = "int8") -> Array:
+    """The device holds uint8 as int8, less 128. This goes either way, and leaves other types."""
+    if {values.dtype.name, dtype} != {"int8", "uint8"}:
+        return values
+    return np.asarray(values.view(np.uint8) ^ 0x80).view(dtype)
+
+
+def scales_and_zeros(node: Node, tensor: Tensor) -> tuple[Array, Array]:
+    """Those of a tensor of bytes, as the device holds it."""
+    if not tensor.is_bytes:
+        raise node.refusal(f"{tensor.name!r} is {tensor.dtype}, not int8 or uint8; {_WAY_OUT}")
     if tensor.quantization is None:
         raise node.refusal(f"{tensor.name!r} has no quantisation scale; {_WAY_OUT}")
-    if not all(0 < scale < math.inf for scale in tensor.quantization.scales):
+    scales = np.array(tensor.quantization.scales, float)
+    zeros = np.array(tensor.quantization.zero_points) - 128 * (tensor.dtype == "uint8")
+    if not (np.isfinite(scales) & (scales > 0)).all():
         raise node.refusal(f"{tensor.name!r} has a scale that is not a positive number")
-    return tensor.quantization.scales
+    if zeros.min() < -128 or zeros.max() > 127:
+        raise node.refusal(f"{tensor.name!r} has a zero point outside {tensor.dtype}")
+    return scales, zeros
 
 
 def scale_and_zero(node: Node, tensor: Tensor) -> tuple[float, int]:
-    """Those of an int8 activation."""
-    scales = scales_of(node, tensor)
-    zero_point = tensor.quantization.zero_points[0] if tensor.quantization else 0
-    if len(scales) != 1 or not -128 <= zero_point <= 127:
-        raise node.refusal(f"{tensor.name!r} must have one scale, and a zero point within int8")
-    return scales[0], zero_point
+    scales, zeros = scales_and_zeros(node, tensor)
+    if len(scales) != 1 or len(set(zeros)) != 1:
+        raise node.refusal(f"{tensor.name!r} must have one scale and one zero point")
+    return float(scales[0]), int(zeros[0])
+
+
+def has_one_scale(tensor: Tensor) -> bool:
+    way = tensor.quantization
+    return tensor.is_bytes and way is not None and len(way.scales) == len(way.zero_points) == 1
+
+
+def activation_range(node: Node) -> tuple[float, float]:
+    """The real bounds of the node's fused activation, which is a name or a pair."""
+    activation = node.attributes.get("activation", "NONE")
+    if isinstance(activation, str) and activation not in _REAL_RANGES:
+        raise node.refusal(f"its fused activation is {activation}, not {', '.join(_REAL_RANGES)}")
+    low, high = _REAL_RANGES[activation] if isinstance(activation, str) else activation
+    return low, high
+
+
+def rounded_away(values: Array) -> Array:
+    """To the nearest whole number, with ties away from zero."""
+    return np.trunc(values.astype(float) + np.copysign(0.5, values))
 
 
 def clamp_range(node: Node, output: Tensor) -> tuple[int, int]:
     """The int8 bounds of the node's fused activation."""
-    activation = node.attributes["activation"]
-    if activation not in _REAL_RANGES:
-        raise node.refusal(f"its fused activation is {activation}, not {', '.join(_REAL_RANGES)}")
     scale, zero_point = scale_and_zero(node, output)
     with np.errstate(over="ignore"):
-        steps = (np.array(_REAL_RANGES[activation], np.float32) / np.float32(scale)).astype(float)
-    low, high = np.clip(np.trunc(steps + np.copysign(0.5, steps)) + zero_point, -128, 127)
+        steps = np.array(activation_range(node), np.float32) / np.float32(scale)
+    low, high = np.clip(rounded_away(steps) + zero_point, -128, 127)
     return int(low), int(high)
+
+
+def along_axis(tensor: Tensor, rank: int) -> tuple[Array, Array]:
+    """The scales and zero points, shaped to broadcast against the tensor."""
+    way = tensor.quantization or Quantization((1.0,), (0,))
+
+    def shaped(values: Array) -> Array:
+        return values[0] if len(values) == 1 else values.reshape(-1, *[1] * (~way.axis % rank))
+
+    return shaped(np.array(way.scales, np.float32)), shaped(np.array(way.zero_points))
+
+
+def to_real(tensor: Tensor, values: Array) -> Array:
+    if tensor.is_float or tensor.quantization is None:
+        return values
+    scales, zeros = along_axis(tensor, values.ndim)
+    return np.asarray((values.astype(np.int64) - zeros).astype(np.float32) * scales)
+
+
+def from_real(tensor: Tensor, values: Array, *, ties_to_even: bool = False) -> Array:
+    """As the tensor's type. Whole numbers saturate, and NaN becomes the zero point."""
+    if tensor.is_float or tensor.quantization is None:
+        return np.asarray(values).astype(tensor.dtype)
+    scales, zeros = along_axis(tensor, np.ndim(values))
+    steps, limits = np.nan_to_num(np.asarray(values / scales)), np.iinfo(tensor.dtype)
+    whole = np.rint(steps) if ties_to_even else rounded_away(steps)
+    return np.asarray(np.clip(whole + zeros, limits.min, limits.max)).astype(tensor.dtype)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Generator, Iterator
 
-from tpugen.compiler.layers import Box, Image, Layer, Residual, Storage, overlap, pieces
+from tpugen.compiler.layers import Box, Image, Layer, Residual, Storage, overlap, pieces, terms_of
 from tpugen.compiler.regions import Region, View, home_of
 from tpugen.compiler.tiling import Tiling, boxes, staged_shapes, walk_of
 from tpugen.compiler.tokens import Step
@@ -47,8 +47,8 @@ class LayerSchedule:
             address += 2 * math.prod(shape)
 
     def steps(self) -> Iterator[Step]:
-        if self.layer.residual:
-            yield from self._load_table(self.layer.residual.table)
+        if self.layer.loaded_table:
+            yield from self._load_table(self.layer.loaded_table)
         for outputs in boxes(self.layer.region, self.tiling.outputs):
             yield from self._tile(outputs)
 
@@ -70,9 +70,13 @@ class LayerSchedule:
 
         # All of a chunk's MATMULs must fill its rows in the same order.
         vertical = walk_of(layer, self.tiling.outputs, self.tiling.taps, self.config).vertical
-        slices = list(boxes(layer.kernel, self.tiling.taps))
-        for number, taps in enumerate(slices, 1):
-            yield from self._multiply(outputs, taps, vertical, number == 1, number == len(slices))
+        slices = [
+            (taps, term)
+            for taps in boxes(layer.kernel, self.tiling.taps)
+            for term in range(terms_of(layer.weights_of(outputs.cs, taps)))
+        ]
+        for number, part in enumerate(slices, 1):
+            yield from self._multiply(outputs, *part, vertical, number == 1, number == len(slices))
 
         target = self._stage("target", layer.target, outputs)
         yield self._activate(outputs, vertical, target, residual)
@@ -93,7 +97,7 @@ class LayerSchedule:
         return self.held[role]
 
     def _multiply(
-        self, outputs: Box, taps: Box, vertical: bool, first: bool, last: bool
+        self, outputs: Box, taps: Box, term: int, vertical: bool, first: bool, last: bool
     ) -> Iterator[Step]:
         layer = self.layer
         walk = walk_of(layer, outputs.shape, taps.shape, self.config, vertical)
@@ -120,7 +124,7 @@ class LayerSchedule:
             view = yield from self._fetch("source", layer.source, inside)
             matmul = dataclasses.replace(matmul, **self._geometry(view, reach, walk))
             reads = (view.region(inside),)
-        yield Step(self.weights.read(layer, outputs.cs, taps, walk, parameters=last))
+        yield Step(self.weights.read(layer, outputs.cs, taps, term, walk, parameters=last))
         yield Step(matmul, reads)
 
     def _geometry(self, view: View, reach: Box, walk: Walk) -> dict[str, int]:
@@ -138,7 +142,8 @@ class LayerSchedule:
         }
         strides = _strides(loops) | ({"inner_stride": step[along]} if walk.filters else {})
         last_row = (len(view.box.ys) - 1) * view.row_bytes
-        image = {"address": view.start, "row_bytes": view.row_bytes, "last_row": last_row}
+        row_bytes = (len(view.box.xs) - 1) * view.pixel_bytes + len(view.box.cs)
+        image = {"address": view.start, "row_bytes": row_bytes, "last_row": last_row}
         return image | {"x": x, "y": y} | strides
 
     def _activate(self, outputs: Box, vertical: bool, target: View, residual: View | None) -> Step:
@@ -148,11 +153,12 @@ class LayerSchedule:
 
         outer, inner = loops(target)
         written = target.region(outputs)
+        requantize = Mode.LOOKUP if self.layer.table else Mode.REQUANTIZE
         activate = isa.Activate(
             **self._groups(outputs),
             **_strides({"outer_stride": outer, "inner_stride": inner}),
             **dataclasses.asdict(self.layer.clamp),
-            mode=Mode.REQUANTIZE if target.itemsize == 1 else Mode.RAW,
+            mode=Mode.RAW if target.itemsize > 1 else requantize,
             address=written.start,
             outer=outer[0],
             inner=inner[0],

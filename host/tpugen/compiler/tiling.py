@@ -84,6 +84,8 @@ def _even_sizes(whole: int, most: int) -> list[int]:
 def _tap_shapes(layer: Layer, config: Config) -> Iterator[Shape]:
     """Lines go first, then columns, then channels, so that a line always stays one run."""
     height, width, depth = layer.kernel.shape
+    if not (layer.depthwise or layer.source.has_dense_rows or not layer.source.resident):
+        width = 1
     yield from ((rows, width, depth) for rows in _even_sizes(height, height))
     yield from ((1, cols, depth) for cols in _even_sizes(width, width)[1:])
     tiles = -(-depth // config.rows)
@@ -95,7 +97,8 @@ def _candidates(layer: Layer, scratch_bytes: int, config: Config) -> Iterator[Ti
     groups = -(-channels // config.cols)
     for taps in _tap_shapes(layer, config):
         # A chunk that stays open between MATMULs holds one group.
-        most_groups = min(groups, isa.MAX_GROUPS) if taps == layer.kernel.shape else 1
+        at_once = taps == layer.kernel.shape and layer.terms == 1
+        most_groups = min(groups, isa.MAX_GROUPS) if at_once else 1
         roomy = False
         for count in _even_sizes(groups, most_groups):
             depth = min(count * config.cols, channels)
@@ -121,10 +124,13 @@ def _tallest(layer: Layer, tiling: Tiling, scratch_bytes: int, config: Config) -
     def too_large(rows: int) -> bool:
         trial = Tiling((rows, *tiling.outputs[1:]), tiling.taps)
         shapes = staged_shapes(layer, trial)
-        _, width, channels = shapes.get("source", layer.source.box.shape)
+        down, across = layer.source.steps
+        if "source" in shapes:
+            _, width, across = shapes["source"]
+            down = width * across
         window_rows, window_cols, _ = _window(layer, trial)
         # Coordinates, those in the padding too, must stay within what MATMUL can count.
-        wraps = max(window_rows * width, window_cols) * channels > config.buffer_bytes
+        wraps = max(window_rows * down, window_cols * across) > config.buffer_bytes
         return wraps or 2 * sum(map(math.prod, shapes.values())) > scratch_bytes
 
     return bisect.bisect_left(range(1, tiling.outputs[0] + 1), True, key=too_large)
@@ -142,8 +148,8 @@ def _cycles(layer: Layer, tiling: Tiling, config: Config) -> float:
     fullness = layer.region.size / (tiles * height * width * channels)
 
     walk = walk_of(layer, tiling.outputs, tiling.taps, config)
-    multiply = groups * slices * walk.cycles
-    weight_rows = slices * walk.lines * walk.length + isa.PARAMETER_ROWS
+    multiply = groups * slices * layer.terms * walk.cycles
+    weight_rows = slices * layer.terms * walk.lines * walk.length + isa.PARAMETER_ROWS
     streaming = -(-layer.region.shape[2] // config.cols) / counts[2] * weight_rows * pace
     beats = min(channels, config.cols) / config.lanes
     drain = height * width * math.ceil(beats * (2 if layer.target.itemsize > 1 else 1)) + _CHUNK

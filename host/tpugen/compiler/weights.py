@@ -19,12 +19,13 @@ class WeightMemory:
         return b"".join(self._first_rows)
 
     def read(
-        self, layer: Layer, channels: range, taps: Box, walk: Walk, *, parameters: bool
+        self, layer: Layer, channels: range, taps: Box, term: int, walk: Walk, *, parameters: bool
     ) -> isa.ReadWeights:
         """The instruction that streams these weights, each group after its parameters if asked."""
         outputs = slice(channels.start, channels.stop)
-        index = (slice(axis.start, axis.stop) for axis in (taps.ys, taps.xs, taps.cs))
-        weights = layer.weights[(*index, outputs)]
+        weights = layer.weights_of(channels, taps)
+        if layer.terms > 1:
+            weights = np.clip(weights - np.clip(weights, -128 * term, 127 * term), -128, 127)
         lines = weights.swapaxes(0, 1) if walk.vertical else weights
         lines = lines.reshape(walk.lines, -1, len(channels))
         ahead, width = isa.PARAMETER_ROWS * parameters, len(channels) + -len(channels) % self.cols

@@ -1,17 +1,15 @@
 """Compares a device with the golden model, layer by layer."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from tpugen.compiler.program import Program, compile_graph
+from tpugen.compiler.samples import Arrays
 from tpugen.runtime.golden_device import GoldenDevice
 from tpugen.runtime.tpu import Result, Tpu
 from tpugen.spec.errors import CheckError
 
 
-def check(tpu: Tpu, program: Program, x: NDArray[Any]) -> Result:
+def check(tpu: Tpu, program: Program, x: Arrays) -> Result:
     """As `tpu.run`, but raise `CheckError` for the first layer that differs from golden's."""
     golden = Tpu(GoldenDevice(program.config))
     # The probe shows every layer. It is scheduled differently, so the program is checked as well.

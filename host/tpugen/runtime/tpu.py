@@ -8,14 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tpugen.compiler.graph import Graph, Tensor, matmul_graph
-from tpugen.compiler.placement import split_graph
+from tpugen.compiler.graph import Array, Tensor, matmul_graph
+from tpugen.compiler.kernels import evaluate
+from tpugen.compiler.pipeline import build
+from tpugen.compiler.placement import Stage
 from tpugen.compiler.program import Program, compile_graph
-from tpugen.compiler.quantization import scale_and_zero
+from tpugen.compiler.quantization import flipped
+from tpugen.compiler.samples import Arrays, Samples
 from tpugen.runtime.device import Device, Memory, connect
 from tpugen.runtime.driver import Driver
-from tpugen.runtime.samples import Samples
-from tpugen.runtime.softmax import softmax
+from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config, require_match
 from tpugen.spec.errors import InputError
 from tpugen.spec.progress import counted
@@ -29,10 +31,10 @@ class Result:
     `layers` holds each tensor that the device handed back, by name, in the order they were made.
     """
 
-    outputs: NDArray[Any]
+    outputs: Any  # an array, or a dictionary of them
     counters: Counters
     utilization: float | None  # the model's MACs over the array's peak; none without cycles
-    layers: dict[str, NDArray[Any]]
+    layers: dict[str, Array]
 
 
 class Tpu:
@@ -44,18 +46,31 @@ class Tpu:
         self.device = device
         self.config = dataclasses.replace(config or Config(), **self._driver.config.core)
         self.counters = Counters()
+        self.activities: list[Activity] = []  # of each stage, if the device was watching
 
-    def run(self, program: Program, x: NDArray[Any]) -> Result:
-        """`x` is one sample in the model's input shape, or several along axis 0."""
+    def run(self, program: Program, x: Arrays) -> Result:
+        """`x` is one sample in the model's input shape, or several along axis 0.
+
+        A model with several inputs takes them by name, and one with several outputs gives them so.
+        """
         require_match(program.config, self.config)
-        graph = program.graph
-        samples = Samples(x, graph.tensors[graph.inputs[0]])
-        runs = [self._infer(program, sample) for sample in counted(samples.each, "Samples")]
-        outputs = samples.stacked([_finish_on_host(graph, tensors) for tensors in runs])
-        made = [node.outputs[0] for node in graph.nodes if node.outputs[0] in runs[0]]
-        layers = {name: samples.stacked([tensors[name] for tensors in runs]) for name in made}
+        graph, samples = program.graph, Samples(x, program.graph)
+        runs = [dict(sample) for sample in samples.each]
+        self.counters, self.activities = Counters(), []
+        layers: dict[str, Array] = {}
+        # A stage takes all the samples in turn, so that its weights are uploaded once.
+        for stage in program.stages:
+            costs = [self._advance(stage, tensors) for tensors in counted(runs, "Samples")]
+            if stage.binary:
+                self.counters += costs[-1]
+                self.activities.append(getattr(self.device, "activity", Activity)())
+                for name in stage.graph.outputs:
+                    layers[name] = samples.stacked([run[name] for run in runs])
+        outputs = {name: samples.stacked([run[name] for run in runs]) for name in graph.outputs}
         peak = self.counters.cycles * self.config.rows * self.config.cols
-        return Result(outputs, self.counters, program.macs / peak if peak else None, layers)
+        utilization = program.macs / peak if peak else None
+        given = outputs if len(outputs) > 1 else outputs[graph.outputs[0]]
+        return Result(given, self.counters, utilization, layers)
 
     def matmul(self, a: NDArray[np.int8], b: NDArray[np.int8]) -> NDArray[np.int32]:
         """int8 M×K times int8 K×N, as int32. `b` streams in as the weights."""
@@ -85,25 +100,28 @@ class Tpu:
     ) -> None:
         self.close()
 
-    def _infer(self, program: Program, sample: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        binary, (source,) = program.binary, program.graph.inputs
+    def _advance(self, stage: Stage, tensors: dict[str, Array]) -> Counters:
+        """Adds the stage's outputs to one sample's `tensors`."""
+        graph, binary = stage.bound(tensors), stage.binary
+        if binary is None:
+            known = dict(tensors)
+            for node in graph.nodes:
+                known[node.outputs[0]] = evaluate(graph, node, known)
+            tensors |= {name: known[name] for name in graph.outputs}
+            return Counters()
+        if stage.late_operands:
+            binary = build(graph, self.config)
         self._driver.load(binary)
-        self.device.write_memory(Memory.HOST, binary.offsets[source], sample.tobytes())
-        self.counters = self._driver.execute(binary)
-        tensors = {source: sample}
-        for name in binary.offsets.keys() - {source}:
-            tensor = program.graph.tensors[name]
+        for name in graph.inputs:
+            data = flipped(tensors[name]).tobytes()
+            self.device.write_memory(Memory.HOST, binary.offsets[name], data)
+        counters = self._driver.execute(binary)
+        for name in graph.outputs:
+            tensor = graph.tensors[name]
             data = self.device.read_memory(Memory.HOST, binary.offsets[name], tensor.nbytes)
-            tensors[name] = np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
-        return tensors
-
-
-def _finish_on_host(graph: Graph, tensors: dict[str, NDArray[Any]]) -> NDArray[Any]:
-    known = dict(tensors)
-    for node in split_graph(graph)[1]:
-        scale, _ = scale_and_zero(node, graph.operands(node)[0])
-        known[node.outputs[0]] = softmax(known[node.inputs[0]], scale * node.attributes["beta"])
-    return known[graph.outputs[0]]
+            values = np.frombuffer(data, np.int8 if tensor.is_bytes else tensor.dtype)
+            tensors[name] = flipped(values, tensor.dtype).reshape(tensor.shape).copy()
+        return counters
 
 
 def open(device: str = "rtl", config: Config | None = None, **options: Any) -> Tpu:

@@ -65,6 +65,9 @@ class Counters:
     host_write_bytes: int = _counter("Bytes written on the host port, in whole beats")
     weight_bytes: int = _counter("Bytes read on the weight port")
 
+    def __add__(self, other: "Counters") -> "Counters":
+        return Counters(**{name: n + getattr(other, name) for name, n in vars(self).items()})
+
 
 ID = Register("ID", 0x00, "R", f"{MAGIC:#x}, 'tpug' in ASCII")
 ISA_VERSION = Register("ISA_VERSION", 0x04, "R", "Version of the instruction set")

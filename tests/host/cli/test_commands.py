@@ -1,12 +1,17 @@
+import dataclasses
 import json
+import re
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.common import DIGITS, SAMPLES
+from examples.tflite_writer import write_tflite
+from tests.common import DIGITS, SAMPLES, int8s
 from tests.networks import Network
+from tests.onnx_networks import OnnxNetwork
 
 
 def test_compile_disassemble_and_run_a_program(cli):
@@ -27,6 +32,48 @@ def test_compile_disassemble_and_run_a_program(cli):
     status, out, _ = cli("run", "p.tpu", "--input", SAMPLES, "--output", "y", "--check")
     assert status == 0 and "3x5" in out and "every layer equals" in out
     assert np.load("y").argmax(axis=1).tolist() == list(range(10))
+
+
+def test_a_float_model_is_calibrated_wherever_a_model_goes(cli, tmp_path):
+    network = OnnxNetwork(1).normalized_conv().classify()
+    model, flags = network.save(tmp_path), ("--calibration", "x.npy")
+    np.save("x.npy", network.samples(5).astype(np.float64))
+    status, out, _ = cli("compile", model, *flags, "-o", "p.tpu")
+    assert status == 0 and re.search(
+        rf"RMS error against float.*\n{network.last} +\d\.\d\d%", out, re.S
+    )
+    reports = [
+        json.loads(cli(*command, "--json")[1])
+        for command in (
+            ("run", "p.tpu", "--input", "x.npy", "--check", "--timeline", "t.json"),
+            ("run", model, *flags, "--input", "x.npy"),
+            ("estimate", model, *flags),
+        )
+    ]
+    assert reports[0]["quantization_error"] == reports[1]["quantization_error"] != {}
+    (row,) = json.loads(cli("sweep", model, *flags, "-o", "out", "--json")[1])["rows"]
+    assert [r["cycles"] for r in reports] == pytest.approx([row["cycles"]] * 3, abs=20)
+    assert all(report["host_ops"] == ["QUANTIZE", "DEQUANTIZE"] for report in reports)
+
+
+def test_several_inputs_and_outputs_go_by_name(cli, oracle):
+    network = Network(0, (1, 5, 6, 7))
+    other = network.tensors["file"] = dataclasses.replace(network.input, name="file")
+    middle = network.add(other).last
+    graph = dataclasses.replace(
+        network.dense().graph, inputs=("t0", "file"), outputs=(network.last.name, middle.name)
+    )
+    Path("two.tflite").write_bytes(write_tflite(graph))
+    a, b = int8s((3, 5, 6, 7)), int8s((1, 5, 6, 7), seed=1)
+    with zipfile.ZipFile("x.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, x in {"file": b, "t0": np.asfortranarray(a)}.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, x)
+    assert cli("run", "two.tflite", "--input", "x.npz", "--output", "y.npz")[0] == 0
+    expected = [oracle(write_tflite(graph), x[None], b) for x in a]
+    assert list(np.load("y.npz")) == list(graph.outputs)
+    for name, y in np.load("y.npz").items():
+        np.testing.assert_array_equal(y, np.concatenate([each[name] for each in expected]))
 
 
 def test_the_golden_device_claims_no_cycles(cli):
@@ -57,9 +104,12 @@ def bad_files(cli, tmp_path):
     Path("good.tflite").write_bytes(DIGITS.read_bytes())
     Path("cut.tflite").write_bytes(DIGITS.read_bytes()[:3000])
     Path("foreign.onnx").write_bytes(b"\x08\x07\x12\x07pytorch" * 9)
+    Path("foreign.pt").write_bytes(b"PK\x03\x04" * 9)
+    OnnxNetwork(0).conv().save(tmp_path)
+    np.savez("named.npz", left=x, right=x)
     Path("typo.toml").write_text("bufer_bytes = 4096")
     network = Network(0)
-    network.node("TANH", [network.last], network.last.shape, network.last.quantization)
+    network.node("SVDF", [network.last], network.last.shape, network.last.quantization)
     network.save(tmp_path)
     cli("compile", DIGITS, "--array", "16x16", "-o", "16.tpu")
     Path("cut.tpu").write_bytes(Path("16.tpu").read_bytes()[:-9])
@@ -69,10 +119,15 @@ def bad_files(cli, tmp_path):
     ("command", "cause"),
     [
         ("compile cut.tflite -o out", "truncated or damaged"),
-        ("compile foreign.onnx -o out", "neither a TFLite model"),
+        ("compile foreign.onnx -o out", "truncated or damaged ONNX"),
+        ("compile foreign.pt -o out", "not a TFLite model, an ONNX model"),
+        ("compile model.onnx -o out", "with --calibration X.npy"),
+        ("compile model.onnx --calibration x.npy -o out", "calibration input's dtype is int8"),
+        ("compile model.onnx --calibration float.npy -o out", "calibration input's shape"),
+        ("run 16.tpu --input named.npz --output out", "it was given 'left', 'right'"),
         ("compile absent.tflite -o out", "cannot read absent.tflite"),
         ("compile . -o out", "cannot read ."),
-        ("compile model.tflite -o out", "TANH 't1'"),
+        ("compile model.tflite -o out", "SVDF 't1'"),
         ("compile good.tflite -o no/folder", "cannot write no/folder"),
         ("disasm good.tflite", "not a tpugen program"),
         ("disasm cut.tpu", "checksum"),
@@ -100,9 +155,9 @@ def bad_files(cli, tmp_path):
         ("verilog -o out --header no/folder", "cannot write no/folder"),
         ("verilog --host uart --array 16x16 -o out", "cols must be at most 8"),
         ("estimate", "give one workload"),
-        ("estimate foreign.onnx", "not a TFLite model, a tpugen program or a .csv"),
+        ("estimate foreign.pt", "not a model, a tpugen program or a .csv"),
         ("estimate cut.tflite --timeline out", "truncated or damaged"),
-        ("estimate model.tflite --timeline out", "TANH 't1'"),
+        ("estimate model.tflite --timeline out", "SVDF 't1'"),
         ("estimate --gemm 4x4", "MxKxN"),
         ("estimate --gemm 4x0x4", "[0, 4]"),
         ("estimate --gemm 99999x99999x99999", "elements"),

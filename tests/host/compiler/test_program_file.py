@@ -44,16 +44,16 @@ def test_a_stored_file_of_format_1_still_runs():
 
 def test_another_instruction_set_is_compiled_again(tmp_path, monkeypatch):
     program = tpugen.compile(DIGITS)
-    code = program.binary.code
-    object.__setattr__(program.binary, "code", b"code that this version cannot decode")
+    code = program.binaries[0].code
+    object.__setattr__(program.binaries[0], "code", b"code that this version cannot decode")
     with monkeypatch.context() as patch:
         patch.setattr(isa, "VERSION", isa.VERSION + 1)
         program.save(tmp_path / "p.tpu")
-    assert tpugen.load(tmp_path / "p.tpu").binary.code == code
+    assert tpugen.load(tmp_path / "p.tpu").binaries[0].code == code
 
 
 def test_a_program_compiles_for_another_array(saved):
-    assert tpugen.compile(saved).binary.code == tpugen.compile(DIGITS).binary.code
+    assert tpugen.compile(saved).binaries[0].code == tpugen.compile(DIGITS).binaries[0].code
 
 
 def test_any_damage_is_noticed(saved):

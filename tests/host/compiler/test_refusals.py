@@ -17,9 +17,9 @@ def compiled(content, tmp_path):
 
 def test_every_unsupported_operator_is_named(tmp_path):
     network = Network(0)
-    for op in ("TANH", "SOFTMAX", "LOGISTIC"):
+    for op in ("SVDF", "TANH", "CUMSUM", "SVDF"):
         network.node(op, [network.last], network.last.shape, network.last.quantization)
-    with pytest.raises(tpugen.InputError, match=r"LOGISTIC 't3', SOFTMAX 't2', TANH 't1'.*CONV_2D"):
+    with pytest.raises(tpugen.InputError, match=r": CUMSUM 't3', SVDF 't1'\. Export"):
         tpugen.compile(network.save(tmp_path))
 
 
@@ -28,10 +28,11 @@ def test_every_unsupported_operator_is_named(tmp_path):
     [
         ("t0", {"quantization": None}, "CONV_2D 't2'.*'t0' has no quantisation scale; convert"),
         ("t0", {"dtype": "float32"}, "'t0' is float32, not int8"),
+        ("t0", {"dtype": "int16"}, "'t0' is int16, not int8"),
         ("t0", {"quantization": Quantization((0.0,), (0,))}, "not a positive number"),
         ("t0", {"shape": (1, 8, 8, 5)}, "differ in channels"),
         ("t0", {"shape": (1, 1 << 20, 1 << 20, 4)}, "268,435,456 elements"),
-        ("t1", {"quantization": Quantization((0.1,), (3,))}, "zero point of 0"),
+        ("t1", {"quantization": Quantization((0.1,), (300,))}, "zero point outside int8"),
         ("t1", {"data": None}, "no earlier operator makes its input 't1'"),
         ("t2", {"shape": (1, 9, 9, 6)}, r"has shape \[1, 9, 9, 6\]"),
         ("t2", {"quantization": Quantization((1e-30,), (0,))}, r"the limit is 2\^30"),
@@ -47,7 +48,7 @@ def test_a_bad_tensor_is_named(tensor, change, cause, tmp_path):
 def test_a_model_cut_anywhere_is_refused(tmp_path):
     content = DIGITS.read_bytes()
     for length in range(0, len(content) - 16, 37):
-        with pytest.raises(tpugen.InputError, match=r"truncated|neither a TFLite model"):
+        with pytest.raises(tpugen.InputError, match=r"truncated|not a TFLite model"):
             compiled(content[:length], tmp_path)
 
 

@@ -1,1 +1,29 @@
-"""Readers of model files. They know nothing of the hardware."""
+"""Readers of model files. Each gives the graph IR, and knows nothing of the hardware."""
+
+from tpugen.compiler.frontends.tflite import is_tflite, read_tflite
+from tpugen.compiler.graph import Graph, check_structure
+from tpugen.compiler.kernels import OPERATORS
+from tpugen.compiler.placement import refuse_unsupported
+from tpugen.spec.errors import InputError
+
+
+def is_model(content: bytes) -> bool:
+    """ONNX has no signature, but opens with its first field, the version of the format."""
+    return is_tflite(content) or content.startswith(b"\x08")
+
+
+def read_model(content: bytes, path: str) -> Graph:
+    if is_tflite(content):
+        graph = read_tflite(content, path)
+    elif is_model(content):
+        from tpugen.compiler.frontends.onnx import read_onnx  # slow to load
+
+        graph = read_onnx(content, path)
+    else:
+        raise InputError(
+            f"{path} is not a TFLite model, an ONNX model or a tpugen program; "
+            "give a .tflite, .onnx or .tpu file"
+        )
+    refuse_unsupported(node for node in graph.nodes if node.op not in OPERATORS)
+    check_structure(graph)
+    return graph

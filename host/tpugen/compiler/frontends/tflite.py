@@ -1,52 +1,18 @@
 """Reads a TensorFlow Lite flatbuffer into the graph IR."""
 
 import struct
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tflite
 
+from tpugen.compiler.builder import Builder
+from tpugen.compiler.frontends.tflite_operators import Operator, names_of, translate
 from tpugen.compiler.graph import Graph, Node, Quantization, Tensor
 from tpugen.spec.errors import InputError
 
-
-def _names(enumeration: type) -> dict[int, str]:
-    return {value: name for name, value in vars(enumeration).items() if name.isupper()}
-
-
-_OPERATORS = _names(tflite.BuiltinOperator)
-_ACTIVATIONS = _names(tflite.ActivationFunctionType)
-_PADDINGS = _names(tflite.Padding)
-_TYPES = _names(tflite.TensorType)
-
-
-def _activation(options: Any) -> dict[str, Any]:
-    return {"activation": _ACTIVATIONS[options.FusedActivationFunction()]}
-
-
-def _window(options: Any) -> dict[str, Any]:
-    stride = [options.StrideH(), options.StrideW()]
-    return _activation(options) | {"padding": _PADDINGS[options.Padding()], "stride": stride}
-
-
-def _convolution(options: Any) -> dict[str, Any]:
-    return _window(options) | {"dilation": [options.DilationHFactor(), options.DilationWFactor()]}
-
-
-def _pool(options: Any) -> dict[str, Any]:
-    return _window(options) | {"window": [options.FilterHeight(), options.FilterWidth()]}
-
-
-_ATTRIBUTES: dict[str, tuple[type, Callable[[Any], dict[str, Any]]]] = {
-    "CONV_2D": (tflite.Conv2DOptions, _convolution),
-    "DEPTHWISE_CONV_2D": (tflite.DepthwiseConv2DOptions, _convolution),
-    "FULLY_CONNECTED": (tflite.FullyConnectedOptions, _activation),
-    "ADD": (tflite.AddOptions, _activation),
-    "AVERAGE_POOL_2D": (tflite.Pool2DOptions, _pool),
-    "MAX_POOL_2D": (tflite.Pool2DOptions, _pool),
-    "SOFTMAX": (tflite.SoftmaxOptions, lambda options: {"beta": options.Beta()}),
-}
+_OPERATORS = names_of(tflite.BuiltinOperator)
+_TYPES = names_of(tflite.TensorType)
 _NO_OPTIONS = struct.pack("<HHi", 4, 4, 4)  # a table at offset 4 with every field at its default
 
 
@@ -70,15 +36,16 @@ class _Reader:
         self.model = tflite.Model.GetRootAs(content)
         self.subgraph = self.model.Subgraphs(0)
         self.names: dict[int, str] = {}
-        self.tensors: dict[str, Tensor] = {}
+        self.builder = Builder()
 
     def graph(self) -> Graph:
         subgraph = self.subgraph
-        inputs = self._tensors(subgraph.InputsAsNumpy())
-        nodes = tuple(self._node(subgraph.Operators(n)) for n in range(subgraph.OperatorsLength()))
-        return Graph(self.tensors, nodes, inputs, self._tensors(subgraph.OutputsAsNumpy()))
+        inputs, outputs = map(self._tensors, (subgraph.InputsAsNumpy(), subgraph.OutputsAsNumpy()))
+        for number in range(subgraph.OperatorsLength()):
+            self._operator(subgraph.Operators(number))
+        return self.builder.graph((t.name for t in inputs), (t.name for t in outputs))
 
-    def _node(self, operator: Any) -> Node:
+    def _operator(self, operator: Any) -> None:
         if operator.OpcodeIndex() >= self.model.OperatorCodesLength():
             raise IndexError
         code = self.model.OperatorCodes(operator.OpcodeIndex())
@@ -86,30 +53,26 @@ class _Reader:
         op = _OPERATORS.get(number, f"operator {number}")
         if op == "CUSTOM":
             op = f"CUSTOM ({code.CustomCode().decode(errors='replace')})"
-        attributes = {}
-        if op in _ATTRIBUTES:
-            kind, read = _ATTRIBUTES[op]
-            options, table = kind(), operator.BuiltinOptions()
-            options.Init(*((table.Bytes, table.Pos) if table else (_NO_OPTIONS, 4)))
-            attributes = read(options)
-        inputs = self._tensors(operator.InputsAsNumpy())
-        if op == "RESHAPE":
-            inputs = inputs[:1]  # the output's own shape says the rest
-        return Node(op, inputs, self._tensors(operator.OutputsAsNumpy()), attributes)
+        operands, results = map(
+            self._tensors, (operator.InputsAsNumpy(), operator.OutputsAsNumpy())
+        )
+        table = operator.BuiltinOptions()
+        options = (table.Bytes, table.Pos) if table else (_NO_OPTIONS, 4)
+        node = Node(op, tuple(t.name for t in operands), tuple(t.name for t in results))
+        with node.blamed():
+            translate(Operator(self.builder, node, operands, results, options))
 
-    def _tensors(self, indices: Any) -> tuple[str, ...]:
+    def _tensors(self, indices: Any) -> list[Tensor]:
         """An index of −1 is an optional operand that was left out."""
-        return tuple(self._tensor(index) for index in _listed(indices) if index != -1)
+        return [self.builder.tensors[self._name(n)] for n in _listed(indices) if n != -1]
 
-    def _tensor(self, index: int) -> str:
+    def _name(self, index: int) -> str:
         if index in self.names:
             return self.names[index]
         if not 0 <= index < self.subgraph.TensorsLength():
             raise IndexError
         tensor = self.subgraph.Tensors(index)
-        name = (tensor.Name() or b"tensor").decode(errors="replace")
-        while name in self.tensors:
-            name = f"{name}#{index}"
+        name = self.builder.fresh((tensor.Name() or b"tensor").decode(errors="replace"))
         shape, dtype = _listed(tensor.ShapeAsNumpy()), _TYPES[tensor.Type()].lower()
         if tensor.Sparsity():
             dtype = f"sparse {dtype}"
@@ -118,8 +81,9 @@ class _Reader:
         if data:  # a type that numpy lacks is refused later, by the operator that uses it
             known = dtype in np.sctypeDict
             values = np.frombuffer(data, dtype).reshape(shape) if known else np.zeros(0)
+        quantization = None if dtype.startswith("float") else _quantization(tensor)
         self.names[index] = name
-        self.tensors[name] = Tensor(name, shape, dtype, _quantization(tensor), values)
+        self.builder.tensors[name] = Tensor(name, shape, dtype, quantization, values)
         return name
 
     def _data(self, index: int) -> bytes:
@@ -136,7 +100,8 @@ def _quantization(tensor: Any) -> Quantization | None:
     if not parameters or not parameters.ScaleLength():
         return None
     zero_points = _listed(parameters.ZeroPointAsNumpy()) or (0,)
-    return Quantization(_listed(parameters.ScaleAsNumpy()), zero_points)
+    scales = _listed(parameters.ScaleAsNumpy())
+    return Quantization(scales, zero_points, parameters.QuantizedDimension() * (len(scales) > 1))
 
 
 def _listed(vector: Any) -> tuple[Any, ...]:

@@ -1,99 +1,99 @@
-"""ADD and RESHAPE."""
+"""ADD and SUB, MUL by a constant for each channel, and tables."""
 
 import dataclasses
-import math
-from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from tpugen.compiler.graph import Node, Tensor
-from tpugen.compiler.layers import Clamp, Image, Layer, Residual, Storage
-from tpugen.compiler.lowering.context import Context, require_shape
-from tpugen.compiler.quantization import (
-    channel_parameters,
-    clamp_range,
-    fixed_point,
-    scale_and_zero,
-)
+from tpugen.compiler.graph import Array, Node, Tensor
+from tpugen.compiler.kernels.call import Call
+from tpugen.compiler.layers import Clamp, Image, Residual, Storage
+from tpugen.compiler.lowering.context import Context, copy_layer, innermost
+from tpugen.compiler.lowering.places import Place, side_by_side
+from tpugen.compiler.lowering.products import arithmetic, centred
+from tpugen.compiler.quantization import clamp_range, fixed_point, has_one_scale, scale_and_zero
+from tpugen.compiler.rewrites.tables import BYTES
 from tpugen.golden.arithmetic import rescale
 from tpugen.spec import isa
 
 _HEADROOM = isa.RESIDUAL_SHIFT + 1  # bits that TFLite shifts each term up by
 
 
-def reshape(context: Context, node: Node) -> list[Layer]:
-    """No data moves: the result is another name for the same bytes."""
-    source, result = context.graph.operands(node)[0], context.graph.result(node)
-    if (source.dtype, result.dtype) != ("int8", "int8"):
-        raise node.refusal("it is not int8; convert the model with full int8 quantisation")
-    if source.size != result.size:
-        raise node.refusal(f"it turns {source.size} elements into {result.size}")
-    context.storages[result.name] = context.storage(source)
-    return []
+def _table(node: Node, entries: Array) -> Storage:
+    data = entries.astype("<i4").tobytes()
+    return Storage(f"table of {node}", len(data), data)
 
 
-def add(context: Context, node: Node) -> Iterator[Layer]:
+def lookup(context: Context, call: Call) -> None:
+    """A copy through the table. Fusion may remove the copy."""
+    source, entries = context.place(call.operands[0]), np.array(call["table"])
+    if np.array_equal(entries, BYTES):
+        context.places[call.result.name] = source
+    else:
+        target = context.target(call.result, source.order)
+        context.copy(source, target, table=_table(call.node, entries), is_copy=True)
+
+
+def add(context: Context, call: Call) -> None:
     """A copy of the newer operand, with the older as its residual. Fusion may remove the copy."""
-    result, operands = context.graph.result(node), context.graph.operands(node)
-    for tensor in (*operands, result):
-        scale_and_zero(node, tensor)
-    try:
-        require_shape(node, result, np.broadcast_shapes(*(tensor.shape for tensor in operands)))
-    except ValueError:
-        raise node.refusal("the shapes of its inputs and output do not broadcast") from None
-
-    ages = list(context.storages)
-    older, newer = sorted(operands, key=lambda t: ages.index(t.name) if t.name in ages else -1)
-    target = context.rows(result, math.prod(result.shape[-1:]))
-    residual = yield from _broadcast(context, node, older, result.shape)
-    own = yield from _broadcast(context, node, newer, result.shape)
-    yield dataclasses.replace(
-        _copy(node, target.within(own), target),
-        residual=_residual(node, newer, older, result, target.within(residual)),
-        is_copy=True,
-    )
+    node, result = call.node, call.result
+    call.require_shape(np.broadcast_shapes(*(tensor.shape for tensor in call.operands)))
+    scales = [scale_and_zero(node, tensor)[0] for tensor in call.operands]
+    # The term of the larger scale is only shifted, so if it is subtracted the array negates it.
+    negated = node.op == "SUB" and scales[1] > scales[0]
+    first, second = (context.ages.get(tensor.name, -1) for tensor in call.operands)
+    own = int(negated or second >= first)
+    places = [context.place(tensor).broadcast(result.shape) for tensor in call.operands]
+    lead = max((own, 1 - own), key=lambda n: call.operands[n].size)
+    target = context.target(result, places[lead].order)
+    residual = _residual(call, own, negated)
+    together = [places[own], places[1 - own], target]
+    for source, other, image in side_by_side(together, context.config.cols):
+        adding = dataclasses.replace(residual, image=other)
+        gain, offset = (-1, -1) if negated else (1, 0)
+        context.add(copy_layer(source, image, gain, offset, residual=adding, is_copy=not negated))
 
 
-def _copy(node: Node, source: Image, target: Image) -> Layer:
-    return Layer(
-        source=source,
-        target=target,
-        region=target.box,
-        weights=np.ones((1, 1, 1, target.channels), np.int8),
-        channels=channel_parameters(node, np.zeros(target.channels), 1),
-        depthwise=True,
-    )
-
-
-def _broadcast(
-    context: Context, node: Node, tensor: Tensor, shape: tuple[int, ...]
-) -> Generator[Layer, None, Storage]:
-    """Repeat the tensor up to `shape`, an axis at a time, by copies with a stride of zero."""
-    storage = context.storage(tensor)
-    current = [1] * (len(shape) - len(tensor.shape)) + list(tensor.shape)
-    for axis, size in enumerate(shape):
-        if current[axis] != size:
-            outer, inner = math.prod(current[:axis]), math.prod(current[axis + 1 :])
-            source = Image(storage, outer, 1, inner)
-            storage, current[axis] = Storage(tensor.name, outer * size * inner), size
-            copy = _copy(node, source, Image(storage, outer, size, inner))
-            yield dataclasses.replace(copy, stride=(1, 0))
-    return storage
-
-
-def _residual(node: Node, own: Tensor, other: Tensor, result: Tensor, image: Image) -> Residual:
+def _residual(call: Call, own: int, negated: bool) -> Residual:
     """TFLite rescales the term of larger scale by exactly a half, which leaves just a shift."""
-    terms = [scale_and_zero(node, own), scale_and_zero(node, other)]
-    looked_up = terms[1][0] < terms[0][0]
-    (small_scale, small_zero), (large_scale, large_zero) = terms[::-1] if looked_up else terms
-    output_scale, output_zero = scale_and_zero(node, result)
+    node, terms = call.node, [scale_and_zero(call.node, tensor) for tensor in call.operands]
+    small = int(terms[1][0] <= terms[0][0])
+    (small_scale, small_zero), (large_scale, large_zero) = terms[small], terms[1 - small]
+    output_scale, output_zero = scale_and_zero(node, call.result)
 
-    values = np.arange(isa.TABLE_ENTRIES).astype(np.int8).astype(np.int64)
-    table = rescale(values - small_zero << _HEADROOM, *fixed_point(small_scale / large_scale / 2))
-    entries = (table - (large_zero << isa.RESIDUAL_SHIFT)).astype("<i4").tobytes()
+    values = BYTES.astype(np.int64) - small_zero << _HEADROOM
+    entries = rescale(values, *fixed_point(small_scale / large_scale / 2))
+    entries *= -1 if node.op == "SUB" and small else 1
+    entries -= (-1 - large_zero if negated else large_zero) << isa.RESIDUAL_SHIFT
     multiplier, exponent = fixed_point(2 * large_scale / ((1 << _HEADROOM) * output_scale))
     if exponent > 0:
         raise node.refusal("its output's scale is over 2^19 times finer than an input's")
-    clamp = Clamp(output_zero, *clamp_range(node, result))
-    storage = Storage(f"table of {node}", len(entries), entries)
-    return Residual(image, storage, looked_up, multiplier, -exponent, clamp)
+    clamp, table = Clamp(output_zero, *clamp_range(node, call.result)), _table(node, entries)
+    return Residual(Image(table, 1, 1, 1), table, small != own, multiplier, -exponent, clamp)
+
+
+def _varying_first(call: Call) -> list[Tensor]:
+    return sorted(call.operands, key=lambda tensor: tensor.data is not None)
+
+
+def scales_channels(call: Call) -> bool:
+    source, gains = _varying_first(call)
+    along_one_axis = gains.is_bytes and gains.data is not None and gains.size in gains.shape
+    same_shape = source.shape == call.result.shape and len(gains.shape) <= len(source.shape)
+    return along_one_axis and same_shape and all(map(has_one_scale, (source, call.result)))
+
+
+def multiply(context: Context, call: Call) -> None:
+    tensor, gains = _varying_first(call)
+    call.require_shape(np.broadcast_shapes(tensor.shape, gains.shape))
+    axis = gains.shape.index(gains.size) - len(gains.shape)
+    source = context.running_along(context.place(tensor), axis)
+    target = context.target(call.result, innermost(source.order, axis), run=axis)
+    values = np.reshape(np.asarray(gains.data), (1, 1, 1, -1))
+    weights, channels, pad, clamp = arithmetic(
+        Call(call.node, [tensor, gains], call.result), values
+    )
+    # The constant's own strides keep its axis apart from the others.
+    places: list[Place] = [context.fresh(gains).broadcast(target.shape), source, target]
+    for _, image, scaled in side_by_side(places, None):
+        layer = copy_layer(image, scaled, pad=pad, clamp=clamp)
+        context.add(centred(dataclasses.replace(layer, weights=weights, channels=channels)))

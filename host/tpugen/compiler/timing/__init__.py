@@ -4,7 +4,6 @@ Its numbers are the depths and latencies of the RTL's pipelines, and none comes 
 Cycles count from START. Tests hold it to the RTL, instruction by instruction.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -72,5 +71,4 @@ def _timing(cycles: int, costs: list[Cost], activity: Activity) -> Timing:
     ends = [0, *itertools.accumulate((cost.array_done for cost in costs[:-1]), max), cycles]
     spans = zip(costs, itertools.pairwise(ends), strict=True)
     stretches = [(cost.counters(end - start), cost) for cost, (start, end) in spans]
-    columns = zip(*(dataclasses.astuple(counters) for counters, _ in stretches), strict=True)
-    return Timing(Counters(*map(sum, columns)), stretches, activity)
+    return Timing(sum((counters for counters, _ in stretches), Counters()), stretches, activity)

@@ -1,0 +1,186 @@
+"""ONNX's layers: products, pooling, resizing, batch normalisation and softmax."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tpugen.compiler.frontends import resize
+from tpugen.compiler.frontends.onnx_node import Operator
+from tpugen.compiler.graph import Array, Tensor
+
+
+def _geometry(operator: Operator, taps: Sequence[int]) -> dict[str, Any]:
+    """With explicit padding, and one dimension made two."""
+    source, result, rank = operator.operand(0).shape[2:], operator.result.shape[2:], len(taps)
+    if rank not in (1, 2):
+        raise operator.node.refusal(f"its window has {rank} dimensions, not 1 or 2")
+    strides, dilations = (operator.get(name, [1] * rank) for name in ("strides", "dilations"))
+    pads, automatic = operator.get("pads", [0] * 2 * rank), operator.get("auto_pad", "NOTSET")
+    transposed, padding = operator.node.op == "ConvTranspose", [[0, 0]] * (2 - rank)
+    for n in range(rank):
+        wide, windows = (result[n], source[n]) if transposed else (source[n], result[n])
+        total = (windows - 1) * strides[n] + (taps[n] - 1) * dilations[n] + 1 - wide
+        before = pads[n]
+        if automatic.startswith("SAME") or "output_shape" in operator.attributes:
+            spare = max(total + operator.get("output_padding", [0] * rank)[n], 0)
+            before = spare // 2 if automatic == "SAME_UPPER" else spare - spare // 2
+        padding.append([before, total - before])
+    ones = [1] * (2 - rank)
+    return {
+        "layout": "NCHW",
+        "stride": ones + strides,
+        "dilation": ones + dilations,
+        "padding": padding,
+    }
+
+
+def convolution(operator: Operator, operands: Sequence[Tensor] = ()) -> None:
+    operands = operands or operator.given
+    operator.emit("CONV_2D", operands, **_geometry(operator, operands[1].shape[2:]))
+
+
+def transposed_convolution(operator: Operator) -> None:
+    (source, weights, *bias), builder = operator.given, operator.builder
+    (inputs, outputs, *taps), groups = weights.shape, operator.get("group", 1)
+    if groups == 1:
+        weights = builder.transposed(weights, [1, 0, *range(2, 2 + len(taps))])
+    else:
+        filters = builder.like(
+            weights, "by output", shape=(outputs * groups, inputs // groups, *taps)
+        )
+        split = [groups, inputs // groups, outputs, -1]
+        weights = builder.emit("TRANSPOSE", [weights], filters, split=split, order=[0, 2, 1, 3])
+    operator.emit("TRANSPOSE_CONV", [source, weights, *bias], **_geometry(operator, taps))
+
+
+def matmul(operator: Operator, operands: Sequence[Tensor] = ()) -> None:
+    builder, (a, b) = operator.builder, operands or operator.given
+    if len(a.shape) > 1 and len(b.shape) > 1:
+        return operator.emit("BATCH_MATMUL", [a, b])
+    a = a if len(a.shape) > 1 else builder.reshaped(a, (1, *a.shape))
+    b = b if len(b.shape) > 1 else builder.reshaped(b, (*b.shape, 1))
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    product = builder.like(operator.result, "product", shape=shape)
+    operator.emit("RESHAPE", [builder.emit("BATCH_MATMUL", [a, b], product)])
+
+
+def gemm(operator: Operator) -> None:
+    builder, (a, b, *addend) = operator.builder, operator.given
+    if operator.get("transA") and len(a.shape) > 1:
+        *batch, rows, cols = range(len(a.shape))
+        a = builder.transposed(a, [*batch, cols, rows])
+    options = {"adj_y": bool(operator.get("transB"))}
+    steps = [("BATCH_MATMUL", [b], options)]
+    if len(a.shape) == 1:
+        row = builder.like(operator.result, "product", shape=(1, *operator.result.shape))
+        a = builder.emit("BATCH_MATMUL", [builder.reshaped(a, (1, *a.shape)), b], row, **options)
+        steps = [("RESHAPE", [], {})]
+    if (alpha := operator.get("alpha", 1)) != 1:
+        steps.append(("MUL", [operator.floats("alpha", alpha)], {}))
+    beta = operator.get("beta", 1)
+    for c in addend if beta else ():
+        if beta != 1:
+            scaled = builder.like(c, "scaled", quantization=None)
+            c = builder.emit("MUL", [c, operator.floats("beta", beta)], scaled)
+        steps.append(("ADD", [c], {}))
+    for op, others, attributes in steps[:-1]:
+        a = operator.step(op, [a, *others], **attributes)
+    op, others, attributes = steps[-1]
+    operator.emit(op, [a, *others], **attributes)
+
+
+def pool(operator: Operator) -> None:
+    source, taps, builder = operator.operand(0), operator.get("kernel_shape"), operator.builder
+    if any(operator.node.outputs[1:]):
+        raise operator.node.refusal("it must not give the indices of its maxima")
+    geometry, rank = _geometry(operator, taps), len(taps)
+    if operator.get("count_include_pad"):  # what `ceil_mode` adds beyond the pads never counts
+        reach = geometry["padding"][-rank:]
+        ends = operator.get("pads", [0] * 2 * rank)[rank:]
+        same = operator.get("auto_pad", "").startswith("SAME")
+        widths = [[0, 0]] * 2 + [
+            [before, max(after, 0) if same else end]
+            for (before, after), end in zip(reach, ends, strict=True)
+        ]
+        if np.any(widths):
+            shape = tuple(np.add(source.shape, np.sum(widths, axis=1)).tolist())
+            padded = builder.like(source, "padded", shape=shape)
+            source = builder.emit("PAD", [source], padded, widths=widths, mode="constant")
+            geometry["padding"][-rank:] = np.subtract(reach, widths[2:]).tolist()
+    op = "MAX_POOL_2D" if operator.node.op == "MaxPool" else "AVERAGE_POOL_2D"
+    operator.emit(op, [source], window=[1] * (2 - rank) + taps, **geometry)
+
+
+def _places(mode: str, inputs: int, outputs: int, scale: float) -> Array:
+    """Where in the input each output lies."""
+    x = resize.outputs_along(outputs)
+    centred = (x + 0.5) / scale - 0.5
+    return {
+        "half_pixel": centred,
+        "half_pixel_symmetric": centred + inputs / 2 * (1 - outputs / (scale * inputs)),
+        "pytorch_half_pixel": centred * (outputs > 1),
+        "align_corners": x * (inputs - 1) / max(outputs - 1, 1),
+        "asymmetric": x / scale,
+        "tf_half_pixel_for_nn": (x + 0.5) / scale,
+    }[mode]
+
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def resized(operator: Operator) -> None:
+    source, result, old = operator.operand(0), operator.result, operator.opset < 11
+    mode = operator.get("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
+    method, policy = operator.get("mode", "nearest"), operator.get("keep_aspect_ratio_policy")
+    if (
+        method == "cubic"
+        or mode == "tf_crop_and_resize"
+        or operator.get("antialias")
+        or policy not in (None, "stretch")
+    ):
+        raise operator.node.refusal(
+            "it must be nearest or linear, with no crop, antialiasing or kept aspect ratio"
+        )
+    scales = [after / before for before, after in zip(source.shape, result.shape, strict=True)]
+    given = operator.get("scales", [], or_operand=1 if old else 2)
+    for axis, scale in zip(operator.get("axes", range(len(given))), given, strict=False):
+        scales[axis] = scale
+    axes = zip(source.shape, result.shape, scales, strict=True)
+    places = [_places(mode, *axis) for axis in axes]
+    if method != "nearest":
+        return operator.emit("RESIZE_BILINEAR", positions=[axis.tolist() for axis in places])
+    rule = operator.get("nearest_mode", "round_prefer_floor")
+    rules = [("ceil" if scale < 1 else "floor") if old else rule for scale in scales]
+    whole = [_ROUNDINGS[name](axis) for name, axis in zip(rules, places, strict=True)]
+    resize.nearest(operator.builder, source, result, whole)
+
+
+def batch_normalization(operator: Operator) -> None:
+    """As a multiply and an add, which a later pass folds into the product before them."""
+    source, *statistics = operator.given
+    if operator.get("training_mode") or any(tensor.data is None for tensor in statistics):
+        raise operator.node.refusal("its statistics must be constants; export it for inference")
+    shape = (-1, *[1] * (len(source.shape) - 2))
+    scale, offset, mean, variance = (np.asarray(t.data, float).reshape(shape) for t in statistics)
+    with np.errstate(all="ignore"):
+        gain = scale / np.sqrt(variance + operator.get("epsilon", 1e-5))
+        scaled = operator.step("MUL", [source, operator.floats("gain", gain)])
+        operator.emit("ADD", [scaled, operator.floats("offset", offset - mean * gain)])
+
+
+def softmax(operator: Operator) -> None:
+    """Before opset 13 it works on all the axes from `axis` on, as one."""
+    source, old = operator.operand(0), operator.opset < 13
+    op = "SOFTMAX" if operator.node.op == "Softmax" else "LOG_SOFTMAX"
+    axis = range(len(source.shape))[operator.get("axis", 1 if old else -1)]
+    if not old or math.prod(source.shape[axis + 1 :]) == 1:
+        return operator.emit(op, axis=axis)
+    rows = operator.builder.reshaped(source, (*source.shape[:axis], math.prod(source.shape[axis:])))
+    operator.emit("RESHAPE", [operator.builder.emit(op, [rows], operator.builder.like(rows, op))])

@@ -1,0 +1,32 @@
+"""Resizing, once a front end has said where in the input each output lies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tpugen.compiler.builder import Builder
+from tpugen.compiler.graph import Array, Tensor
+
+MAX_SIDE = 1 << 16
+
+
+def outputs_along(size: int) -> Array:
+    if size > MAX_SIDE:
+        raise ValueError(f"a resized axis has at most {MAX_SIDE:,} elements")
+    return np.arange(size, dtype=np.float32)
+
+
+def nearest(builder: Builder, source: Tensor, result: Tensor, places: Sequence[Array]) -> None:
+    """Whole repeats are addressing. Anything else is a gather along each axis."""
+    picks = [np.clip(p, 0, n - 1).astype(int) for p, n in zip(places, source.shape, strict=True)]
+    counts = [1] * len(picks)
+    for axis, indices in enumerate(picks):
+        size = source.shape[axis]
+        if np.array_equal(indices, np.arange(size).repeat(len(indices) // size)):
+            counts[axis] = len(indices) // size
+        else:
+            shape = (*source.shape[:axis], len(indices), *source.shape[axis + 1 :])
+            operands = [source, builder.constant(f"{result.name} (indices)", indices)]
+            gathered = builder.like(source, "gathered", shape=shape)
+            source = builder.emit("GATHER", operands, gathered, axis=axis)
+    builder.emit("REPEAT", [source], result, counts=counts)

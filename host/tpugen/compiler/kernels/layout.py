@@ -1,0 +1,53 @@
+"""Operators that move values and leave them as they are. The caller gives the last reshape."""
+
+import numpy as np
+
+from tpugen.compiler.graph import Array
+from tpugen.compiler.kernels.call import Call, Kernel
+from tpugen.compiler.quantization import from_real
+
+
+def _transpose(call: Call, x: Array) -> Array:
+    return x.reshape(call.node.attributes.get("split", x.shape)).transpose(call["order"])
+
+
+def _repeat(call: Call, x: Array) -> Array:
+    pairs = list(zip(x.shape, call["counts"], strict=True))
+    call.require_shape([size * count for size, count in pairs])
+    return np.broadcast_to(np.expand_dims(x, tuple(range(1, 2 * x.ndim, 2))), np.ravel(pairs))
+
+
+def padded_shape(call: Call) -> list[int]:
+    sizes = zip(call.operands[0].shape, call["widths"], strict=True)
+    return [before + size + after for size, (before, after) in sizes]
+
+
+def pad_value(call: Call) -> Array:
+    return from_real(call.result, np.array(call.node.attributes.get("value", 0), np.float32))
+
+
+def _pad(call: Call, x: Array) -> Array:
+    call.require_shape(padded_shape(call))
+    if call["mode"] == "constant":
+        return np.pad(x, call["widths"], constant_values=pad_value(call))
+    return np.pad(x, call["widths"], call["mode"])
+
+
+def _gather(call: Call, x: Array, indices: Array) -> Array:
+    axis = call["axis"] % x.ndim
+    call.require_shape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    return x.take(indices, axis)
+
+
+# These give views, so the device can do them by addressing.
+VIEWS: dict[str, Kernel] = {
+    "RESHAPE": lambda call, x: x[...],
+    "TRANSPOSE": _transpose,
+    "SLICE": lambda call, x: x[(*(slice(*bounds) for bounds in call["slices"]), ...)],
+    "REPEAT": _repeat,
+}
+KERNELS: dict[str, Kernel] = VIEWS | {
+    "CONCATENATION": lambda call, *arrays: np.concatenate(arrays, call["axis"]),
+    "PAD": _pad,
+    "GATHER": _gather,
+}

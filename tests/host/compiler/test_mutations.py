@@ -1,0 +1,90 @@
+"""Mutated files end in a result or a clean refusal, and quickly."""
+
+import hashlib
+import io
+import json
+import random
+import time
+
+import numpy as np
+import pytest
+
+import tpugen
+from tests.onnx_networks import OnnxNetwork, quantized_by_onnx_runtime
+from tests.wide_networks import WideNetwork
+from tpugen.compiler import program_file
+
+ROUNDS = 150
+ODD_VALUES = [None, -1, 0, 1, 2, 7, 1 << 40, 0.5, "t0", "", [], [0], [[]], {}]
+
+
+def tflite_model(folder):
+    network = WideNetwork(4, (1, 4, 4, 2)).padded_conv().swish().concatenation().transpose()
+    return network.strided_slice().transpose_conv().reduce().resize().softmax().save(folder)
+
+
+def onnx_model(folder):
+    network = OnnxNetwork(2, (1, 2, 4, 4)).normalized_conv().pool().upsample().pad().classify()
+    return network.save(folder), network.samples(2)
+
+
+def ends_cleanly(make_program, note):
+    """Whether it gave a result."""
+    start = time.process_time()
+    try:
+        program = make_program()
+        program.disassemble()
+        if max(tensor.size for tensor in program.graph.tensors.values()) > 100_000:
+            return True  # a mutated size made a sound model, whose run takes as long as it is large
+        tensors = [program.graph.tensors[name] for name in program.graph.inputs]
+        with tpugen.open("golden", program.config) as tpu:
+            tpu.run(program, {t.name: np.zeros(t.shape, t.dtype) for t in tensors})
+        return True
+    except (tpugen.InputError, tpugen.DeviceFault):
+        return False
+    finally:
+        assert time.process_time() - start < 10, note
+
+
+@pytest.mark.parametrize("kind", ["tflite", "float", "QDQ", "QOperator"])
+def test_models(kind, tmp_path):
+    path, samples = (tflite_model(tmp_path), None) if kind == "tflite" else onnx_model(tmp_path)
+    if kind.startswith("Q"):
+        path, samples = quantized_by_onnx_runtime(path, samples, kind), None
+    original, pick, results = path.read_bytes(), random.Random(0), 0
+    # Weights are most of a file, and small numbers most of the rest.
+    places = [place for place, byte in enumerate(original) if byte < 32]
+    for round_ in range(ROUNDS):
+        content = bytearray(original)
+        for place in pick.sample(places, 2):
+            content[place] = pick.choice([0, 1, 2, 3, 5, 127, 255, pick.randrange(256)])
+        path.write_bytes(content)
+        results += ends_cleanly(lambda: tpugen.compile(path, calibration=samples), round_)
+    assert 0 < results < ROUNDS
+
+
+def fields_of(record):
+    for key, value in record.items() if isinstance(record, dict) else list(enumerate(record))[:12]:
+        yield record, key
+        if isinstance(value, dict | list):
+            yield from fields_of(value)
+
+
+@pytest.mark.parametrize("opener", [tpugen.load, tpugen.compile])
+def test_programs_whose_checksum_was_made_right_again(opener, tmp_path):
+    path, pick, results = tmp_path / "p.tpu", random.Random(0), 0
+    tpugen.compile(tflite_model(tmp_path)).save(path)
+    original = dict(np.load(io.BytesIO(path.read_bytes()[44:])))
+    for round_ in range(ROUNDS):
+        header, arrays = json.loads(original["header"].tobytes()), dict(original)
+        record, key = pick.choice(list(fields_of(header)))
+        record[key] = pick.choice(ODD_VALUES)
+        if round_ % 5 == 0:
+            code = arrays["code0"] = arrays["code0"].copy()
+            code[pick.randrange(len(code))] ^= 1 << pick.randrange(8)
+        archive = io.BytesIO()
+        np.savez(archive, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), "u1")})
+        checked = (1).to_bytes(4, "little") + archive.getvalue()
+        path.write_bytes(program_file.MAGIC + hashlib.sha256(checked).digest() + checked)
+        results += ends_cleanly(lambda: opener(path), round_)
+    assert 0 < results < ROUNDS
