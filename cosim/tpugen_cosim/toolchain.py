@@ -1,4 +1,4 @@
-"""Finds a Verilator that is new enough, or installs conda-forge's into the cache."""
+"""Finds a Verilator that is new enough, or installs conda-forge's into the cache; and Yosys too."""
 
 import asyncio
 import functools
@@ -17,6 +17,7 @@ from tpugen_cosim.cache import cached, finished
 
 OLDEST_VERSION = "5.036"  # that cocotb 2 supports
 INSTALLED_VERSION = "5.052"
+YOSYS_VERSION = "0.69"
 _PREFIX = f"verilator-{INSTALLED_VERSION}"
 
 
@@ -35,17 +36,7 @@ class Verilator:
         return {"PATH": search_path, "MAKEFLAGS": ""} | libraries
 
     def run(self, *arguments: str | Path, cwd: Path) -> None:
-        done = subprocess.run(
-            [self.path, *arguments],
-            cwd=cwd,
-            env=os.environ | self.environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-        )
-        if done.returncode:
-            ending = "\n".join(line[:200] for line in done.stdout.splitlines()[-20:])
-            raise ToolError(f"Verilator failed in {cwd}:\n{ending}")
+        _run("Verilator", [self.path, *arguments], cwd, self.environment)
 
 
 def libpython() -> str:
@@ -71,27 +62,51 @@ def find_verilator() -> Verilator | None:
 @functools.cache
 def verilator() -> Verilator:
     """A usable Verilator, installed first if need be."""
-    return find_verilator() or Verilator(
-        cached(_PREFIX, _install) / "bin" / "verilator", INSTALLED_VERSION
+    if found := find_verilator():
+        return found
+    way_out = f"Check the network, or put Verilator {OLDEST_VERSION} or later on PATH."
+    packages = [f"verilator={INSTALLED_VERSION}", "zlib", "lz4-c"]  # these two for FST
+    prefix = cached(_PREFIX, lambda folder: _install(folder, packages, way_out))
+    return Verilator(prefix / "bin" / "verilator", INSTALLED_VERSION)
+
+
+def run_yosys(program: str, *arguments: str, cwd: Path) -> str:
+    """`yosys` or `yosys-abc`, and what it prints. YoWASP's Yosys has no ABC of its own to call."""
+    packages = [f"yosys={YOSYS_VERSION}"]
+    prefix = cached(
+        f"yosys-{YOSYS_VERSION}", lambda folder: _install(folder, packages, "Check the network.")
     )
+    return _run(program, [prefix / "bin" / program, *arguments], cwd, {})
 
 
-def _install(prefix: Path) -> None:
+def _run(name: str, command: list[str | Path], cwd: Path, environment: dict[str, str]) -> str:
+    done = subprocess.run(
+        command,
+        cwd=cwd,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    if done.returncode:
+        ending = "\n".join(line[:200] for line in done.stdout.splitlines()[-20:])
+        raise ToolError(f"{name} failed in {cwd}:\n{ending}")
+    return done.stdout
+
+
+def _install(prefix: Path, packages: list[str], way_out: str) -> None:
     import rattler  # slow to load, and needed once
 
     async def install() -> None:
         records = await rattler.solve(
-            ["conda-forge"],
-            [f"verilator={INSTALLED_VERSION}", "zlib", "lz4-c"],  # these two for FST
-            virtual_packages=rattler.VirtualPackage.detect(),
+            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
         )
         await rattler.install(records, prefix, show_progress=False)
 
-    with announced(f"Installing Verilator {INSTALLED_VERSION} from conda-forge into {prefix}"):
+    with announced(f"Installing {packages[0]} from conda-forge into {prefix}"):
         try:
             asyncio.run(install())
         except Exception as error:  # rattler's errors share no base class
             raise ToolError(
-                f"cannot install Verilator from conda-forge: {error}\n"
-                f"Check the network, or put Verilator {OLDEST_VERSION} or later on PATH."
+                f"cannot install {packages[0]} from conda-forge: {error}\n{way_out}"
             ) from None
