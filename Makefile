@@ -7,6 +7,7 @@ WORKLOADS ?= examples/digits/model.tflite
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
+.PHONY: formal soak coverage mutate
 .PHONY: demo test test-install test-bitstream test-netlist test-large lint
 .PHONY: resnet18 bench boards scaling plot verilog regress synth sweep docs clean
 
@@ -27,7 +28,14 @@ test-netlist: .venv/.dev
 	$(BIN)/pytest -m netlist $(PYTEST_FLAGS)
 
 test-large: .venv/.dev
-	$(BIN)/pytest -m large $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --all-seeds \
+		-m "not install and not bitstream" $(PYTEST_FLAGS)
+
+formal: .venv/.base
+	$(BIN)/python -m tpugen_cosim.formal $(FLAGS)
+
+soak coverage mutate: .venv/.base
+	$(BIN)/python -m tpugen_cosim.signoff.$@ $(FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

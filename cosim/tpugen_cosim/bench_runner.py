@@ -20,9 +20,16 @@ from tpugen.spec.config import Config
 from tpugen.spec.errors import CheckError, ToolError
 from tpugen.spec.files import PathLike
 from tpugen.spec.progress import announced
-from tpugen_cosim.benches import HOSTS
+from tpugen_cosim import native_bench
+from tpugen_cosim.benches import HOSTS, NATIVE
 from tpugen_cosim.cache import cached, digest
-from tpugen_cosim.sources import block_verilog, core_verilog
+from tpugen_cosim.sources import (
+    AS_GENERATED,
+    Variant,
+    block_verilog,
+    power_up_arguments,
+    simulated_verilog,
+)
 from tpugen_cosim.toolchain import libpython, verilator
 from tpugen_hdl.verilog import TOP
 
@@ -47,18 +54,20 @@ class _Verilator(simulator.Verilator):
         return run or [verilate, make]
 
 
-def run_bench(name: str, config: Config, *, seed: int, programs: int | None = None) -> int:
-    """Returns how many tests ran, or raises `CheckError`. A whole TPU runs random `programs`."""
+def run_bench(name: str, config: Config, *, seed: int, variant: Variant = AS_GENERATED) -> int:
+    """Returns how many tests ran, or raises `CheckError` at the first that fails."""
+    if name == NATIVE:
+        return native_bench.run(config, seed, variant)
     libpython()
     module = f"tpugen_cosim.benches.{name}"
     if name in HOSTS:
-        verilog = core_verilog(config, HOSTS[name])
+        verilog = variant.verilog or simulated_verilog(config, HOSTS[name])
     else:
         verilog = block_verilog(importlib.import_module(module), config)
-    programs = programs or (20 if name == "core" else 5)  # the bus models are slower
-    arguments = [*_plus_arguments(config, seed), f"+programs={programs}"]
+    programs = 20 if name == "core" else 5  # the bus models are slower
+    arguments = [*_plus_arguments(config, seed), f"+programs={programs}", *variant.arguments]
     with tempfile.TemporaryDirectory() as scratch:
-        (Path(scratch) / TOP).symlink_to(_built(verilog) / TOP)
+        (Path(scratch) / TOP).symlink_to(_built(verilog, variant.flags) / TOP)
         try:
             results = _launch(verilog, scratch, module, seed=seed, plus_args=arguments)
             tests = len(ElementTree.parse(results).findall(".//testcase"))
@@ -72,7 +81,7 @@ def run_bench(name: str, config: Config, *, seed: int, programs: int | None = No
 def server_command(host: str, config: Config, folder: Path) -> tuple[list[str], dict[str, str]]:
     """What starts a shell under `hosts.server`, to run in `folder`, and its environment."""
     libpython()
-    verilog = core_verilog(config, host)
+    verilog = simulated_verilog(config, host)
     with announced(f"Preparing the {host} simulation"):
         program = _built(verilog) / TOP
     runner = _Verilator(toplevel=TOP, module="tpugen_cosim.hosts.server", sim_build=folder)
@@ -81,27 +90,26 @@ def server_command(host: str, config: Config, folder: Path) -> tuple[list[str], 
 
 
 def _plus_arguments(config: Config, seed: int) -> list[str]:
-    settings = json.dumps(config.core)
-    first_contents = ["+verilator+rand+reset+2", f"+verilator+seed+{seed % (2**31 - 1) + 1}"]
-    return [f"+config={settings}", *first_contents]
+    return [f"+config={json.dumps(config.core)}", *power_up_arguments(seed)]
 
 
-def _built(verilog: Path) -> Path:
+def _built(verilog: Path, flags: Sequence[str] = ()) -> Path:
     """Verilator's own library takes longer to compile than most blocks, so all share one."""
     cocotb = metadata.distribution("cocotb")  # a build links to its libraries by their path
     tools = digest(
-        verilator().version, cocotb.version, str(cocotb.locate_file("")), *_FLAGS, *_MAKE
+        verilator().version, cocotb.version, str(cocotb.locate_file("")), *_FLAGS, *flags, *_MAKE
     )
 
     def build_library(folder: Path) -> None:
         (folder / "empty.v").write_text(f"module {TOP}(input clk); endmodule\n")
-        _launch(folder / "empty.v", folder, compile_only=True)
+        _launch(folder / "empty.v", folder, flags=flags, compile_only=True)
 
     def build(folder: Path) -> None:
         library = list(cached(f"cocotb/{tools}", build_library).glob("verilated*.o"))
         for file in library:
             shutil.copy(file, folder)
-        _launch(verilog, folder, make=[f"--old-file={f.name}" for f in library], compile_only=True)
+        make = [f"--old-file={file.name}" for file in library]
+        _launch(verilog, folder, flags=flags, make=make, compile_only=True)
 
     try:
         return cached(f"cocotb/{digest(tools, verilog.read_bytes())}", build)
@@ -110,7 +118,13 @@ def _built(verilog: Path) -> Path:
 
 
 def _launch(
-    verilog: Path, folder: PathLike, module: str = "", make: Sequence[str] = (), **options: Any
+    verilog: Path,
+    folder: PathLike,
+    module: str = "",
+    *,
+    flags: Sequence[str] = (),
+    make: Sequence[str] = (),
+    **options: Any,
 ) -> str:
     with mock.patch.dict(os.environ, verilator().environment):
         return _Verilator(
@@ -118,7 +132,8 @@ def _launch(
             module=module,
             verilog_sources=[str(verilog)],
             sim_build=folder,
-            compile_args=list(_FLAGS),
+            compile_args=[*_FLAGS, *flags],
+            extra_env={"COCOTB_MAX_FAILURES": "1"},
             make_args=[*_MAKE, *make, f"PYTHON3={sys.executable}"],
             waves=False,
             **options,

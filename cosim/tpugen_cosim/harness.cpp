@@ -13,6 +13,9 @@
 
 #include "Vtpugen_top.h"
 #include "verilated.h"
+#if VM_COVERAGE
+#include "verilated_cov.h"
+#endif
 #if VM_TRACE
 #include "verilated_fst_c.h"
 #endif
@@ -21,20 +24,22 @@ namespace {
 
 enum Command : uint64_t {
   kReset, kSetStalls, kSetLatency, kSetPace, kReserve, kReadRegister, kWriteRegister,
-  kReadMemory, kWriteMemory, kWait, kWatch, kReadProbe
+  kReadMemory, kWriteMemory, kWait, kWatch, kReadProbe, kReadClock, kCountStrays
 };
 
 constexpr unsigned kPortBytes = sizeof Vtpugen_top::host_read_data;
 
 struct Memory {
-  uint64_t base = 0, latency = 0;
+  uint64_t base = 0, latency = 0, strays = 0;
   uint64_t cycles = 1, beats = 1;  // it moves at most `beats` in `cycles`, each way
   std::vector<uint8_t> bytes;
 
   // Null if any of it is outside, which the bus reports as an error.
   uint8_t* at(uint64_t address, uint64_t size) {
     const uint64_t offset = address - base;
-    return offset <= bytes.size() && size <= bytes.size() - offset ? bytes.data() + offset : nullptr;
+    if (offset <= bytes.size() && size <= bytes.size() - offset) return bytes.data() + offset;
+    ++strays;
+    return nullptr;
   }
 };
 
@@ -220,12 +225,13 @@ void reply(uint64_t value, const void* data = nullptr, uint64_t size = 0) {
 
 }  // namespace
 
-// Arguments: the array's columns, and where a tracing build writes its waveform.
+// Arguments: the array's columns, where a tracing build writes its waveform, then any plusargs.
 int main(int argc, char** argv) {
   Verilated::randReset(2);
   Verilated::randSeed(1);
+  Verilated::commandArgs(argc, argv);
   Verilated::traceEverOn(VM_TRACE);
-  Bench bench(std::atoi(argv[1]), argc > 2 ? argv[2] : nullptr);
+  Bench bench(std::atoi(argv[1]), argv[2]);
 
   for (uint64_t request[4]; std::fread(request, sizeof request, 1, stdin);) {
     const auto [command, a, b, c] = request;
@@ -259,6 +265,12 @@ int main(int argc, char** argv) {
         reply(size, bench.changes.data(), size);
         break;
       }
+      case kReadClock:
+        reply(bench.timing.now);
+        break;
+      case kCountStrays:
+        reply(bench.host.strays + bench.weights.strays);
+        break;
       case kReserve:
         memory.base = b;
         memory.bytes.assign(c, 0);
@@ -282,4 +294,7 @@ int main(int argc, char** argv) {
         break;
     }
   }
+#if VM_COVERAGE
+  VerilatedCov::write();
+#endif
 }

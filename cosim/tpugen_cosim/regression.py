@@ -1,5 +1,6 @@
 """The regression, as a pytest module that is also its own plugin, and the call that runs it."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError, ToolError
+from tpugen.spec.files import PathLike, replacing
 from tpugen.spec.isa import WORD_BYTES
 from tpugen_cosim.bench_runner import run_bench
 from tpugen_cosim.benches import NAMES
@@ -19,8 +21,13 @@ from tpugen_cosim.cache import cache_root
 from tpugen_cosim.toolchain import libpython, verilator
 
 
-def regress(config: Config | None = None, *, seed: int = 1) -> dict[str, bool]:
-    """Run every bench on `config`, and say which passed. Progress and failures go to stderr."""
+def regress(
+    config: Config | None = None, *, seed: int = 1, junit: PathLike | None = None
+) -> dict[str, bool]:
+    """Run every bench on `config`, and say which passed. Progress and failures go to stderr.
+
+    `junit` names a file for the results as JUnit XML.
+    """
     if seed < 0:
         raise InputError(f"the seed must be 0 or more, not {seed}")
     libpython(), verilator()
@@ -28,14 +35,16 @@ def regress(config: Config | None = None, *, seed: int = 1) -> dict[str, bool]:
     settings = json.dumps(config.core)
     # The shells exist only for the narrow port.
     left_out = [] if config.host_port_bytes == WORD_BYTES else ["pcie", "axi"]
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as files:
+        results = Path(scratch) / "results.xml"
+        copy = junit and files.enter_context(replacing(junit))
         # An empty configuration of its own keeps pytest from using that of the user's project.
         (Path(scratch) / "pytest.ini").touch()
         (Path(scratch) / "test_regression.py").write_text(f"from {__name__} import test_bench\n")
         done = subprocess.run(
             [
                 *(sys.executable, "-m", "pytest", "-v", "--no-header", "--tb=line", "-p", __name__),
-                *("--numprocesses=auto", f"--maxprocesses={len(NAMES)}", "--junit-xml=results.xml"),
+                *("--numprocesses=auto", f"--maxprocesses={len(NAMES)}", f"--junit-xml={results}"),
                 *(f"--tpu-config={settings}", f"--tpu-seed={seed}", "--disable-warnings"),
                 *(f"--deselect=test_regression.py::test_bench[{name}]" for name in left_out),
             ],
@@ -45,7 +54,9 @@ def regress(config: Config | None = None, *, seed: int = 1) -> dict[str, bool]:
         )
         if done.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             raise ToolError(f"pytest ended with status {done.returncode}; its output is above")
-        cases = ElementTree.parse(Path(scratch) / "results.xml").iter("testcase")
+        if copy:
+            Path(copy).write_bytes(results.read_bytes())
+        cases = ElementTree.parse(results).iter("testcase")
     passed = {case.get("name") for case in cases if len(case) == 0}
     return {name: f"test_bench[{name}]" in passed for name in NAMES if name not in left_out}
 

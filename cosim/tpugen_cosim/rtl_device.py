@@ -13,12 +13,10 @@ from tpugen.spec.files import PathLike
 from tpugen_cosim.child import Child
 from tpugen_cosim.native import CORE_HARNESS, simulator
 from tpugen_cosim.probe import read_probe
-from tpugen_cosim.sources import core_verilog
-
-_WINDOW_ADDRESS = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
+from tpugen_cosim.sources import AS_GENERATED, Variant, simulated_verilog
 
 
-class _Command(enum.IntEnum):
+class Request(enum.IntEnum):
     """As in harness.cpp."""
 
     RESET = 0
@@ -33,6 +31,8 @@ class _Command(enum.IntEnum):
     WAIT = 9
     WATCH = 10
     READ_PROBE = 11
+    READ_CLOCK = 12
+    COUNT_STRAYS = 13
 
 
 class RtlDevice:
@@ -41,16 +41,17 @@ class RtlDevice:
     With `watch`, `activity()` says when each unit worked in the last run.
     """
 
+    _window_address = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
+    _first_weight = 0  # in bytes
+
     def __init__(
         self, config: Config | None, *, trace: PathLike | None = None, watch: bool = False
     ) -> None:
         self._config = config = config or Config()
         self._watch, self._started_at = watch, 0
-        flags, arguments = (["--trace-fst"], [trace]) if trace else ([], [])
-        program = simulator(config.array, [core_verilog(config)], CORE_HARNESS, *flags)
-        self._child = Child(program, config.cols, *arguments)
-        self._ask(_Command.SET_PACE, Memory.HOST, *config.host_pace.as_integer_ratio())
-        self._ask(_Command.SET_PACE, Memory.WEIGHTS, *config.weight_pace.as_integer_ratio())
+        self._child = self._launch(trace)
+        self._ask(Request.SET_PACE, Memory.HOST, *config.host_pace.as_integer_ratio())
+        self._ask(Request.SET_PACE, Memory.WEIGHTS, *config.weight_pace.as_integer_ratio())
         self.set_timing()
         self.reset()
 
@@ -62,44 +63,50 @@ class RtlDevice:
             raise InputError(
                 "latency must be 1 or more, stall_percent 0 to 100, and seed 0 or more"
             )
-        self._ask(_Command.SET_STALLS, stall_percent, seed)
-        self._ask(_Command.SET_LATENCY, Memory.HOST, latency or self._config.host_latency)
-        self._ask(_Command.SET_LATENCY, Memory.WEIGHTS, latency or self._config.weight_latency)
+        self._ask(Request.SET_STALLS, stall_percent, seed)
+        self._ask(Request.SET_LATENCY, Memory.HOST, latency or self._config.host_latency)
+        self._ask(Request.SET_LATENCY, Memory.WEIGHTS, latency or self._config.weight_latency)
 
     def activity(self) -> Activity:
-        data = self._child.receive(self._ask(_Command.READ_PROBE))
+        data = self._child.receive(self._ask(Request.READ_PROBE))
         changes = np.frombuffer(data, np.int64).reshape(-1, 2)
         return read_probe(changes[:, 0] - self._started_at, changes[:, 1])
 
     def reset(self) -> None:
-        self._ask(_Command.RESET)
+        self._ask(Request.RESET)
 
     def read_registers(self, offset: int, count: int) -> list[int]:
-        return [self._ask(_Command.READ_REGISTER, offset + 4 * n) for n in range(count)]
+        return [self._ask(Request.READ_REGISTER, offset + 4 * n) for n in range(count)]
 
     def write_register(self, offset: int, value: int) -> None:
         if self._watch and (offset, value) == (registers.COMMAND.offset, registers.Command.START):
-            self._started_at = self._ask(_Command.WATCH) + 1
-        self._ask(_Command.WRITE_REGISTER, offset, value)
+            self._started_at = self._ask(Request.WATCH) + 1
+        self._ask(Request.WRITE_REGISTER, offset, value)
 
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
         whole_words = window_bytes + -window_bytes % self._config.host_port_bytes
-        self._ask(_Command.RESERVE, Memory.HOST, _WINDOW_ADDRESS, whole_words)
-        self._ask(_Command.RESERVE, Memory.WEIGHTS, 0, weight_bytes)
-        return _WINDOW_ADDRESS
+        self._ask(Request.RESERVE, Memory.HOST, self._window_address, whole_words)
+        self._ask(Request.RESERVE, Memory.WEIGHTS, self._first_weight, weight_bytes)
+        return self._window_address
 
     def read_memory(self, memory: Memory, offset: int, size: int) -> bytes:
-        self._ask(_Command.READ_MEMORY, memory, offset, size)
+        self._ask(Request.READ_MEMORY, memory, offset, size)
         return self._child.receive(size)
 
     def write_memory(self, memory: Memory, offset: int, data: bytes) -> None:
-        self._ask(_Command.WRITE_MEMORY, memory, offset, len(data), data)
+        self._ask(Request.WRITE_MEMORY, memory, offset, len(data), data)
 
     def wait_for_interrupt(self) -> bool:
-        return bool(self._ask(_Command.WAIT, WAIT_CYCLES))
+        return bool(self._ask(Request.WAIT, WAIT_CYCLES))
 
     def close(self) -> None:
         self._child.close()
 
-    def _ask(self, command: _Command, a: int = 0, b: int = 0, c: int = 0, data: bytes = b"") -> int:
+    def _launch(self, trace: PathLike | None, variant: Variant = AS_GENERATED) -> Child:
+        verilog = variant.verilog or simulated_verilog(self._config)
+        flags = [*variant.flags, *["--trace-fst"] * bool(trace)]
+        program = simulator(self._config.array, [verilog], CORE_HARNESS, *flags)
+        return Child(program, self._config.cols, trace or "", *variant.arguments)
+
+    def _ask(self, command: Request, a: int = 0, b: int = 0, c: int = 0, data: bytes = b"") -> int:
         return self._child.ask(command, a, b, c, data=data)

@@ -1,7 +1,9 @@
 """Generated Verilog in the cache, named by all that it is made from."""
 
 import inspect
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +19,24 @@ from tpugen_hdl.verilog import TOP, convert
 from tpugen_synth.boards import Board
 from tpugen_synth.pll import NoPll
 from tpugen_synth.top import BoardTop
+
+_FIRST_VALUE = re.compile(r"^(  reg .*) = .*;$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A core's Verilog with something added, and what Verilator and its simulator then need."""
+
+    verilog: Path | None = None
+    flags: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+
+
+AS_GENERATED = Variant()
+
+
+def power_up_arguments(seed: int) -> tuple[str, ...]:
+    return "+verilator+rand+reset+2", f"+verilator+seed+{seed % (2**31 - 1) + 1}"
 
 
 def _generator_digest() -> str:
@@ -42,6 +62,16 @@ def _verilog(what: str, make: Callable[[], str], *inputs: object) -> Path:
 def core_verilog(config: Config, host: str = "none") -> Path:
     what = f"the {config.array} {'core' if host == 'none' else f'{host} shell'}"
     return _verilog(what, lambda: tpugen_hdl.generate(config, host), config.core)
+
+
+def simulated_verilog(config: Config, host: str = "none") -> Path:
+    """Less its registers' first values, so that it powers up at random, as a chip does."""
+    return stored_verilog(_FIRST_VALUE.sub(r"\1;", core_verilog(config, host).read_text()))
+
+
+def stored_verilog(text: str) -> Path:
+    folder = cached(f"verilog/{digest(text)}", lambda new: (new / "top.v").write_text(text))
+    return folder / "top.v"
 
 
 def block_verilog(bench: ModuleType, config: Config) -> Path:

@@ -6,19 +6,8 @@ from tpugen.runtime.device import connect
 from tpugen.runtime.driver import Driver
 from tpugen.spec import isa
 from tpugen.spec.encoding import decode, format_of
-from tpugen_cosim.programs.assembly import golden_outcome, outcome
-from tpugen_cosim.programs.faulty_programs import faulty_programs
+from tpugen_cosim.programs.faulty_programs import faulty_programs, one_bit_faults
 from tpugen_cosim.programs.random_programs import random_program
-
-
-@pytest.mark.parametrize("name", CONFIGS)
-def test_random_programs_equal_golden_on_the_native_simulator(name):
-    config = CONFIGS[name]
-    with tpugen.open("rtl", config) as tpu:
-        for seed in range(200):
-            tpu.device.set_timing(latency=1 + seed % 70, stall_percent=seed % 3 * 35, seed=seed)
-            binary = random_program(config, seed)
-            assert outcome(Driver(tpu.device), binary) == golden_outcome(binary, config), seed
 
 
 def test_random_programs_vary_every_field_of_every_instruction():
@@ -32,11 +21,10 @@ def test_random_programs_vary_every_field_of_every_instruction():
                 assert len(values) > 1, (kind, field.name)
 
 
-@pytest.mark.parametrize("device", ["golden", "rtl"])
 @pytest.mark.parametrize("name", CONFIGS)
-def test_faults_have_the_same_cause_and_index_on_every_device(name, device):
-    driver = Driver(connect(device, CONFIGS[name]))
-    for faulty in faulty_programs(CONFIGS[name]):
+def test_the_golden_model_faults_as_the_rtl_must(name):
+    driver = Driver(connect("golden", CONFIGS[name]))
+    for faulty in (*faulty_programs(CONFIGS[name]), *one_bit_faults(CONFIGS[name])):
         with pytest.raises(tpugen.DeviceFault) as caught:
             driver.execute(faulty.binary)
         assert (caught.value.cause, caught.value.index) == (faulty.cause, faulty.index), faulty.name

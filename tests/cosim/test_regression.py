@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
@@ -12,10 +13,22 @@ from tpugen_cosim.bench_runner import run_bench
 from tpugen_cosim.benches import NAMES
 
 
-@pytest.mark.parametrize("config", ["8x8", "cramped"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        *((name, "8x8") for name in NAMES),
+        *((name, "cramped") for name in NAMES if name not in ("pcie", "axi")),
+        *(pytest.param(name, "cramped", marks=pytest.mark.large) for name in ("pcie", "axi")),
+    ],
+)
 def test_bench(name, config):
     assert run_bench(name, CONFIGS[config], seed=1) > 0
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("config", ["1x1", "3x5", "4x4", "16x8"])
+def test_the_native_bench_on_other_shapes(config):
+    assert run_bench("native", CONFIGS[config], seed=2) == 5
 
 
 @pytest.mark.parametrize("config", ["1x1", "16x8"])
@@ -28,22 +41,33 @@ def test_rows_of_several_words(cols):
     assert run_bench("weight_rows", Config(cols=cols), seed=2) == 1
 
 
-def test_an_edit_to_the_rtl_is_built_and_caught(tmp_path):
-    """With builds of the unedited RTL in the cache, a PE that subtracts must still fail."""
+@pytest.fixture
+def broken(tmp_path):
+    """Runs a command on 1×1, with a PE that subtracts unless `edited` is false."""
     shutil.copytree(ROOT / "hdl", tmp_path / "hdl")
     pe = tmp_path / "hdl/tpugen_hdl/matrix/pe.py"
     pe.write_text(pe.read_text().replace("self.sum_in + product", "self.sum_in - product"))
-    edited = os.environ | {"PYTHONPATH": str(tmp_path / "hdl")}
 
-    def tpugen(*arguments, env=None):
+    def tpugen(*arguments, edited=True):
+        env = os.environ | {"PYTHONPATH": str(tmp_path / "hdl")} if edited else None
         command = [sys.executable, "-m", "tpugen", *arguments, "--array", "1x1", "--json"]
         return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
 
+    return tpugen
+
+
+def test_an_edit_to_the_rtl_is_built_though_the_cache_has_the_old(broken):
     run = ("run", DIGITS, "--input", SAMPLES, "--check")
-    assert tpugen(*run).returncode == 0
-    checked = tpugen(*run, env=edited)
+    assert broken(*run, edited=False).returncode == 0
+    checked = broken(*run)
     assert checked.returncode == 1 and "CONV_2D 'stem' is the first layer" in checked.stderr
 
-    regressed = tpugen("regress", env=edited)
+
+@pytest.mark.large
+def test_the_regression_reports_a_broken_pe(broken, tmp_path):
+    regressed = broken("regress", "--junit", "results.xml")
     failed = {name for name, good in json.loads(regressed.stdout)["benches"].items() if not good}
-    assert (regressed.returncode, failed) == (1, {"pe", "mxu", "core", "pcie", "axi"})
+    assert (regressed.returncode, failed) == (1, {"pe", "mxu", "core", "native", "pcie", "axi"})
+    cases = list(ElementTree.parse(tmp_path / "results.xml").iter("testcase"))
+    failures = {case.get("name") for case in cases if case.find("failure") is not None}
+    assert len(cases) == len(NAMES) and failures == {f"test_bench[{name}]" for name in failed}

@@ -11,7 +11,7 @@ from tpugen.runtime.golden_device import GoldenDevice
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import assemble
-from tpugen.spec.registers import PROGRAM_ALIGNMENT
+from tpugen.spec.registers import PROGRAM_ALIGNMENT, Counters
 
 _UNTIMED_COUNTERS = ("macs", "host_read_bytes", "host_write_bytes", "weight_bytes")
 
@@ -36,12 +36,15 @@ class Outcome:
     counters: dict[str, int]
     window: bytes
 
+    @classmethod
+    def of(cls, counters: Counters, window: bytes) -> "Outcome":
+        return cls({name: getattr(counters, name) for name in _UNTIMED_COUNTERS}, window)
+
 
 def outcome(driver: Driver, binary: Binary) -> Outcome:
     fresh = dataclasses.replace(binary)  # so that its data is uploaded again
     counters = driver.execute(fresh)
-    window = driver.device.read_memory(Memory.HOST, 0, binary.window_bytes)
-    return Outcome({name: getattr(counters, name) for name in _UNTIMED_COUNTERS}, window)
+    return Outcome.of(counters, driver.device.read_memory(Memory.HOST, 0, binary.window_bytes))
 
 
 def golden_outcome(binary: Binary, config: Config) -> Outcome:

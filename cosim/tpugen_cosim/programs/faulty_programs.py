@@ -1,12 +1,14 @@
 """Programs that must stop with a fault, each at the very edge of what is allowed."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tpugen.compiler.binary import Binary
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.encoding import format_of
 from tpugen.spec.faults import Cause
 from tpugen.spec.isa import WORD_BYTES, Mode, Unit
 from tpugen_cosim.programs.assembly import binary_of
@@ -23,13 +25,14 @@ class Faulty:
     index: int
 
 
+def _ending_in(config: Config, *instructions: isa.Instruction) -> Binary:
+    weights = bytes(_WEIGHT_ROWS * config.cols)
+    return binary_of([isa.Nop(), *instructions, isa.Halt()], config, _DATA, weights)
+
+
 def faulty_programs(config: Config) -> Iterator[Faulty]:
     """None of them changes its DMA window."""
-
-    def ending_in(*instructions: isa.Instruction) -> Binary:
-        weights = bytes(_WEIGHT_ROWS * config.cols)
-        return binary_of([isa.Nop(), *instructions, isa.Halt()], config, _DATA, weights)
-
+    ending_in = functools.partial(_ending_in, config)
     for name, (cause, *instructions) in _last_instruction_faults(config).items():
         yield Faulty(name, ending_in(*instructions), cause, len(instructions))
 
@@ -47,6 +50,28 @@ def faulty_programs(config: Config) -> Iterator[Faulty]:
         ("half an instruction", ending_in(isa.Matmul()).code[: 2 * WORD_BYTES], Cause.NO_HALT),
     ):
         yield Faulty(name, dataclasses.replace(good, code=code), cause, 1)
+
+
+def one_bit_faults(config: Config) -> Iterator[Faulty]:
+    """Programs that would be right but for one bit, of an address, a count or an encoding."""
+    for bit in range(10, 32):  # the window is smaller than any of these
+        far = 1 << bit
+        strides = ({"rows": 2, "row_stride": far}, {"planes": 2, "plane_stride": far})
+        for fields in ({"host": far}, *strides):
+            for copy in (isa.ReadHost(**fields), isa.WriteHost(**fields)):
+                yield Faulty(str(copy), _ending_in(config, copy), Cause.WINDOW_RANGE, 1)
+        for op in (isa.ReadWeights(first=far), isa.ReadWeights(rows=far + 1)):
+            yield Faulty(str(op), _ending_in(config, op), Cause.WEIGHT_RANGE, 1)
+
+    opcodes = {kind.opcode for kind in isa.INSTRUCTIONS}
+    for kind in isa.INSTRUCTIONS:
+        good, layout = _ending_in(config, kind()), format_of(kind, config)
+        unknown = (n for n in range(isa.OPCODE_BITS) if kind.opcode ^ 1 << n not in opcodes)
+        for bit in (*unknown, *range(layout.bits, 8 * WORD_BYTES * layout.words)):
+            code = bytearray(good.code)
+            code[WORD_BYTES + bit // 8] ^= 1 << bit % 8
+            binary = dataclasses.replace(good, code=bytes(code))
+            yield Faulty(f"bit {bit} of {kind.mnemonic}", binary, Cause.ILLEGAL_INSTRUCTION, 1)
 
 
 def _last_instruction_faults(config: Config) -> dict[str, tuple]:

@@ -19,19 +19,23 @@ from tpugen.spec.isa import Mode
 from tpugen_cosim.programs.assembly import binary_of
 
 _TABLE_BYTES = isa.TABLE_ENTRIES * isa.TABLE_ENTRY_BYTES
+_MOST_VECTORS, _MOST_PASSES = 8192, 1024  # in one MATMUL
 
 
-def random_program(config: Config, seed: int, actions: int = 12) -> Binary:
-    """It reads no byte that it has not written, so its result is the same from any first state."""
-    return _Author(config, seed).program(actions)
+def random_program(config: Config, seed: int, actions: int = 12, *, large: bool = False) -> Binary:
+    """It reads no byte that it has not written, so its result is the same from any first state.
+
+    A `large` one ranges over up to 64 KiB of the buffer, and some of its loops are long.
+    """
+    return _Author(config, seed, large).program(actions)
 
 
 class _Author:
     """Works in an arena of the buffer, small enough that its instructions depend on each other."""
 
-    def __init__(self, config: Config, seed: int) -> None:
-        self.config, self.random = config, random.Random(seed)
-        size = min(config.buffer_bytes, 128 * config.banks)
+    def __init__(self, config: Config, seed: int, large: bool) -> None:
+        self.config, self.random, self.large = config, random.Random(seed), large
+        size = min(config.buffer_bytes, 1 << 16 if large else 128 * config.banks)
         slack = config.buffer_bytes - size
         start = self.random.choice([0, slack, self.random.randint(0, slack)])
         self.arena = range(start, start + size)
@@ -63,6 +67,13 @@ class _Author:
         """From 1, favouring both ends."""
         return self.random.choice([1, most, *(self.random.randint(1, most) for _ in range(4))])
 
+    def _count(self, usual: int, most: int) -> int:
+        """Up to `usual`; or in a large program, now and then, of any magnitude up to `most`."""
+        most = max(most, 1)
+        if self.large and self.random.random() < 0.3:
+            return self._up_to(max(most >> self.random.randrange(most.bit_length() // 2 + 1), 1))
+        return self._up_to(min(usual, most))
+
     def _signed(self, bits: int) -> int:
         return self.random.getrandbits(bits) - (1 << bits - 1)
 
@@ -83,15 +94,16 @@ class _Author:
             yield Step(load, reads=(Region(False, self.arena.start, len(part)),))
 
     def _load_table(self) -> Iterator[Step]:
-        entries = self._up_to(24)
+        entries = self._count(24, min(isa.TABLE_ENTRIES, len(self.arena) // 4))
         size = entries * isa.TABLE_ENTRY_BYTES
         address, first = self._place(size, self.arena), self.random.randrange(isa.TABLE_ENTRIES)
         load = isa.LoadTable(address=address, first=first, entries=entries)
         yield Step(load, reads=(Region(False, address, size),))
 
     def _host_region(self) -> Region:
-        rows, planes = self._up_to(4), self._up_to(3)
-        length = self._up_to(min(self.random.choice([9, 600]), len(self.arena) // (rows * planes)))
+        rows = self._count(4, len(self.arena) // 16)
+        planes = self._count(3, len(self.arena) // 16 // rows)
+        length = self._count(self.random.choice([9, 600]), len(self.arena) // (rows * planes))
         row_stride = self.random.randint(0, 2 * length)
         plane_stride = self.random.randint(0, 2 * rows * length)
         span = (planes - 1) * plane_stride + (rows - 1) * row_stride + length
@@ -111,14 +123,14 @@ class _Author:
         thirds = pieces(self.arena, len(self.arena) // 3)[:3]
         source, target, residual = self.random.sample(thirds, 3)
         matmuls = self.random.choice([1, 1, 2, 3])
-        outer = self._up_to(min(4, self.config.chunk_rows))
+        outer = self._count(4, self.config.chunk_rows)
+        inner = self._count(6, self.config.chunk_rows // outer)
+        groups = min(len(target) // self.config.cols // 4, _MOST_VECTORS // 4 // outer // inner)
         shape = {
-            "groups": self._up_to(
-                min(3 if matmuls == 1 else 1, len(target) // self.config.cols // 4)
-            ),
+            "groups": self._count(3, groups) if matmuls == 1 else 1,
             "last_cols": self._up_to(self.config.cols),
             "outer": outer,
-            "inner": self._up_to(min(6, self.config.chunk_rows // outer)),
+            "inner": inner,
         }
         for number in range(matmuls):
             flags = {"accumulate": int(number > 0), "keep": int(number < matmuls - 1)}
@@ -132,8 +144,10 @@ class _Author:
     def _matmul(self, op: isa.Matmul, source: range) -> Iterator[Step]:
         config, pick = self.config, self.random
         depthwise, vertical = pick.random() < 0.4, pick.random() < 0.3
-        height = self._up_to(6)
-        row_bytes = self._up_to(len(source) // height)
+        height = self._count(6, len(source) // 8)
+        row_bytes = self._count(43 * config.banks // min(height, 6), len(source) // height)
+        tiles = min(_MOST_VECTORS // op.outer // op.inner, _MOST_PASSES) // op.groups
+        lines = self._count(3, min(tiles, isa.MAX_LINES))
         address = self._place(height * row_bytes, source)
         tallest = config.taps if depthwise else config.rows
 
@@ -148,9 +162,9 @@ class _Author:
             x=pick.randint(-config.banks - 2, row_bytes // 2),
             y=pick.randint(-1, height // 2) * row_bytes,
             pad=self._signed(8),
-            lines=self._up_to(3),
+            lines=lines,
             line_stride=step(not vertical),
-            passes=self._up_to(3),
+            passes=self._count(3, tiles // lines),
             pass_stride=step(vertical),
             tile_rows=self._up_to(tallest),
             last_rows=self._up_to(tallest),
@@ -199,7 +213,7 @@ class _Author:
         def spread(width: int, within: range) -> tuple[Region, int, int]:
             """Strides that keep the rows inside. Rows that overlap are written in order."""
             room = len(within) - width
-            inner = min(width + self.random.randint(0, 3), room // (op.outer * op.inner))
+            inner = min(width + self._count(4, room) - 1, room // (op.outer * op.inner))
             outer = self.random.randint(inner * op.inner, max(room // op.outer, inner * op.inner))
             span = (op.outer - 1) * outer + (op.inner - 1) * inner + width
             return Region(False, self._place(span, within), span), outer, inner

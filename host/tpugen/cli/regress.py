@@ -11,13 +11,14 @@ from tpugen.spec.config import Config
 def configure(parser: argparse.ArgumentParser) -> None:
     hardware.add_flags(parser)
     parser.add_argument("--seed", metavar="N", type=int, default=1, help="(default: 1)")
+    parser.add_argument("--junit", metavar="FILE.xml", help="also write the results as JUnit XML")
 
 
 def execute(arguments: argparse.Namespace) -> Report:
     from tpugen_cosim.regression import regress  # cocotb and Amaranth are slow to load
 
     config = hardware.chosen(arguments) or Config()
-    verdicts = regress(config, seed=arguments.seed)
+    verdicts = regress(config, seed=arguments.seed, junit=arguments.junit)
     passed = sum(verdicts.values())
     lines = aligned((name, "passed" if good else "FAILED") for name, good in verdicts.items())
     summary = f"{passed} of {len(verdicts)} benches passed on {config}, with seed {arguments.seed}"

@@ -1,0 +1,72 @@
+"""The regression's longer programs. They run on the native simulator, which is 30 times faster."""
+
+import dataclasses
+from collections.abc import Callable
+
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.encoding import encode
+from tpugen.spec.errors import CheckError, DeviceError
+from tpugen_cosim.programs.faulty_programs import faulty_programs, one_bit_faults
+from tpugen_cosim.programs.random_programs import random_program
+from tpugen_cosim.programs.token_programs import token_program
+from tpugen_cosim.sources import AS_GENERATED, Variant
+from tpugen_cosim.testbed import Testbed
+
+
+def runs_random_programs(bed: Testbed) -> None:
+    for _ in range(100):
+        bed.vary_timing()
+        bed.must_equal_golden(random_program(bed.config, bed.random.getrandbits(32)))
+
+
+def runs_long_loops_over_the_whole_buffer(bed: Testbed) -> None:
+    for _ in range(15):
+        bed.vary_timing()
+        bed.must_equal_golden(random_program(bed.config, bed.random.getrandbits(32), large=True))
+
+
+def honours_tokens_between_all_units(bed: Testbed) -> None:
+    for _ in range(4):
+        bed.vary_timing()
+        bed.must_equal_golden(token_program(bed.config, bed.random.getrandbits(32)))
+
+
+def names_each_fault_however_late_it_comes(bed: Testbed) -> None:
+    for faulty in [*faulty_programs(bed.config)] * 3:
+        late = bed.random.getrandbits(bed.random.choice([0, 6, 12]))
+        if "past the window" in faulty.name:  # a longer program would move the window's end
+            late = 0
+        code = encode(isa.Nop(), bed.config) * late + faulty.binary.code
+        bed.set_timing(latency=bed.random.randint(1, 40))
+        bed.must_fault(
+            dataclasses.replace(faulty.binary, code=code), faulty.cause, faulty.index + late
+        )
+
+
+def faults_on_any_one_wrong_bit(bed: Testbed) -> None:
+    bed.set_timing(latency=1)
+    for faulty in one_bit_faults(bed.config):
+        bed.must_fault(faulty.binary, faulty.cause, faulty.index)
+
+
+TESTS: list[Callable[[Testbed], None]] = [
+    runs_random_programs,
+    faults_on_any_one_wrong_bit,
+    names_each_fault_however_late_it_comes,
+    honours_tokens_between_all_units,
+    runs_long_loops_over_the_whole_buffer,
+]
+
+
+def run(config: Config, seed: int, variant: Variant = AS_GENERATED) -> int:
+    """Returns how many tests ran, or raises `CheckError` at the first that fails."""
+    name = "start-up"
+    try:
+        with Testbed(config, seed, variant) as bed:
+            for test in TESTS:
+                name = test.__name__
+                test(bed)
+    except (CheckError, DeviceError) as error:
+        raise CheckError(f"the native bench failed in {name} with seed {seed}: {error}") from None
+    return len(TESTS)

@@ -1,0 +1,48 @@
+"""Programs that lean on the tokens and the queues, and compute nothing."""
+
+import dataclasses
+import itertools
+import random
+
+from tpugen.compiler.binary import Binary
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.isa import Unit
+from tpugen_cosim.programs.assembly import binary_of
+
+_ROUNDS = 90
+
+
+def token_program(config: Config, seed: int) -> Binary:
+    """Rounds of independent instructions. Tokens pile up between all units, then run down."""
+    pick = random.Random(seed)
+    owed = dict.fromkeys(itertools.product(Unit, Unit), 0)
+    program: list[isa.Instruction] = [isa.ReadHost(length=8), isa.Sync()]
+    for number in range(_ROUNDS):
+        eager = 0.97 if number < _ROUNDS // 2 else 0.2
+        for op in _round(config, pick):
+            givers = [u for u in Unit if owed[u, op.unit] and pick.random() > eager]
+            takers = [
+                u for u in Unit if owed[op.unit, u] < isa.MAX_TOKENS and pick.random() < eager
+            ]
+            for unit in givers:
+                owed[unit, op.unit] -= 1
+            for unit in takers:
+                owed[op.unit, unit] += 1
+            wait, signal = (sum(1 << unit for unit in units) for units in (givers, takers))
+            program.append(dataclasses.replace(op, wait=wait, signal=signal))
+    weights = pick.randbytes((isa.PARAMETER_ROWS + 1) * config.cols)
+    return binary_of([*program, isa.Halt()], config, pick.randbytes(4096), weights)
+
+
+def _round(config: Config, pick: random.Random) -> list[isa.Queued]:
+    def rows() -> int:
+        return pick.choice([1, 1, 1, 64])
+
+    return [
+        isa.ReadHost(address=64, rows=rows()),
+        isa.WriteHost(host=pick.randrange(2048, 4000), length=8),
+        isa.ReadWeights(rows=isa.PARAMETER_ROWS + 1),
+        isa.Matmul(inner=min(rows(), config.chunk_rows), decimation=isa.MAX_DECIMATION),
+        isa.Activate(address=32),
+    ]

@@ -1,0 +1,80 @@
+"""What the regression must make happen, as conditions on the core's own signals."""
+
+import itertools
+from collections.abc import Iterator
+
+from tpugen.spec import depths, isa, registers
+from tpugen.spec.config import Config
+from tpugen.spec.encoding import format_of
+from tpugen.spec.faults import Cause
+from tpugen.spec.isa import Unit
+
+Point = tuple[str, str]  # a name, and a Verilog expression
+_DECODER = "engine.sequencer.decoder"
+_CHECKING = f"{_DECODER}.fsm_state == 2"  # with a whole instruction in hand
+_SHELLS_ONLY = (Cause.NONE, Cause.UNSUPPORTED_REQUEST, Cause.COMPLETION_TIMEOUT)
+
+
+def cover_points(config: Config) -> dict[str, dict[str, str]]:
+    groups = {
+        "instructions": _instructions(config),
+        "hazards": _hazards(),
+        "stalls": _stalls(config),
+    }
+    return {name: dict(points) for name, points in groups.items()}
+
+
+def _instructions(config: Config) -> Iterator[Point]:
+    """Each one, with each value of a small field and two of a large one; and each fault."""
+    for kind in isa.INSTRUCTIONS:
+        taken = f"{_CHECKING} && {_DECODER}.instruction[{isa.OPCODE_BITS - 1}:0] == {kind.opcode}"
+        yield kind.mnemonic, taken
+        for field in (field for field in format_of(kind, config).fields if field.width):
+            bits = f"{_DECODER}.instruction[{field.offset} +: {field.width}]"
+            name, small = f"{kind.mnemonic}_{field.name}", len(field.values) <= 8
+            for stored in range(len(field.values)) if small else [0]:
+                yield f"{name}_stored_{stored}", f"{taken} && {bits} == {stored}"
+            if not small:
+                yield f"{name}_stored_more", f"{taken} && {bits} != 0"
+    reading = f"$past(registers_address) == {registers.FAULT_CAUSE.offset}"
+    for cause in (cause for cause in Cause if cause not in _SHELLS_ONLY):
+        yield f"fault_{cause.name}", f"{reading} && registers_read_data == {cause.value}"
+
+
+def _queue(unit: Unit) -> str:
+    return f"engine.sequencer.{unit.name.lower()}_queue"
+
+
+def _hazards() -> Iterator[Point]:
+    for taker in Unit:
+        queue = _queue(taker)
+        for giver in (unit for unit in Unit if unit != taker):
+            wanted = f"{queue}.o__valid && {queue}.o__payload[{isa.OPCODE_BITS + giver}]"
+            lacking = f"!{queue}.running && {queue}.from_{giver.name.lower()} == 0 && !{queue}.pop"
+            yield f"{taker.name}_waits_for_{giver.name}", f"{wanted} && {lacking}"
+        yield f"{taker.name}_holds_all_the_tokens_it_may", f"{queue}.crowded != 0"
+    sums = "engine.accumulators"
+    for distance in range(1, 5):
+        yield f"a_sum_is_forwarded_over_{distance}", f"{sums}.valid2 && {sums}.follows{distance}"
+    yield "one_bank_fills_as_the_other_drains", f"{sums}.valid4 && engine.activation.busy"
+    for pair in itertools.combinations(("lookup__address", "result", "load", "store__address"), 2):
+        name = "_meets_".join(user.removesuffix("__address") for user in pair)
+        yield f"{name}_at_the_buffer", " && ".join(f"engine.arbiter.{u}__valid" for u in pair)
+
+
+def _stalls(config: Config) -> Iterator[Point]:
+    for port in ("host_read", "host_write", "weight_read"):
+        yield f"{port}_is_refused", f"{port}_valid && !{port}_ready"
+    for unit in Unit:
+        yield f"the_{unit.name}_queue_is_full", f"!{_queue(unit)}.entry__ready"
+    streamer = "engine.matrix.streamer"
+    most_rows = config.weight_fifo_rows - depths.burst_rows(config)
+    yield from {
+        "the_array_waits_for_weights": "engine.matrix.stall",
+        "the_array_waits_for_a_shift": "engine.matrix.shift",
+        "the_array_waits_for_a_bank": f"{streamer}.passes__valid && {streamer}.banks_taken == 2",
+        "the_weight_fifo_is_full": f"engine.weights.reserved > {most_rows}",
+        "all_host_reads_are_in_flight": f"host_read_port.in_flight >= {depths.HOST_READS}",
+        "all_host_writes_are_in_flight": f"host_write_port.in_flight >= {depths.HOST_WRITES}",
+        "a_run_stops_in_a_write_burst": "!register_file.running && host_write_valid",
+    }.items()

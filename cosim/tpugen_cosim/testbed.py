@@ -1,0 +1,158 @@
+"""The native simulator with all that a test varies and checks: power-up, timing and addresses."""
+
+import dataclasses
+import random
+from collections import defaultdict, deque
+from typing import Self
+
+from tpugen.compiler.binary import Binary
+from tpugen.runtime.device import Memory
+from tpugen.runtime.driver import Driver
+from tpugen.spec import isa, registers
+from tpugen.spec.config import Config
+from tpugen.spec.encoding import assemble, decode
+from tpugen.spec.errors import CheckError
+from tpugen.spec.faults import Cause, DeviceFault
+from tpugen.spec.files import PathLike
+from tpugen.spec.isa import Unit
+from tpugen.spec.registers import PAGE_BYTES, Counters
+from tpugen_cosim.child import Child
+from tpugen_cosim.programs.assembly import Outcome, golden_outcome
+from tpugen_cosim.rtl_device import Request, RtlDevice
+from tpugen_cosim.sources import AS_GENERATED, Variant, power_up_arguments
+
+_HANG_CYCLES = 5_000_000  # several times what the longest program takes, with the worst stalls
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise CheckError(complaint)
+
+
+class Testbed(RtlDevice):
+    """`seed` gives the state at power-up, and every choice after it."""
+
+    __test__ = False
+
+    def __init__(
+        self,
+        config: Config,
+        seed: int,
+        variant: Variant = AS_GENERATED,
+        trace: PathLike | None = None,
+    ) -> None:
+        self.config, self.random = config, random.Random(seed)
+        arguments = (*variant.arguments, *power_up_arguments(seed))
+        self._variant = dataclasses.replace(variant, arguments=arguments)
+        super().__init__(config, trace=trace, watch=True)
+        self.driver = Driver(self)
+        require(self.driver.config.core == config.core, "the core misreports its configuration")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _launch(self, trace: PathLike | None, variant: Variant = AS_GENERATED) -> Child:
+        return super()._launch(trace, self._variant)
+
+    def wait_for_interrupt(self) -> bool:
+        require(self._ask(Request.WAIT, _HANG_CYCLES), "the core hangs")
+        self._cycles = self._ask(Request.READ_CLOCK) - self._started_at
+        return True
+
+    def vary_timing(self) -> None:
+        pick = self.random
+        latency, stalls = pick.choice([1, pick.randint(2, 70), 300]), pick.choice([0, 0, 35, 70])
+        self.set_timing(latency=latency, stall_percent=stalls, seed=pick.getrandbits(30))
+
+    def must_equal_golden(self, binary: Binary) -> None:
+        """With its memories anywhere in their address spaces."""
+        counters = self.driver.execute(self._load_far_away(binary))
+        got = Outcome.of(counters, self.read_memory(Memory.HOST, 0, binary.code_offset))
+        expected = golden_outcome(binary, self.config)
+        require(got.counters == expected.counters, f"{got.counters} is not {expected.counters}")
+        require(expected.window.startswith(got.window), "host memory differs from golden's")
+        self._must_not_stray()
+        self._must_account_for_its_cycles(counters)
+        self._must_keep_order(list(decode(binary.code, self.config)))
+
+    def must_fault(self, binary: Binary, cause: Cause, index: int) -> None:
+        fault = self.must_end(binary)
+        found = fault and (fault.cause, fault.index)
+        require(found == (cause, index), f"{fault} is not {DeviceFault(cause, index)}")
+
+    def must_end(self, binary: Binary) -> DeviceFault | None:
+        """In a halt or a fault, and with no access outside its memories."""
+        self.driver.load(binary := dataclasses.replace(binary))
+        fault = None
+        try:
+            self.driver.execute(binary)
+        except DeviceFault as error:
+            fault = error
+        # The window's last word may run on past it.
+        spare = -binary.window_bytes % self.config.host_port_bytes
+        guards = self.read_memory(Memory.HOST, binary.window_bytes, spare)
+        require(not any(guards), "the core wrote outside its window")
+        self._must_not_stray()
+        return fault
+
+    def _load_far_away(self, binary: Binary) -> Binary:
+        """Unmapped space opens the window and the weights, and the program's addresses skip it."""
+        pick, weight_rows = self.random, len(binary.weights) // self.config.cols
+        gap = pick.randrange(0, (1 << 32) - binary.window_bytes, PAGE_BYTES) * pick.getrandbits(1)
+        rows = pick.randrange((1 << 32) - weight_rows)
+        window = pick.randrange(0, (1 << 64) - (1 << 33), PAGE_BYTES)
+        self._window_address, self._first_weight = window + gap, rows * self.config.cols
+
+        def moved(op: isa.Instruction) -> isa.Instruction:
+            if isinstance(op, isa.Transfer):
+                return dataclasses.replace(op, host=op.host + gap)
+            if isinstance(op, isa.ReadWeights):
+                return dataclasses.replace(op, first=op.first + rows)
+            return op
+
+        code = assemble(map(moved, decode(binary.code, self.config)), self.config)
+        self.driver.load(binary := dataclasses.replace(binary, code=code))
+        self._first_weight = 0
+        grant = {
+            registers.WINDOW_LOW: window % (1 << 32),
+            registers.WINDOW_HIGH: window >> 32,
+            registers.WINDOW_BYTES: gap + binary.window_bytes,
+            registers.PROGRAM_OFFSET: gap + binary.code_offset,
+            registers.WEIGHT_ROWS: rows + weight_rows,
+        }
+        for register, value in grant.items():
+            self.write_register(register.offset, value)
+        return binary
+
+    def _must_not_stray(self) -> None:
+        require(not self._ask(Request.COUNT_STRAYS), "the core left its window or its weights")
+
+    def _must_account_for_its_cycles(self, counters: Counters) -> None:
+        kinds = (counters.array_active, counters.weight_stall, counters.weight_shift)
+        require(counters.cycles == self._cycles, f"{counters} in {self._cycles} cycles")
+        require(counters.cycles == sum(kinds) + counters.other, f"{counters} do not add up")
+        active = sum(stop - start for start, stop in self.activity().array)
+        require(counters.array_active == active, f"{counters}, and the probe shows {active}")
+
+    def _must_keep_order(self, program: list[isa.Instruction]) -> None:
+        """By the probe: each instruction ran once, after its tokens and after any barrier."""
+        spans = {unit: deque(own) for unit, own in self.activity().units.items()}
+        tokens: dict[tuple[Unit, Unit], deque[int]] = defaultdict(deque)
+        barrier = latest = 0
+        for index, op in enumerate(program):
+            if not isinstance(op, isa.Queued):
+                barrier = barrier if isinstance(op, isa.Nop) else latest
+                continue
+            require(spans[op.unit], f"the probe misses instruction {index}")
+            start, stop = spans[op.unit].popleft()
+            given = [tokens[unit, op.unit].popleft() for unit in Unit if op.wait >> unit & 1]
+            require(max([barrier, *given]) < start < stop, f"instruction {index} started early")
+            for unit in (unit for unit in Unit if op.signal >> unit & 1):
+                tokens[op.unit, unit].append(stop)
+            latest = max(latest, stop)
+        require(not any(spans.values()), "the probe shows an instruction too many")
+        (dispatched,) = self.driver.read(registers.DISPATCHED)
+        require(dispatched == len(program) - 1, f"DISPATCHED is {dispatched}")
