@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+    parser.addoption("--all-seeds", action="store_true", help="random tests take all their cases")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -20,6 +21,13 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture
+def seeds(pytestconfig):
+    """`count` seeds from `first` with --all-seeds, and otherwise the first quarter of them."""
+    share = 1 if pytestconfig.getoption("--all-seeds") else 4
+    return lambda count, first=0: range(first, first + -(-count // share))
 
 
 @pytest.fixture

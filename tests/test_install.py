@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -37,5 +38,7 @@ def test_run_and_regress_work_outside_the_checkout(source, tmp_path):
         tools / "tpugen", "run", model, "--input", samples, "--output", "y.npy", "--check", cwd=home
     )
     assert np.load(home / "y.npy").argmax(axis=1).tolist() == list(range(10))
-    report = json.loads(run(tools / "tpugen", "regress", "--array", "2x2", "--json", cwd=home))
-    assert report["passed"] == len(report["benches"]) > 0
+    flags = ("--array", "1x1", "--junit", "results.xml", "--json")
+    report = json.loads(run(tools / "tpugen", "regress", *flags, cwd=home))
+    cases = ElementTree.parse(home / "results.xml").findall(".//testcase")
+    assert report["passed"] == len(report["benches"]) == len(cases) > 0

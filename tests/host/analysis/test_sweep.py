@@ -71,11 +71,16 @@ def test_names_stay_text(tmp_path):
     assert layer in page.texts and page.texts.count(name) == 5  # four legends and the table
 
 
-def test_rtl_and_area_are_measured(tmp_path):
-    (row,) = tpugen.sweep([(20, 30, 10)], tmp_path, arrays=["1x1"], rtl=True, area=True)
+def test_the_rtl_is_measured(tmp_path):
+    (row,) = tpugen.sweep([(20, 30, 10)], tmp_path, arrays=["1x1"], rtl=True)
     assert (row["error"], row["cycles_from"]) == (None, "rtl")
     assert row["cycles"] == pytest.approx(row["model_cycles"], rel=0.02)
     assert row["array_active"] == 20 * 30 * 10
+
+
+@pytest.mark.large
+def test_the_area_is_measured(tmp_path):
+    (row,) = tpugen.sweep([(20, 30, 10)], tmp_path, arrays=["1x1"], area=True)
     assert row["dsps"] >= 9 and row["brams"] >= 32 and row["luts"] > 1000
 
 

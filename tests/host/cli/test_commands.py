@@ -23,7 +23,9 @@ def test_compile_disassemble_and_run_a_program(cli):
 
     status, out, _ = cli("disasm", "p.tpu")
     assert status == 0 and "; 'stem'" in out and "MATMUL" in out
-    assert out.split()[-2:] == [str(report["instructions"] - 1), "HALT"]
+    *_, halt, softmax = out.splitlines()
+    assert halt.split() == [str(report["instructions"] - 1), "HALT"]
+    assert softmax == "; on the host: SOFTMAX 'digit'"
     assert (
         len(json.loads(cli("disasm", "p.tpu", "--json")[1])["instructions"])
         == report["instructions"]

@@ -19,19 +19,19 @@ def assert_equals_oracle(tpu, path, x, oracle, note=""):
 
 @pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("kind", LAYERS)
-def test_random_single_layers(kind, config, oracle, tmp_path):
+def test_random_single_layers(kind, config, seeds, oracle, tmp_path):
     first = 100 * list(CONFIGS).index(config)
     with tpugen.open("rtl", CONFIGS[config]) as tpu:
-        for seed in range(first, first + (40 if config == "8x8" else 8)):
+        for seed in seeds(40 if config == "8x8" else 8, first):
             network = getattr(Network(seed), kind)()
             assert_equals_oracle(tpu, network.save(tmp_path), network.sample(), oracle, f"{seed=}")
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_random_networks_under_random_stalls(config, oracle, tmp_path):
+def test_random_networks_under_random_stalls(config, seeds, oracle, tmp_path):
     first = 100 * list(CONFIGS).index(config)
     with tpugen.open("rtl", CONFIGS[config]) as tpu:
-        for seed in range(first, first + 12):
+        for seed in seeds(12, first):
             tpu.device.set_timing(latency=1 + seed * 7 % 90, stall_percent=seed % 4 * 25, seed=seed)
             network = random_network(seed)
             assert_equals_oracle(tpu, network.save(tmp_path), network.sample(), oracle, f"{seed=}")

@@ -47,20 +47,20 @@ def ends_cleanly(make_program, note):
 
 
 @pytest.mark.parametrize("kind", ["tflite", "float", "QDQ", "QOperator"])
-def test_models(kind, tmp_path):
+def test_models(kind, seeds, tmp_path):
     path, samples = (tflite_model(tmp_path), None) if kind == "tflite" else onnx_model(tmp_path)
     if kind.startswith("Q"):
         path, samples = quantized_by_onnx_runtime(path, samples, kind), None
     original, pick, results = path.read_bytes(), random.Random(0), 0
     # Weights are most of a file, and small numbers most of the rest.
     places = [place for place, byte in enumerate(original) if byte < 32]
-    for round_ in range(ROUNDS):
+    for round_ in seeds(ROUNDS):
         content = bytearray(original)
         for place in pick.sample(places, 2):
             content[place] = pick.choice([0, 1, 2, 3, 5, 127, 255, pick.randrange(256)])
         path.write_bytes(content)
         results += ends_cleanly(lambda: tpugen.compile(path, calibration=samples), round_)
-    assert 0 < results < ROUNDS
+    assert 0 < results < len(seeds(ROUNDS))
 
 
 def fields_of(record):
@@ -71,11 +71,11 @@ def fields_of(record):
 
 
 @pytest.mark.parametrize("opener", [tpugen.load, tpugen.compile])
-def test_programs_whose_checksum_was_made_right_again(opener, tmp_path):
+def test_programs_whose_checksum_was_made_right_again(opener, seeds, tmp_path):
     path, pick, results = tmp_path / "p.tpu", random.Random(0), 0
     tpugen.compile(tflite_model(tmp_path)).save(path)
     original = dict(np.load(io.BytesIO(path.read_bytes()[44:])))
-    for round_ in range(ROUNDS):
+    for round_ in seeds(ROUNDS):
         header, arrays = json.loads(original["header"].tobytes()), dict(original)
         record, key = pick.choice(list(fields_of(header)))
         record[key] = pick.choice(ODD_VALUES)
@@ -87,4 +87,4 @@ def test_programs_whose_checksum_was_made_right_again(opener, tmp_path):
         checked = (1).to_bytes(4, "little") + archive.getvalue()
         path.write_bytes(program_file.MAGIC + hashlib.sha256(checked).digest() + checked)
         results += ends_cleanly(lambda: opener(path), round_)
-    assert 0 < results < ROUNDS
+    assert 0 < results < len(seeds(ROUNDS))

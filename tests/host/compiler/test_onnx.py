@@ -82,10 +82,10 @@ def test_onnxs_own_tests_of_each_float_operator():
 
 
 @pytest.mark.parametrize("config", ["8x8", "cramped"])
-def test_random_float_networks_are_calibrated(config, tmp_path):
+def test_random_float_networks_are_calibrated(config, seeds, tmp_path):
     first = 100 * list(CONFIGS).index(config)
     with tpugen.open("rtl", CONFIGS[config]) as tpu:
-        for seed in range(first, first + 12):
+        for seed in seeds(12, first):
             network = random_onnx_network(seed)
             samples = network.samples(17)
             program = tpugen.compile(network.save(tmp_path), tpu.config, calibration=samples[1:])
@@ -96,11 +96,11 @@ def test_random_float_networks_are_calibrated(config, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_networks_that_onnx_runtime_quantised_are_within_a_step_a_layer(form, tmp_path):
+def test_networks_that_onnx_runtime_quantised_are_within_a_step_a_layer(form, seeds, tmp_path):
     # In the QOperator form, it leaves a transposed convolution in float.
     kinds = [kind for kind in KINDS if form == "QDQ" or kind != "transposed_conv"]
     with tpugen.open("rtl") as tpu:
-        for seed in range(12):
+        for seed in seeds(16):
             network = random_onnx_network(seed, kinds)
             unsigned = form == "QOperator" or seed % 3 == 0
             path = quantized_by_onnx_runtime(

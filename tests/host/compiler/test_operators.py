@@ -37,19 +37,19 @@ def assert_exact(tpu, network, oracle, folder, note, x=None, keep_layers=False):
 
 
 @pytest.mark.parametrize("kind", [*OPERATORS, "arg_max"])
-def test_each_operator_on_the_rtl(kind, oracle, tmp_path):
-    for first, config in ((0, "8x8"), (5, "cramped")):
+def test_each_operator_on_the_rtl(kind, seeds, oracle, tmp_path):
+    for config, count, first in (("8x8", 8, 0), ("cramped", 4, 8)):
         with tpugen.open("rtl", CONFIGS[config]) as tpu:
-            for seed in range(first, first + 5):
+            for seed in seeds(count, first):
                 network = getattr(WideNetwork(seed), kind)()
                 program = assert_exact(tpu, network, oracle, tmp_path, seed)
                 assert set(program.host_ops) <= ON_THE_HOST.get(kind, set())
 
 
 @pytest.mark.parametrize("op", [*UNARY, "RSQRT"])
-def test_every_entry_of_a_table(op, oracle, tmp_path):
+def test_every_entry_of_a_table(op, seeds, oracle, tmp_path):
     with tpugen.open("golden") as tpu:
-        for seed in range(25):
+        for seed in seeds(25):
             network = WideNetwork(seed, (1, 1, 1, 256)).unary(op)
             x = np.arange(256).astype(np.int8).reshape(1, 1, 1, 256)
             if op == "RSQRT":
@@ -64,9 +64,9 @@ def test_every_entry_of_a_table(op, oracle, tmp_path):
         *("sub", "mul", "reduce", "pad", "concatenation", "resize", "batch_and_space"),
     ],
 )
-def test_uint8_with_zero_points_for_its_weights(kind, tmp_path):
+def test_uint8_with_zero_points_for_its_weights(kind, seeds, tmp_path):
     with tpugen.open("rtl") as tpu:
-        for seed in range(4):
+        for seed in seeds(8):
             network = as_uint8(getattr(WideNetwork(seed), kind)())
             assert_exact(tpu, network, litert_tensors, tmp_path, seed)
 
@@ -84,13 +84,13 @@ def random_config(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_random_graphs_on_random_configurations(seed, oracle, tmp_path):
-    network = wide_network(seed)
-    with tpugen.open("golden", random_config(seed)) as tpu:
-        assert_exact(tpu, network, oracle, tmp_path, seed, keep_layers=seed % 2 == 0)
-    with tpugen.open("rtl", list(CONFIGS.values())[seed % len(CONFIGS)]) as tpu:
-        assert_exact(tpu, network, oracle, tmp_path, seed)
+def test_random_graphs_on_random_configurations(seeds, oracle, tmp_path):
+    for seed in seeds(24):
+        network = wide_network(seed)
+        with tpugen.open("golden", random_config(seed)) as tpu:
+            assert_exact(tpu, network, oracle, tmp_path, seed, keep_layers=seed % 2 == 0)
+        with tpugen.open("rtl", list(CONFIGS.values())[seed % len(CONFIGS)]) as tpu:
+            assert_exact(tpu, network, oracle, tmp_path, seed)
 
 
 def test_layout_and_tables_cost_nothing_between_two_convolutions(tmp_path):

@@ -49,7 +49,8 @@ def test_every_form_equals_tflite_micro(device, config, oracle, tmp_path, monkey
             expected = oracle(path.read_bytes(), x)[network.last.name]
             outputs = tpu.run(tpugen.compile(path, config), x).outputs
             np.testing.assert_array_equal(outputs, expected, f"{seed=}")
-    assert len(seen) == 4  # strips, a dense fold with and without them, and a depthwise fold
+    strips, depthwise_fold = (False, False, True), (True, True, False)
+    assert seen >= {strips, depthwise_fold, (False, True, False), (False, True, True)}
 
 
 @pytest.mark.parametrize(

@@ -52,9 +52,10 @@ def test_a_model_cut_anywhere_is_refused(tmp_path):
             compiled(content[:length], tmp_path)
 
 
-def test_a_corrupted_model_compiles_or_is_refused_but_never_crashes(tmp_path):
+def test_a_corrupted_model_compiles_or_is_refused_but_never_crashes(seeds, tmp_path):
     pick, refused = random.Random(0), 0
-    for _ in range(600):
+    rounds = len(seeds(600))
+    for _ in range(rounds):
         content = bytearray(DIGITS.read_bytes())
         for _ in range(3):
             content[pick.randrange(len(content))] = pick.choice([0, 1, 255, pick.randrange(256)])
@@ -62,4 +63,4 @@ def test_a_corrupted_model_compiles_or_is_refused_but_never_crashes(tmp_path):
             compiled(content, tmp_path)
         except tpugen.InputError:
             refused += 1
-    assert 100 < refused < 600
+    assert rounds / 6 < refused < rounds

@@ -35,10 +35,10 @@ def test_the_mlperf_tiny_models(size, models):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_random_layers_and_networks(config, tmp_path):
+def test_random_layers_and_networks(config, seeds, tmp_path):
     first = 1000 + 100 * list(CONFIGS).index(config)
     with tpugen.open("rtl", CONFIGS[config]) as tpu:
-        for seed in range(first, first + 4):
+        for seed in seeds(4, first):
             for kind in LAYERS:
                 assert_agrees_on(tpu, getattr(Network(seed), kind)().save(tmp_path), (kind, seed))
             assert_agrees_on(tpu, random_network(seed).save(tmp_path), seed)
@@ -55,10 +55,10 @@ def test_random_layers_and_networks(config, tmp_path):
     ],
     ids=str,
 )
-def test_other_memories(memories, tmp_path):
+def test_other_memories(memories, seeds, tmp_path):
     config = Config(**memories)
     with tpugen.open("rtl", config) as tpu:
-        for seed in range(6):
+        for seed in seeds(6):
             assert_agrees_on(tpu, random_network(seed).save(tmp_path), seed)
         a, b = int8s((9, 300)), int8s((300, 70), seed=1)
         assert (tpu.matmul(a, b) == a.astype(int) @ b).all()
