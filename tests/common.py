@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tpugen import Config
+from tpugen_cosim.shapes import SHAPES
 
 ROOT = Path(__file__).parents[1]
 DIGITS = ROOT / "examples/digits/model.tflite"
@@ -11,24 +11,7 @@ MLP0 = ROOT / "examples/topologies/mlp0.csv"
 SAMPLES = ROOT / "examples/digits/samples.npy"
 
 # Each of these is a simulator to build, so tests keep to them.
-CONFIGS = {
-    "8x8": Config(),
-    "1x1": Config(rows=1, cols=1),
-    "3x5": Config(rows=3, cols=5),
-    "4x4": Config(rows=4, cols=4),
-    "16x8": Config(rows=16, cols=8),
-    "cramped": Config(
-        rows=5,
-        cols=3,
-        buffer_bytes=1000,
-        accumulator_rows=14,
-        lanes=1,
-        weight_fifo_rows=5,
-        dma_fifo_words=32,
-        sum_latency=3,
-        buffer_latency=3,
-    ),
-}
+CONFIGS = {name: SHAPES[name] for name in ("8x8", "1x1", "3x5", "4x4", "16x8", "cramped")}
 
 
 def int8s(shape, seed=0):

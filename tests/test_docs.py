@@ -8,6 +8,8 @@ from docs.tables import PAGES, refreshed
 from tests.common import ROOT
 from tpugen.compiler import kernels
 from tpugen.compiler.frontends import onnx, tflite_operators
+from tpugen_cosim.benches import NAMES
+from tpugen_cosim.formal import PROOFS
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -38,6 +40,13 @@ def test_the_table_of_operators_lists_those_of_the_front_ends():
     assert {name for name in in_onnx if name.isalpha()} == {
         name.removeprefix("com.microsoft.") for name in onnx._RULES
     }
+
+
+def test_the_test_plan_names_every_bench_and_proof_and_only_real_files():
+    plan = (ROOT / "docs/testing.md").read_text().partition("| --- | --- | --- | --- |")[2]
+    names = set(re.findall(r"`(.*?)`", plan))
+    files = {name for name in names if (ROOT / "tests" / name).is_file()}
+    assert names - files == {*NAMES, *PROOFS}
 
 
 def test_links_lead_somewhere():

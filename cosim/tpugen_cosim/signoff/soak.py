@@ -15,28 +15,16 @@ from tpugen.spec.errors import CheckError, DeviceError
 from tpugen_cosim.programs.mutated_programs import mutated_program
 from tpugen_cosim.programs.random_programs import random_program
 from tpugen_cosim.programs.token_programs import token_program
+from tpugen_cosim.shapes import SHAPES
+from tpugen_cosim.sources import Variant, simulated_verilog
 from tpugen_cosim.testbed import Testbed
 
-CONFIGS = (
-    Config(),
-    Config(rows=1, cols=1),
-    Config(rows=3, cols=5),
-    Config(rows=4, cols=4),
-    Config(rows=16, cols=8),
-    Config(rows=16, cols=16),
-    Config(rows=2, cols=11, lanes=11, sum_latency=2, host_port_bytes=16, buffer_latency=5),
-    Config(
-        rows=5,
-        cols=3,
-        buffer_bytes=1000,
-        accumulator_rows=14,
-        lanes=1,
-        weight_fifo_rows=5,
-        dma_fifo_words=32,
-        sum_latency=3,
-        buffer_latency=3,
-    ),
-)
+CONFIGS = tuple(SHAPES.values())
+
+
+@functools.cache
+def _core(config: Config) -> Variant:
+    return Variant(simulated_verilog(config))
 
 
 def random_case(bed: Testbed, seed: int) -> str:
@@ -63,7 +51,7 @@ def run_case(kind: str, seed: int, trace: str | None = None) -> tuple[bool, str]
     """The seed gives the configuration, its state at power-up, the timing and the program."""
     config = CONFIGS[seed % len(CONFIGS)]
     try:
-        with Testbed(config, seed, trace=trace) as bed:
+        with Testbed(config, seed, _core(config), trace) as bed:
             bed.vary_timing()
             return True, CASES[kind](bed, seed)
     except (CheckError, DeviceError) as error:

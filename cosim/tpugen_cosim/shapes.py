@@ -1,0 +1,24 @@
+"""Configurations that, between them, take each parameter to an awkward value."""
+
+from tpugen.spec.config import Config
+
+SHAPES = {
+    "8x8": Config(),
+    "1x1": Config(rows=1, cols=1),
+    "3x5": Config(rows=3, cols=5),
+    "4x4": Config(rows=4, cols=4),
+    "16x8": Config(rows=16, cols=8),
+    "cramped": Config(
+        rows=5,
+        cols=3,
+        buffer_bytes=1000,
+        accumulator_rows=14,
+        lanes=1,
+        weight_fifo_rows=5,
+        dma_fifo_words=32,
+        sum_latency=3,
+        buffer_latency=3,
+    ),
+    "16x16": Config(rows=16, cols=16),
+    "wide": Config(rows=2, cols=11, lanes=11, sum_latency=2, host_port_bytes=16, buffer_latency=5),
+}
