@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tpugen_cosim.shapes import SHAPES
 
@@ -12,6 +13,11 @@ SAMPLES = ROOT / "examples/digits/samples.npy"
 
 # Each of these is a simulator to build, so tests keep to them.
 CONFIGS = {name: SHAPES[name] for name in ("8x8", "1x1", "3x5", "4x4", "16x8", "cramped")}
+
+
+def large(*values):
+    """A case that only `make test-large` runs."""
+    return pytest.param(*values, marks=pytest.mark.large)
 
 
 def int8s(shape, seed=0):

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,14 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
     parser.addoption("--all-seeds", action="store_true", help="random tests take all their cases")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A simulator takes most of a minute to build, so `make test` does without these two."""
+    for item in items:
+        if {"1x1", "16x8"} & set(re.split(r"[-\[\]]", item.name)):
+            item.add_marker(pytest.mark.large)
 
 
 @pytest.hookimpl(wrapper=True)

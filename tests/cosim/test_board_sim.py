@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tpugen
-from tests.common import DIGITS, SAMPLES, int8s, run_model
+from tests.common import DIGITS, SAMPLES, int8s, large, run_model
 from tests.networks import Network
 from tpugen.runtime.device import Memory
 from tpugen.runtime.link import framed
@@ -20,7 +20,10 @@ def tpu():
 
 @pytest.mark.parametrize(
     ("board", "name"),
-    [("ulx3s-25f", "kws"), *(("ulx3s-85f", n) for n in ("kws", "vww", "resnet8", "anomaly"))],
+    [
+        ("ulx3s-25f", "kws"),
+        *(large("ulx3s-85f", name) for name in ("kws", "vww", "resnet8", "anomaly")),
+    ],
 )
 def test_a_model_is_exact_on_a_board(board, name, models, cli):
     report = run_model(models / name, cli, "--device", "board-sim", "--board", board, samples=2)

@@ -5,7 +5,7 @@ import pytest
 
 import tpugen
 from benchmarks import dma
-from tests.common import CONFIGS, ROOT, int8s, run_model
+from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES, int8s, run_model
 from tpugen.spec import registers
 
 ROUGH = {
@@ -19,10 +19,12 @@ def name(request):
     return request.param
 
 
+@pytest.mark.large
 def test_kws_is_exact(name, models, cli):
     assert run_model(models / "kws", cli, "--device", name, samples=1)["device"] == name
 
 
+@pytest.mark.large
 def test_kws_is_exact_under_stalls_and_reordering(name, models):
     program = tpugen.compile(models / "kws/model.tflite")
     with tpugen.open(name) as tpu:
@@ -31,12 +33,21 @@ def test_kws_is_exact_under_stalls_and_reordering(name, models):
     np.testing.assert_array_equal(result.outputs, np.load(models / "kws/expected.npy")[1:2])
 
 
+def test_a_small_network_is_exact_under_stalls_and_reordering(name):
+    with tpugen.open(name) as tpu:
+        tpu.device.set_timing(**ROUGH[name])
+        assert (
+            tpugen.check(tpu, tpugen.compile(DIGITS), np.load(SAMPLES)[7:8]).outputs.argmax() == 7
+        )
+
+
 def test_a_long_dma_nearly_fills_the_tlp_streams():
     cycles = dma.measure()
     assert all(0.85 <= dma.share(count) < 32 / 34 for count in cycles.values())
     assert dma.table(cycles) in (ROOT / "docs/performance.md").read_text()
 
 
+@pytest.mark.large
 def test_a_device_outlives_bad_settings_and_a_reset(name):
     a, b = int8s((4, 7)), int8s((7, 5), seed=1)
     with tpugen.open(name, CONFIGS["cramped"]) as tpu:
@@ -52,7 +63,7 @@ def test_a_device_outlives_bad_settings_and_a_reset(name):
 
 
 def test_a_read_outside_memory_ends_the_simulation_and_says_why(name):
-    with tpugen.open(name, CONFIGS["cramped"]) as tpu:
+    with tpugen.open(name) as tpu:
         tpu.matmul(int8s((1, 1)), int8s((1, 1)))
         tpu.device.write_register(registers.WINDOW_LOW.offset, 0)
         tpu.device.write_register(registers.COMMAND.offset, registers.Command.START)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES
+from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES, large
 from tpugen import Config
 from tpugen_cosim.bench_runner import run_bench
 from tpugen_cosim.benches import NAMES
@@ -17,8 +17,8 @@ from tpugen_cosim.benches import NAMES
     ("name", "config"),
     [
         *((name, "8x8") for name in NAMES),
-        *((name, "cramped") for name in NAMES if name not in ("pcie", "axi")),
-        *(pytest.param(name, "cramped", marks=pytest.mark.large) for name in ("pcie", "axi")),
+        ("native", "cramped"),
+        *(large(name, "cramped") for name in NAMES if name != "native"),
     ],
 )
 def test_bench(name, config):
@@ -36,21 +36,21 @@ def test_the_array_at_its_extremes(config):
     assert run_bench("mxu", CONFIGS[config], seed=2) == 2
 
 
-@pytest.mark.parametrize("cols", [20, 256])
+@pytest.mark.parametrize("cols", [20, large(256)])
 def test_rows_of_several_words(cols):
     assert run_bench("weight_rows", Config(cols=cols), seed=2) == 1
 
 
 @pytest.fixture
 def broken(tmp_path):
-    """Runs a command on 1×1, with a PE that subtracts unless `edited` is false."""
+    """Runs a command on 4×4, with a PE that subtracts unless `edited` is false."""
     shutil.copytree(ROOT / "hdl", tmp_path / "hdl")
     pe = tmp_path / "hdl/tpugen_hdl/matrix/pe.py"
     pe.write_text(pe.read_text().replace("self.sum_in + product", "self.sum_in - product"))
 
     def tpugen(*arguments, edited=True):
         env = os.environ | {"PYTHONPATH": str(tmp_path / "hdl")} if edited else None
-        command = [sys.executable, "-m", "tpugen", *arguments, "--array", "1x1", "--json"]
+        command = [sys.executable, "-m", "tpugen", *arguments, "--array", "4x4", "--json"]
         return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
 
     return tpugen

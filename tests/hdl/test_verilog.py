@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.common import CONFIGS, ROOT
+from tests.common import CONFIGS, ROOT, large
 from tpugen_cosim.sources import core_verilog
 from tpugen_cosim.toolchain import verilator
 
@@ -24,7 +24,7 @@ def test_verilog_passes_verilators_lint(config, tmp_path):
     verilator().run("--lint-only", core_verilog(CONFIGS[config]), cwd=tmp_path)
 
 
-@pytest.mark.parametrize("config", ["8x8", "cramped"])
+@pytest.mark.parametrize("config", ["8x8", large("cramped")])
 @pytest.mark.parametrize("host", ["pcie", "axi"])
 def test_the_shells_pass_verilators_lint(host, config, tmp_path):
     verilator().run("--lint-only", core_verilog(CONFIGS[config], host), cwd=tmp_path)

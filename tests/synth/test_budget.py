@@ -7,6 +7,7 @@ from tpugen_hdl.verilog import TOP, convert
 from tpugen_synth import resources
 
 
+@pytest.mark.large
 def test_the_default_core_keeps_within_its_block_rams_and_dsps():
     used = resources.mapped(core_verilog(CONFIGS["8x8"]).read_text())
     assert 32 < used.brams <= 60 and 64 <= used.dsps <= 100
@@ -20,7 +21,7 @@ def test_the_unified_buffer_is_block_ram():
     assert used.brams == 32 and used.luts < 2000 and used.ffs < 2000
 
 
-@pytest.mark.bitstream
+@pytest.mark.large
 @pytest.mark.parametrize(("host", "most_brams"), [("axi", 56), ("pcie", 60)])
 def test_a_shell_synthesises_with_the_whole_core_inside(host, most_brams):
     used = resources.mapped(core_verilog(CONFIGS["8x8"], host).read_text())

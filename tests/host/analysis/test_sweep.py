@@ -72,10 +72,10 @@ def test_names_stay_text(tmp_path):
 
 
 def test_the_rtl_is_measured(tmp_path):
-    (row,) = tpugen.sweep([(20, 30, 10)], tmp_path, arrays=["1x1"], rtl=True)
+    (row,) = tpugen.sweep([(20, 30, 10)], tmp_path, arrays=["4x4"], rtl=True)
     assert (row["error"], row["cycles_from"]) == (None, "rtl")
     assert row["cycles"] == pytest.approx(row["model_cycles"], rel=0.02)
-    assert row["array_active"] == 20 * 30 * 10
+    assert row["array_active"] == 20 * 8 * 3
 
 
 @pytest.mark.large

@@ -89,7 +89,7 @@ def test_random_graphs_on_random_configurations(seeds, oracle, tmp_path):
         network = wide_network(seed)
         with tpugen.open("golden", random_config(seed)) as tpu:
             assert_exact(tpu, network, oracle, tmp_path, seed, keep_layers=seed % 2 == 0)
-        with tpugen.open("rtl", list(CONFIGS.values())[seed % len(CONFIGS)]) as tpu:
+        with tpugen.open("rtl", CONFIGS[("8x8", "3x5", "4x4", "cramped")[seed % 4]]) as tpu:
             assert_exact(tpu, network, oracle, tmp_path, seed)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 import tpugen
-from tests.common import CONFIGS, int8s
+from tests.common import CONFIGS, int8s, large
 from tests.networks import LAYERS, Network, random_network
 from tpugen import Config
 
@@ -27,7 +27,7 @@ def assert_agrees_on(tpu, path, note=""):
     assert_agrees(tpugen.estimate(path, tpu.config), tpu.run(program, x).counters, note)
 
 
-@pytest.mark.parametrize("size", [4, 8, 16, pytest.param(32, marks=pytest.mark.large)])
+@pytest.mark.parametrize("size", [large(4), 8, large(16), large(32)])
 def test_the_mlperf_tiny_models(size, models):
     with tpugen.open("rtl", Config(rows=size, cols=size)) as tpu:
         for name in MODELS:

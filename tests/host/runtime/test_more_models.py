@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import tpugen
-from tests.common import cosine
+from tests.common import cosine, large
 from tests.oracle import litert_tensors, onnx_runtime_layers, onnx_runtime_outputs
 
 EDGES = ["QUANTIZE", "DEQUANTIZE"]
@@ -16,9 +16,9 @@ EDGES = ["QUANTIZE", "DEQUANTIZE"]
     [
         ("micro_speech", ["SOFTMAX"]),
         ("person_detect", ["SOFTMAX"]),
-        ("cfu_mnv2_160_035", ["SOFTMAX"]),
+        large("cfu_mnv2_160_035", ["SOFTMAX"]),
         ("coral_mnv1_025_128", ["SOFTMAX"]),
-        ("mcunet_vww", EDGES),
+        large("mcunet_vww", EDGES),
     ],
 )
 def test_a_tflite_model_is_exact(name, host_ops, models, oracle):
