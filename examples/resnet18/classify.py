@@ -19,6 +19,7 @@ from examples.resnet18.export import SIDE, export
 
 CONFIG = tpugen.Config(rows=16, cols=16, buffer_bytes=1 << 20)
 FOLDER = Path("build/resnet18")
+PORTRAIT = get_sample_data("grace_hopper.jpg", asfileobj=False)
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's pixels
 
 
@@ -28,9 +29,10 @@ def prepared(photo: Image.Image) -> np.ndarray:
     return ((np.asarray(square) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1).astype(np.float32)
 
 
-def calibration_samples(crops_of_each: int = 8) -> np.ndarray:
+def calibration_samples(crops_of_each: int = 6) -> np.ndarray:
+    """Only the portrait shows things that ImageNet knows, and so excites the last layers."""
     pick, samples = np.random.default_rng(0), []
-    for pixels in load_sample_images().images:
+    for pixels in (*load_sample_images().images, np.asarray(Image.open(PORTRAIT))):
         for side in pick.integers(SIDE // 2, min(pixels.shape[:2]), crops_of_each):
             top, left = pick.integers(np.subtract(pixels.shape[:2], side))
             samples.append(prepared(Image.fromarray(pixels[top : top + side, left : left + side])))
@@ -45,7 +47,7 @@ def class_names() -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photo", nargs="?", default=get_sample_data("grace_hopper.jpg", False))
+    parser.add_argument("photo", nargs="?", default=PORTRAIT)
     try:
         x = prepared(ImageOps.exif_transpose(Image.open(parser.parse_args().photo)))[None]
     except OSError as error:

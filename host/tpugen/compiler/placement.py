@@ -11,7 +11,7 @@ import numpy as np
 from tpugen.compiler.allocation import MAX_WINDOW_BYTES
 from tpugen.compiler.binary import Binary
 from tpugen.compiler.graph import Array, Graph, Node, Quantization, Tensor, check_structure
-from tpugen.compiler.kernels import evaluate
+from tpugen.compiler.kernels import evaluate, require_host_size
 from tpugen.compiler.lowering import runs_on_device
 from tpugen.spec.errors import InputError
 
@@ -124,6 +124,9 @@ def _part(graph: Graph, nodes: list[Node], readers: dict[str, list[Node | None]]
 def _rehearse(graph: Graph) -> None:
     """So that a faulty operator is refused now, and not in the middle of a run."""
     for node in graph.nodes:
+        for tensor in (*graph.operands(node), graph.result(node)):
+            if tensor.data is None:
+                require_host_size(node, tensor.shape)
         with node.blamed():
             zeros = {
                 t.name: np.zeros(t.shape, t.dtype) for t in graph.operands(node) if t.data is None

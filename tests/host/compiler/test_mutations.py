@@ -56,7 +56,7 @@ def test_models(kind, seeds, tmp_path):
     places = [place for place, byte in enumerate(original) if byte < 32]
     for round_ in seeds(ROUNDS):
         content = bytearray(original)
-        for place in pick.sample(places, 1 + round_ % 2):
+        for place in pick.sample(places, 2) if round_ % 2 else [pick.randrange(len(content))]:
             content[place] = pick.choice([0, 1, 2, 3, 5, 127, 255, pick.randrange(256)])
         path.write_bytes(content)
         results += ends_cleanly(lambda: tpugen.compile(path, calibration=samples), round_)

@@ -52,6 +52,11 @@ def test_a_model_cut_anywhere_is_refused(tmp_path):
             compiled(content[:length], tmp_path)
 
 
+def test_an_operator_too_large_for_the_host_is_refused_before_it_takes_the_memory(tmp_path):
+    with pytest.raises(tpugen.InputError, match="the host takes at most 16,777,216"):
+        tpugen.compile(Network(0, (1 << 15, 1 << 10)).softmax().save(tmp_path))
+
+
 def test_a_corrupted_model_compiles_or_is_refused_but_never_crashes(seeds, tmp_path):
     pick, refused = random.Random(0), 0
     rounds = len(seeds(600))

@@ -195,7 +195,7 @@ def _resize(operator: Operator) -> None:
     places = []
     for inputs, outputs in zip(source.shape, result.shape, strict=True):
         aligned = corners and outputs > 1
-        scale = np.float32(inputs - aligned) / np.float32(outputs - aligned)
+        scale = np.float32(inputs - aligned) / np.float32(max(outputs - aligned, 1))
         places.append((resize.outputs_along(outputs) + centres / 2) * scale)
     if linear:
         positions = [(axis - centres / 2).tolist() for axis in places]

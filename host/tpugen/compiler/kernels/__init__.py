@@ -5,7 +5,8 @@ to calibrate.
 """
 
 import dataclasses
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,11 +15,19 @@ from tpugen.compiler.kernels import integer, layout, real, windows
 from tpugen.compiler.kernels.call import Call
 from tpugen.compiler.quantization import activation_range, from_real, to_real
 
+MAX_HOST_ELEMENTS = 1 << 24  # a kernel may hold several copies, in 64 bits
 POINTWISE = frozenset(real.POINTWISE)
 _REAL = real.POINTWISE | real.ALONG_AXES | windows.KERNELS
 OPERATORS = frozenset(_REAL | layout.KERNELS)
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = ("float32", "float16", "bool", *_INTEGERS)
+
+
+def require_host_size(node: Node, shape: Sequence[int]) -> None:
+    if math.prod(shape) > MAX_HOST_ELEMENTS:
+        raise node.refusal(
+            f"it works on {list(shape)}, and the host takes at most {MAX_HOST_ELEMENTS:,} elements"
+        )
 
 
 def evaluate(graph: Graph, node: Node, values: Mapping[str, Array]) -> Array:
@@ -38,6 +47,9 @@ def compute(call: Call) -> Array:
     with node.blamed(), np.errstate(all="ignore"):
         if node.op in POINTWISE:
             call.require_shape(np.broadcast_shapes(*(t.shape for t in call.operands)))
+        if node.op == "RESIZE_BILINEAR":  # it goes an axis at a time, by way of the larger sizes
+            call.require_shape([len(positions) for positions in call["positions"]])
+            require_host_size(node, np.maximum(call.operands[0].shape, result.shape).tolist())
         if node.op in layout.KERNELS:
             values = layout.KERNELS[node.op](call, *call.arrays)
         elif (exact := integer.exact(call)) is not None:

@@ -45,7 +45,6 @@ def _search(function: Kernel) -> Kernel:
 
 def _resize_linear(call: Call, x: Array) -> Array:
     """`positions` has, for each axis, where in the input each output lies."""
-    call.require_shape([len(positions) for positions in call["positions"]])
     for axis, positions in enumerate(call["positions"]):
         places = np.clip(positions, 0, x.shape[axis] - 1)
         share = (places % 1).astype(np.float32).reshape(-1, *[1] * (x.ndim - 1 - axis))
