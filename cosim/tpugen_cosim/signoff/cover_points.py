@@ -49,7 +49,9 @@ def _hazards() -> Iterator[Point]:
     for taker in Unit:
         queue = _queue(taker)
         for giver in (unit for unit in Unit if unit != taker):
-            wanted = f"{queue}.o__valid && {queue}.o__payload[{isa.OPCODE_BITS + giver}]"
+            wanted = (
+                f"!{queue}.idle && {queue}.unit__instruction__payload[{isa.OPCODE_BITS + giver}]"
+            )
             lacking = f"!{queue}.running && {queue}.from_{giver.name.lower()} == 0 && !{queue}.pop"
             yield f"{taker.name}_waits_for_{giver.name}", f"{wanted} && {lacking}"
         yield f"{taker.name}_holds_all_the_tokens_it_may", f"{queue}.crowded != 0"

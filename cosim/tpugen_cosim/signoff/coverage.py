@@ -13,12 +13,14 @@ from tpugen_cosim.bench_runner import run_bench
 from tpugen_cosim.benches import WHOLE_CORE
 from tpugen_cosim.signoff.cover_points import cover_points
 from tpugen_cosim.sources import Variant, core_verilog, stored_verilog
+from tpugen_hdl.verilog import TOP
 
 FOLDER = Path("build/coverage")
 LEAST_LINES = 0.95
 _FLAGS = ("--coverage-line", "--coverage-toggle", "--coverage-user", "--assert", "-Wno-lint")
 # Yosys opens each combinational block with this, for the sake of event-driven simulators.
 _TRIGGER = re.compile(r"^ +if \(\\\$auto\S+ \) begin end\n", re.MULTILINE)
+_LOCAL_NAMES = re.compile(f"\x01f\x02[^\x01]*|(?<=\x01h\x02)(TOP)?\\.?({TOP})?\\.?")
 _KINDS = {"v_line": "lines", "v_branch": "lines", "v_toggle": "toggles"}
 
 
@@ -35,8 +37,13 @@ def measure(verilog: Path, bench: str) -> Counter[str]:
     data = (FOLDER / f"{bench}.dat").absolute()
     variant = Variant(verilog, _FLAGS, (f"+verilator+coverage+file+{data}",))
     run_bench(bench, Config(), seed=1, variant=variant)
+    return read_counts(data)
+
+
+def read_counts(data: Path) -> Counter[str]:
+    """The two simulators name the file and the top level differently, so keys leave those out."""
     entries = re.findall(r"^C '(.*)' (\d+)$", data.read_text(), re.MULTILINE)
-    return Counter({key: int(count) for key, count in entries})
+    return Counter({_LOCAL_NAMES.sub("", key): int(count) for key, count in entries})
 
 
 def main() -> None:
