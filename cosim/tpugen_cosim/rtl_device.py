@@ -13,7 +13,7 @@ from tpugen.spec.files import PathLike
 from tpugen_cosim.child import Child
 from tpugen_cosim.native import CORE_HARNESS, simulator
 from tpugen_cosim.probe import read_probe
-from tpugen_cosim.sources import AS_GENERATED, Variant, simulated_verilog
+from tpugen_cosim.sources import AS_GENERATED, simulated_verilog
 
 
 class Request(enum.IntEnum):
@@ -43,6 +43,7 @@ class RtlDevice:
 
     _window_address = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
     _first_weight = 0  # in bytes
+    _variant = AS_GENERATED
 
     def __init__(
         self, config: Config | None, *, trace: PathLike | None = None, watch: bool = False
@@ -102,7 +103,8 @@ class RtlDevice:
     def close(self) -> None:
         self._child.close()
 
-    def _launch(self, trace: PathLike | None, variant: Variant = AS_GENERATED) -> Child:
+    def _launch(self, trace: PathLike | None) -> Child:
+        variant = self._variant
         verilog = variant.verilog or simulated_verilog(self._config)
         flags = [*variant.flags, *["--trace-fst"] * bool(trace)]
         program = simulator(self._config.array, [verilog], CORE_HARNESS, *flags)

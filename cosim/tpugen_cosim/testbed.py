@@ -16,7 +16,6 @@ from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.files import PathLike
 from tpugen.spec.isa import Unit
 from tpugen.spec.registers import PAGE_BYTES, Counters
-from tpugen_cosim.child import Child
 from tpugen_cosim.programs.assembly import Outcome, golden_outcome
 from tpugen_cosim.rtl_device import Request, RtlDevice
 from tpugen_cosim.sources import AS_GENERATED, Variant, power_up_arguments
@@ -53,9 +52,6 @@ class Testbed(RtlDevice):
 
     def __exit__(self, *error: object) -> None:
         self.close()
-
-    def _launch(self, trace: PathLike | None, variant: Variant = AS_GENERATED) -> Child:
-        return super()._launch(trace, self._variant)
 
     def wait_for_interrupt(self) -> bool:
         require(self._ask(Request.WAIT, _HANG_CYCLES), "the core hangs")

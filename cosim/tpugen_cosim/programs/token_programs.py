@@ -7,10 +7,12 @@ import random
 from tpugen.compiler.binary import Binary
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.depths import burst_rows
 from tpugen.spec.isa import Unit
 from tpugen_cosim.programs.assembly import binary_of
 
 _ROUNDS = 90
+_WEIGHT_ROWS = isa.PARAMETER_ROWS + 1
 
 
 def token_program(config: Config, seed: int) -> Binary:
@@ -18,10 +20,14 @@ def token_program(config: Config, seed: int) -> Binary:
     pick = random.Random(seed)
     owed = dict.fromkeys(itertools.product(Unit, Unit), 0)
     program: list[isa.Instruction] = [isa.ReadHost(length=8), isa.Sync()]
+    rows_fit = config.weight_fifo_rows >= _WEIGHT_ROWS + burst_rows(config)
     for number in range(_ROUNDS):
         eager = 0.97 if number < _ROUNDS // 2 else 0.2
         for op in _round(config, pick):
             givers = [u for u in Unit if owed[u, op.unit] and pick.random() > eager]
+            if op.unit == Unit.MATRIX and owed[Unit.WEIGHTS, op.unit] == 1 and not rows_fit:
+                # That token may be its own rows', which come only as it takes the first of them.
+                givers = [unit for unit in givers if unit != Unit.WEIGHTS]
             takers = [
                 u for u in Unit if owed[op.unit, u] < isa.MAX_TOKENS and pick.random() < eager
             ]
@@ -31,7 +37,7 @@ def token_program(config: Config, seed: int) -> Binary:
                 owed[op.unit, unit] += 1
             wait, signal = (sum(1 << unit for unit in units) for units in (givers, takers))
             program.append(dataclasses.replace(op, wait=wait, signal=signal))
-    weights = pick.randbytes((isa.PARAMETER_ROWS + 1) * config.cols)
+    weights = pick.randbytes(_WEIGHT_ROWS * config.cols)
     return binary_of([*program, isa.Halt()], config, pick.randbytes(4096), weights)
 
 
@@ -42,7 +48,7 @@ def _round(config: Config, pick: random.Random) -> list[isa.Queued]:
     return [
         isa.ReadHost(address=64, rows=rows()),
         isa.WriteHost(host=pick.randrange(2048, 4000), length=8),
-        isa.ReadWeights(rows=isa.PARAMETER_ROWS + 1),
+        isa.ReadWeights(rows=_WEIGHT_ROWS),
         isa.Matmul(inner=min(rows(), config.chunk_rows), decimation=isa.MAX_DECIMATION),
         isa.Activate(address=32),
     ]
