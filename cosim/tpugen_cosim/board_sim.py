@@ -43,7 +43,8 @@ class BoardSim(BoardDevice):
     def __init__(
         self, config: Config | None, *, board: str | Board = "ulx3s-85f", real_baud: bool = False
     ) -> None:
-        chosen = find_board(board)
+        config = config or find_board(board).config
+        chosen = find_board(board).clocked_for(config)
         divisor = chosen.divisor if real_baud else link.MIN_DIVISOR
-        self.port = simulated_port(chosen, config or chosen.config, divisor)
+        self.port = simulated_port(chosen, config, divisor)
         super().__init__(self.port)

@@ -5,10 +5,14 @@ from collections.abc import Callable
 
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.depths import burst_rows
 from tpugen.spec.encoding import encode
 from tpugen.spec.errors import CheckError, DeviceError
+from tpugen.spec.faults import Cause
+from tpugen_cosim.programs.assembly import binary_of
 from tpugen_cosim.programs.faulty_programs import faulty_programs, one_bit_faults
 from tpugen_cosim.programs.random_programs import random_program
+from tpugen_cosim.programs.rescale_programs import rescale_program
 from tpugen_cosim.programs.token_programs import token_program
 from tpugen_cosim.sources import AS_GENERATED, Variant
 from tpugen_cosim.testbed import Testbed
@@ -50,12 +54,30 @@ def faults_on_any_one_wrong_bit(bed: Testbed) -> None:
         bed.must_fault(faulty.binary, faulty.cause, faulty.index)
 
 
+def rescales_at_the_edges(bed: Testbed) -> None:
+    bed.vary_timing()
+    bed.must_equal_golden(rescale_program(bed.config, bed.random.getrandbits(32)))
+
+
+def counts_weight_rows_in_all_their_bits(bed: Testbed) -> None:
+    """No test can wait for that many rows, but they must fill the FIFO, and then stop the core."""
+    config = bed.config
+    weights = bytes(2 * config.weight_fifo_rows * config.cols)
+    for bit in range((2 * config.weight_fifo_rows).bit_length(), 32):
+        for more in (1, 1 + burst_rows(config)):
+            program = [isa.ReadWeights(rows=(1 << bit) + more), isa.Halt()]
+            binary = binary_of(program, config, weights=weights)
+            bed.must_fault(binary, Cause.DEADLOCK, 0, weight_rows=(1 << 32) - 1)
+
+
 TESTS: list[Callable[[Testbed], None]] = [
     runs_random_programs,
     faults_on_any_one_wrong_bit,
     names_each_fault_however_late_it_comes,
     honours_tokens_between_all_units,
     runs_long_loops_over_the_whole_buffer,
+    rescales_at_the_edges,
+    counts_weight_rows_in_all_their_bits,
 ]
 
 

@@ -74,14 +74,16 @@ class Testbed(RtlDevice):
         self._must_account_for_its_cycles(counters)
         self._must_keep_order(list(decode(binary.code, self.config)))
 
-    def must_fault(self, binary: Binary, cause: Cause, index: int) -> None:
-        fault = self.must_end(binary)
+    def must_fault(self, binary: Binary, cause: Cause, index: int, weight_rows: int = 0) -> None:
+        fault = self.must_end(binary, weight_rows)
         found = fault and (fault.cause, fault.index)
         require(found == (cause, index), f"{fault} is not {DeviceFault(cause, index)}")
 
-    def must_end(self, binary: Binary) -> DeviceFault | None:
-        """In a halt or a fault, and with no access outside its memories."""
+    def must_end(self, binary: Binary, weight_rows: int = 0) -> DeviceFault | None:
+        """In a halt or a fault, and with no access outside its memories, whatever is granted."""
         self.driver.load(binary := dataclasses.replace(binary))
+        if weight_rows:
+            self.write_register(registers.WEIGHT_ROWS.offset, weight_rows)
         fault = None
         try:
             self.driver.execute(binary)

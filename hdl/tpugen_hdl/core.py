@@ -69,6 +69,8 @@ class Core(wiring.Component):
             self.probe.eq(engine.probe),
         ]
 
+        if config.vector:
+            m.d.comb += register_file.vector_active.eq(engine.vector_active)
         gains = register_file.increments
         written = named(m, self.host_write.valid & self.host_write.ready, "beat_written")
         m.d.comb += [gains[n].eq(engine.activity[n]) for n in engine.activity.shape().members]

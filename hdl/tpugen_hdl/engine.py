@@ -11,6 +11,7 @@ from tpugen_hdl.control.fetch import ReadArbiter
 from tpugen_hdl.control.sequencer import GRANT, STATUS, Sequencer
 from tpugen_hdl.host import ports
 from tpugen_hdl.host.dma import LoadDma, StoreDma
+from tpugen_hdl.host.float_weights import FloatWeights
 from tpugen_hdl.host.weights import WeightDma
 from tpugen_hdl.matrix.unit import MatrixUnit, activity_layout
 from tpugen_hdl.memory.accumulators import Accumulators
@@ -38,6 +39,7 @@ class Engine(wiring.Component):
                 "host_write": Out(ports.write_signature(config.host_port_bytes)),
                 "weight_read": Out(ports.read_signature(config.cols)),
             }
+            | ({"vector_active": Out(1)} if config.vector else {})
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -47,7 +49,7 @@ class Engine(wiring.Component):
         m.submodules.activation = activation = ActivationUnit(config)
         m.submodules.load = load = LoadDma(config)
         m.submodules.store = store = StoreDma(config)
-        m.submodules.weights = weights = WeightDma(config)
+        m.submodules.weights = weights = (FloatWeights if config.bf16 else WeightDma)(config)
         # Nothing stays unseen for longer than a trip through the array and a few short pipelines.
         m.submodules.sequencer = sequencer = Sequencer(config, patience=matrix.latency + 64)
         m.submodules.reads = reads = ReadArbiter(config.host_port_bytes)
@@ -59,10 +61,10 @@ class Engine(wiring.Component):
             latency=config.buffer_latency,
         )
         m.submodules.weight_fifo = weight_fifo = WeightFifo(
-            config.cols, config.weight_fifo_rows, matrix.pop_latency
+            config.cols * config.operand_bytes, config.weight_fifo_rows, matrix.pop_latency
         )
         m.submodules.accumulators = accumulators = Accumulators(
-            config.chunk_rows, config.cols, matrix.mxu.sum_bits
+            config.chunk_rows, config.cols, matrix.mxu.sum_bits, floats=bool(config.bf16)
         )
 
         for source, sink in (
@@ -88,6 +90,10 @@ class Engine(wiring.Component):
             (store.buffer, arbiter.store),
         ):
             connect(m, source, sink)
+        if config.bf16:
+            connect(m, weights.buffer, arbiter.weights)
+        if config.vector:
+            m.d.comb += self.vector_active.eq(activation.vector_active)
 
         moving = matrix.activity.array_active | weight_fifo.freed | activation.busy | arbiter.busy
         m.d.comb += [

@@ -22,7 +22,7 @@ def view_as(kind: type[isa.Instruction], config: Config, bits: Value) -> data.Vi
 
 
 def instruction_bits(unit: isa.Unit, config: Config) -> int:
-    return max(format_of(kind, config).bits for kind in isa.QUEUED if kind.unit == unit)
+    return max(format_of(kind, config).bits for kind in isa.queued(config) if kind.unit == unit)
 
 
 def unit_signature(unit: isa.Unit, config: Config) -> wiring.Signature:

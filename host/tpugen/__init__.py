@@ -1,4 +1,4 @@
-"""Compile int8 networks for a generated TPU and run them. These names are the public API."""
+"""Compile networks for a generated TPU and run them. These names are the public API."""
 
 from tpugen.analysis.estimate import Estimate, estimate
 from tpugen.analysis.sweep import sweep

@@ -15,6 +15,7 @@ from tpugen.spec.errors import InputError
 from tpugen_synth.resources import Resources
 
 _BAUD_TOLERANCE = 0.02
+_FLOAT_MHZ = 50
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Board:
     def divisor(self) -> int:
         """Clocks in a bit."""
         return round(self.clock_mhz * 1e6 / self.baud)
+
+    def clocked_for(self, config: Config) -> "Board":
+        """A core with floating point has longer paths, and gets a slower clock."""
+        if not config.bf16 or self.clock_mhz <= _FLOAT_MHZ:
+            return self
+        return dataclasses.replace(self, clock_mhz=_FLOAT_MHZ).at_baud(self.baud)
 
     def at_baud(self, baud: int) -> "Board":
         if not link.MIN_BAUD <= baud <= link.MAX_BAUD:

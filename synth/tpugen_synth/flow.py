@@ -44,6 +44,7 @@ def synthesize(
     """
     board, folder = find_board(board), Path(folder)
     config = config or board.config
+    board = board.clocked_for(config)
     if not 0 <= seed < 1 << 31:
         raise InputError(f"the seed must be from 0 to 2^31 - 1, not {seed}")
     _require_fit(board, config, resources.at_least(config, board.ram_bytes))

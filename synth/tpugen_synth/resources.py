@@ -44,6 +44,7 @@ _BLOCKS = {
     "engine.matrix.mxu.": "mxu",
     "engine.matrix.": "matrix control",
     "engine.accumulators.": "accumulators",
+    "engine.activation.vector.": "vector unit",
     "engine.activation.": "activation",
     "engine.buffer.": "unified buffer",
     "engine.arbiter.": "unified buffer",
@@ -67,7 +68,7 @@ def by_block(netlist: Path) -> dict[str, Resources]:
     for name, cell in top["cells"].items():
         block = next(block for part, block in _BLOCKS.items() if part in name)
         blocks[block] += _ECP5_CELLS.get(cell["type"], Resources())
-    return blocks
+    return {block: used for block, used in blocks.items() if used != Resources()}
 
 
 def total(blocks: dict[str, Resources]) -> Resources:
@@ -102,6 +103,7 @@ def mapped(verilog: str) -> Resources:
 
 
 def at_least(config: Config, ram_bytes: int) -> Resources:
-    """A bound that needs no synthesis. A lane has two multipliers of four DSPs each."""
+    """A bound that needs no synthesis. An activation lane takes 8 DSPs, and a vector lane 7."""
     brams = -(-(ram_bytes + config.buffer_bytes) // _BLOCK_RAM_BYTES)
-    return Resources(dsps=config.rows * config.cols + 8 * config.lanes, brams=brams)
+    dsps = config.rows * config.cols + 8 * config.lanes + 7 * config.vector_lanes
+    return Resources(dsps=dsps, brams=brams)

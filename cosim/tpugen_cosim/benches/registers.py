@@ -1,5 +1,6 @@
 """The register file."""
 
+import itertools
 from typing import Any
 
 from tpugen.spec import isa, registers
@@ -62,6 +63,24 @@ async def ends_a_run_only_when_the_ports_are_idle(dut: Any) -> None:
         assert block["irq"] == (event == Event.FAULT) and not await _read(block, registers.BUSY)
     await _write(block, registers.EVENTS, Event.FAULT)
     assert not block["irq"]
+
+
+@bench(cycles=2000)
+async def reports_every_bit_of_an_index(dut: Any) -> None:
+    """The whole core would take millions of instructions to reach the upper ones."""
+    block = await Block(dut, design).reset(ports_idle=1)
+    for bit, aborts in itertools.product(range(isa.INDEX_BITS), (False, True)):
+        dispatched, at_fault = 1 << bit, (1 << isa.INDEX_BITS) - 1 - (1 << bit)
+        await block.cycle(status={"dispatched": dispatched})
+        await _write(block, registers.COMMAND, Command.START)
+        if aborts:
+            await _write(block, registers.COMMAND, Command.ABORT)
+        fault = {"cause": Cause.DEADLOCK, "fault_index": at_fault}
+        await block.cycle(status=fault | {"dispatched": dispatched})
+        while await _read(block, registers.BUSY):
+            pass
+        assert await _read(block, registers.DISPATCHED) == dispatched
+        assert await _read(block, registers.FAULT_INDEX) == (dispatched if aborts else at_fault)
 
 
 @bench(cycles=2000)

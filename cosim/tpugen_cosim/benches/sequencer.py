@@ -26,12 +26,13 @@ def _random_program(block: Block) -> tuple[_Program, dict[int, set[int]]]:
     after: dict[int, set[int]] = defaultdict(set)
     tokens: dict[tuple[Unit, Unit], deque[int]] = defaultdict(deque)
     synced: set[int] = set()
+    kinds = isa.queued(block.config)
     for index in range(150):
         if block.chance(0.03):
             program.append(isa.Sync())
             synced = {n for n, op in enumerate(program) if isinstance(op, isa.Queued)}
             continue
-        kind = isa.QUEUED[block.random.integers(len(isa.QUEUED))]
+        kind = kinds[block.random.integers(len(kinds))]
         givers = [unit for unit in Unit if tokens[unit, kind.unit] and block.chance(0.7)]
         takers = [unit for unit in Unit if unit != kind.unit and block.chance(0.2)]
         after[index] = synced | {tokens[unit, kind.unit].popleft() for unit in givers}

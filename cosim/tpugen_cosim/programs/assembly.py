@@ -13,7 +13,7 @@ from tpugen.spec.config import Config
 from tpugen.spec.encoding import assemble
 from tpugen.spec.registers import PROGRAM_ALIGNMENT, Counters
 
-_UNTIMED_COUNTERS = ("macs", "host_read_bytes", "host_write_bytes", "weight_bytes")
+_UNTIMED_COUNTERS = ("macs", "host_read_bytes", "host_write_bytes", "weight_bytes", "vector_active")
 
 
 def binary_of(

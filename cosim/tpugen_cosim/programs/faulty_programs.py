@@ -10,7 +10,9 @@ from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import format_of
 from tpugen.spec.faults import Cause
+from tpugen.spec.formats import Format
 from tpugen.spec.isa import WORD_BYTES, Mode, Unit
+from tpugen.spec.vector import Access
 from tpugen_cosim.programs.assembly import binary_of
 
 _DATA = bytes(range(256))
@@ -35,6 +37,12 @@ def faulty_programs(config: Config) -> Iterator[Faulty]:
     ending_in = functools.partial(_ending_in, config)
     for name, (cause, *instructions) in _last_instruction_faults(config).items():
         yield Faulty(name, ending_in(*instructions), cause, len(instructions))
+
+    kinds = (isa.ReadHost, isa.WriteHost, isa.ReadWeights, isa.Matmul, isa.Activate)
+    stuck = [kind(wait=1 << kind.unit) for kind in kinds]
+    for first, op in enumerate(stuck):
+        binary = ending_in(*stuck[first:], *stuck[:first])
+        yield Faulty(f"every unit stuck, {op.unit.name} first", binary, Cause.DEADLOCK, 1)
 
     for kind in (isa.ReadHost, isa.WriteHost):
         end = ending_in(kind()).window_bytes
@@ -63,8 +71,8 @@ def one_bit_faults(config: Config) -> Iterator[Faulty]:
         for op in (isa.ReadWeights(first=far), isa.ReadWeights(rows=far + 1)):
             yield Faulty(str(op), _ending_in(config, op), Cause.WEIGHT_RANGE, 1)
 
-    opcodes = {kind.opcode for kind in isa.INSTRUCTIONS}
-    for kind in isa.INSTRUCTIONS:
+    opcodes = {kind.opcode for kind in isa.instructions(config)}
+    for kind in isa.instructions(config):
         good, layout = _ending_in(config, kind()), format_of(kind, config)
         unknown = (n for n in range(isa.OPCODE_BITS) if kind.opcode ^ 1 << n not in opcodes)
         for bit in (*unknown, *range(layout.bits, 8 * WORD_BYTES * layout.words)):
@@ -105,4 +113,32 @@ def _last_instruction_faults(config: Config) -> dict[str, tuple]:
     if config.rows > config.taps:
         too_tall = isa.Matmul(depthwise=1, last_rows=config.taps + 1)
         faults["too many taps"] = (Cause.ILLEGAL_INSTRUCTION, too_tall)
+    return faults | _optional_faults(config)
+
+
+def _optional_faults(config: Config) -> dict[str, tuple]:
+    size, illegal, faults = config.buffer_bytes, Cause.ILLEGAL_INSTRUCTION, dict[str, tuple]()
+    if config.bf16:
+        edge = size - 2 * config.cols
+        faults |= {
+            "half a wide row": (illegal, isa.ReadWeights(rows=3, wide=1)),
+            "a float filter": (illegal, isa.Matmul(format=Format.BF16, depthwise=1)),
+            "a float maximum": (illegal, isa.Matmul(weight_format=Format.BF16, maximum=1)),
+            "weights past the buffer": (
+                *(Cause.BUFFER_RANGE, isa.PushWeights(address=edge)),
+                isa.PushWeights(address=edge, groups=2, group_stride=1),
+            ),
+        }
+    if config.vector:
+        faults["a loop that ends before it starts"] = (illegal, isa.Vector(loop_first=1, last=1))
+        faults["a loop past the last bundle"] = (illegal, isa.Vector(loop_last=1))
+        for access in (Access.LOAD, Access.STORE):
+            for where, stream in (
+                ("past", isa.SetStream(format=Format.WORD, address=size - 8, step_stride=1)),
+                ("before", isa.SetStream(step_stride=-1)),
+            ):
+                faults[f"a vector {access.name} {where} the buffer"] = (
+                    *(Cause.BUFFER_RANGE, stream, isa.SetBundle(access=access)),
+                    *(isa.Vector(width=2), isa.Vector(width=2, steps=2)),
+                )
     return faults

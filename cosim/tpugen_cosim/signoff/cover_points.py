@@ -26,7 +26,7 @@ def cover_points(config: Config) -> dict[str, dict[str, str]]:
 
 def _instructions(config: Config) -> Iterator[Point]:
     """Each one, with each value of a small field and two of a large one; and each fault."""
-    for kind in isa.INSTRUCTIONS:
+    for kind in isa.instructions(config):
         taken = f"{_CHECKING} && {_DECODER}.instruction[{isa.OPCODE_BITS - 1}:0] == {kind.opcode}"
         yield kind.mnemonic, taken
         for field in (field for field in format_of(kind, config).fields if field.width):

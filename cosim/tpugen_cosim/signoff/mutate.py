@@ -29,7 +29,7 @@ def catcher(verilog: Path, number: int) -> str | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1, help="of the draw (default: 1)")
+    parser.add_argument("--seed", type=int, default=2, help="of the draw (default: 2)")
     parser.add_argument("--faults", metavar="N", type=int, default=100, choices=range(1, 10_001))
     parser.add_argument("--only", metavar="N", type=int, nargs="+", help="run just these of them")
     arguments = parser.parse_args()

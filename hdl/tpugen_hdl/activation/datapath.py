@@ -9,7 +9,7 @@ from tpugen.spec.config import Config
 from tpugen.spec.depths import raw_lanes
 from tpugen.spec.isa import Mode
 from tpugen_hdl.activation.lane import CHANNEL, SETTINGS, TABLE_WRITE, Lane
-from tpugen_hdl.memory.accumulators import SUM_BITS
+from tpugen_hdl.memory.columns import SUM_BITS
 from tpugen_hdl.pipeline import delayed, flow, select, split
 
 

@@ -1,4 +1,4 @@
-"""Executes ACTIVATE and LOAD_TABLE, one instruction at a time."""
+"""Executes ACTIVATE, LOAD_TABLE and the vector unit's instructions, one at a time."""
 
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
@@ -13,6 +13,7 @@ from tpugen_hdl.memory.accumulators import Accumulators, drain_signature
 from tpugen_hdl.memory.arbiter import lookup_latency, lookup_signature, write_signature
 from tpugen_hdl.pipeline import Fifo, delayed, fires, first_n, tally
 from tpugen_hdl.unit import unit_signature
+from tpugen_hdl.vector.unit import VectorUnit
 
 
 class ActivationUnit(wiring.Component):
@@ -32,6 +33,7 @@ class ActivationUnit(wiring.Component):
                 "result": Out(write_signature(config, config.banks)),
                 "busy": Out(1),
             }
+            | ({"vector_active": Out(1)} if config.vector else {})
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -57,7 +59,10 @@ class ActivationUnit(wiring.Component):
             self.busy.eq(beat.valid),
         ]
         self._read_buffer(m, walker, datapath, table)
-        self._dispatch(m, walker, table, written=self._write_buffer(m, walker, datapath))
+        blocks = {"TABLE": table, "DRAIN": walker}
+        if self.config.vector:
+            blocks["VECTOR"] = self._add_vector_unit(m, walker.fault | table.fault, beat.valid)
+        self._dispatch(m, blocks, written=self._write_buffer(m, walker, datapath))
 
         op, settings = walker.instruction.payload, Signal.like(datapath.settings, name="decoded")
         m.d.comb += [settings[n].eq(op[n]) for n in ("mode", "add_multiplier", "add_shift")]
@@ -67,19 +72,40 @@ class ActivationUnit(wiring.Component):
         m.d.comb += datapath.settings.eq(delayed(m, settings, name="settings"))
         return m
 
-    def _dispatch(self, m: Module, walker: DrainWalker, table: TableLoader, written: Value) -> None:
-        instruction = self.control.instruction
+    def _add_vector_unit(self, m: Module, fault: Value, busy: Value) -> VectorUnit:
+        """It takes the lookup port, which the others leave alone while it works."""
+        m.submodules.vector = vector = VectorUnit(self.config)
+        port, lookup = vector.buffer, self.lookup
+        with m.If(port.address.valid):
+            m.d.comb += [
+                lookup.address.valid.eq(1),
+                lookup.address.payload.eq(port.address.payload),
+            ]
         m.d.comb += [
-            walker.instruction.payload.eq(instruction.payload),
-            table.instruction.payload.eq(instruction.payload),
+            lookup.mask.eq(port.mask),
+            lookup.written.eq(port.written),
+            port.data.eq(lookup.data),
+            self.control.fault.eq(fault | vector.fault),
+            self.busy.eq(busy | vector.active),
+            self.vector_active.eq(vector.active),
         ]
+        return vector
+
+    def _dispatch(self, m: Module, blocks: dict[str, wiring.Component], written: Value) -> None:
+        instruction = self.control.instruction
+        for block in reversed(blocks.values()):
+            m.d.comb += block.instruction.payload.eq(instruction.payload)
+        opcode = instruction.payload[: isa.OPCODE_BITS]
         with m.FSM():
             with m.State("IDLE"), m.If(instruction.valid):
-                with m.If(table.instruction.payload.opcode == isa.LoadTable.opcode):
+                with m.If(blocks["TABLE"].instruction.payload.opcode == isa.LoadTable.opcode):
                     m.next = "TABLE"
+                if self.config.vector:
+                    with m.Elif(opcode != isa.Activate.opcode):
+                        m.next = "VECTOR"
                 with m.Else():
                     m.next = "DRAIN"
-            for state, block in (("TABLE", table), ("DRAIN", walker)):
+            for state, block in blocks.items():
                 with m.State(state):
                     m.d.comb += block.instruction.valid.eq(1)
                     with m.If(block.instruction.ready):

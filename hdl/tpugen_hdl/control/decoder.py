@@ -10,6 +10,7 @@ from tpugen.spec.encoding import format_of
 from tpugen.spec.faults import Cause
 from tpugen_hdl.control.fetch import WORD
 from tpugen_hdl.host.bus import cause_of
+from tpugen_hdl.matrix.passes import is_float
 from tpugen_hdl.pipeline import delayed
 from tpugen_hdl.unit import view_as
 
@@ -24,8 +25,8 @@ class Decoder(wiring.Component):
     """
 
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.words_at_most = max(format_of(kind, config).words for kind in isa.INSTRUCTIONS)
+        self.config, self.kinds = config, isa.instructions(config)
+        self.words_at_most = max(format_of(kind, config).words for kind in self.kinds)
         super().__init__(
             {
                 "words": In(stream.Signature(WORD)),
@@ -112,10 +113,10 @@ class Decoder(wiring.Component):
     def _classify(self, m: Module) -> tuple[Value, Value, Value]:
         """The instruction's length in words; and a cycle later its legality and one-hot unit."""
         length = Signal(range(self.words_at_most + 1), init=1)
-        legal_as, unit = Signal(len(isa.INSTRUCTIONS)), Signal(len(isa.Unit))
+        legal_as, unit = Signal(len(self.kinds)), Signal(len(isa.Unit))
         m.d.sync += [legal_as.eq(0), unit.eq(0)]
         with m.Switch(self.instruction[: isa.OPCODE_BITS]):
-            for kind, legal in zip(isa.INSTRUCTIONS, legal_as, strict=True):
+            for kind, legal in zip(self.kinds, legal_as, strict=True):
                 with m.Case(kind.opcode):
                     m.d.comb += length.eq(format_of(kind, self.config).words)
                     m.d.sync += legal.eq(Cat(self._rules(kind)).all())
@@ -132,4 +133,10 @@ class Decoder(wiring.Component):
         if kind is isa.Matmul:
             taps = self.config.taps
             rules.append(~op.depthwise | ((op.tile_rows < taps) & (op.last_rows < taps)))
+        if kind is isa.Matmul and self.config.bf16:
+            rules.append(~(is_float(op) & (op.depthwise | op.maximum)))
+        if kind is isa.ReadWeights and self.config.bf16:
+            rules.append(~op.wide | op.rows[0])
+        if kind is isa.Vector:
+            rules += [op.loop_first <= op.loop_last, op.loop_last <= op.last]
         return rules

@@ -39,6 +39,7 @@ class RegisterFile(wiring.Component):
                 "ports_idle": In(1),
                 "increments": In(INCREMENTS),
             }
+            | ({"vector_active": In(1)} if config.vector else {})
         )
 
     def elaborate(self, platform: object) -> Elaboratable:
@@ -48,7 +49,7 @@ class RegisterFile(wiring.Component):
             registers.ID: registers.MAGIC,
             registers.ISA_VERSION: isa.VERSION,
             registers.BUSY: busy | resetting,
-            **{reg: getattr(self.config, name) for name, reg in registers.CONFIG.items()},
+            **{registers.CONFIG[name]: n for name, n in self.config.core.items() if n},
             **self._settings(m, busy),
             **self._run(m, busy, starts, resetting),
             **self._counters(m, busy, starts),
@@ -125,10 +126,12 @@ class RegisterFile(wiring.Component):
         gains = {name: self.increments[name] for name in INCREMENTS.members}
         gains["other"] = ~(gains["array_active"] | gains["weight_stall"] | gains["weight_shift"])
         gains["cycles"] = Value.cast(1)
+        if self.config.vector:
+            gains["vector_active"] = self.vector_active
         restart = Signal(init=1)  # also their reset, so that one register drives all their bits
         m.d.sync += restart.eq(starts)
         values: dict[Register, Value] = {}
-        for name, (low, high) in registers.COUNTERS.items():
+        for name, (low, high) in registers.counters_of(self.config).items():
             count = Signal(registers.COUNTER_BITS, name=name, reset_less=True)
             gain = Mux(busy, gains[name], 0)
             m.d.sync += count.eq(Mux(restart, 0, count + delayed(m, gain, name=f"{name}_gain")))

@@ -15,7 +15,10 @@ from tpugen_hdl.unit import unit_signature, view_as
 
 
 class WeightDma(wiring.Component):
-    """Streams a row a cycle into the weight FIFO, running ahead as far as the FIFO has room."""
+    """Streams a row a cycle into the weight FIFO, running ahead as far as the FIFO has room.
+
+    With bf16 it lends that room: while it `has_room`, another source may have `borrowed` a row.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -25,8 +28,9 @@ class WeightDma(wiring.Component):
                 "granted_rows": In(32),
                 "memory": Out(ports.read_signature(config.cols)),
                 "push": Out(flow(8 * config.cols)),
-                "freed": In(1),
+                "freed": In(config.operand_bytes),
             }
+            | ({"borrowed": In(1), "has_room": Out(1)} if config.bf16 else {})
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -38,7 +42,10 @@ class WeightDma(wiring.Component):
         final_row = delayed(m, op.first + op.rows, name="final_row")
         outside = delayed(m, final_row >= self.granted_rows, name="outside")
         claimed = Mux(fires(request), request.payload.final_beat + 1, 0)
+        claimed = claimed | self.borrowed if self.config.bf16 else claimed
         reserved = tally(m, depth, up=claimed, down=self.freed, name="reserved")
+        if self.config.bf16:
+            m.d.comb += self.has_room.eq(reserved != depth)
 
         with m.FSM():
             with m.State("IDLE"):

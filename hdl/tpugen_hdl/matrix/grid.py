@@ -1,5 +1,7 @@
 """Rectangles of PEs. A large one is a stack of strips, and a strip is a row of patches."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -12,7 +14,7 @@ _ACROSS, _DOWN = ["x", "swap", "load", "tap"], ["weight", "sum"]
 _LARGEST_PATCH = 16 * 16
 
 
-def grid(rows: int, cols: int, **shape: int) -> "_Grid":
+def grid(rows: int, cols: int, **shape: Any) -> "_Grid":
     if rows * cols <= _LARGEST_PATCH:
         return _Patch(rows, cols, **shape)
     # Small patches are quicker to build, and few patches quicker to simulate.
@@ -23,9 +25,17 @@ class _Grid(wiring.Component):
     """The edges of its PEs, side by side. While `tap`, a row takes `samples` in place of `x`."""
 
     def __init__(
-        self, rows: int, cols: int, *, taps: int, operand_bits: int, sum_bits: int, latency: int
+        self,
+        rows: int,
+        cols: int,
+        *,
+        pe: type[ProcessingElement],
+        taps: int,
+        operand_bits: int,
+        sum_bits: int,
+        latency: int,
     ) -> None:
-        self.rows, self.cols, self.taps = rows, cols, taps
+        self.rows, self.cols, self.taps, self.pe = rows, cols, taps, pe
         self.operand_bits, self.sum_bits, self.latency = operand_bits, sum_bits, latency
         edges = {"x": rows * operand_bits, "swap": rows, "load": rows, "tap": taps}
         edges |= {"weight": cols * operand_bits, "sum": cols * sum_bits}
@@ -45,7 +55,7 @@ class _Patch(_Grid):
         for r, x in enumerate(split(self.x_in, self.operand_bits)):
             swap, load, tap = self.swap_in[r], self.load_in[r], self.tap_in[r : r + 1]
             for c in range(self.cols):
-                pe = ProcessingElement(self.operand_bits, self.sum_bits, self.latency)
+                pe = self.pe(self.operand_bits, self.sum_bits, self.latency)
                 m.submodules[f"pe_{r}_{c}"] = pe
                 if r < self.taps:
                     # One cycle less skew for each row down, so each sees the next sample.
@@ -75,7 +85,7 @@ class Block(_Patch):
 
 
 class _Mosaic(_Grid):
-    def __init__(self, rows: int, cols: int, *, side: int, **shape: int) -> None:
+    def __init__(self, rows: int, cols: int, *, side: int, **shape: Any) -> None:
         super().__init__(rows, cols, **shape)
         self.side = side
 
@@ -105,7 +115,9 @@ class _Mosaic(_Grid):
         return m
 
     def _piece(self, rows: int, cols: int, taps: int) -> _Grid:
-        shape = {name: getattr(self, name) for name in ("operand_bits", "sum_bits", "latency")}
+        shape = {
+            name: getattr(self, name) for name in ("pe", "operand_bits", "sum_bits", "latency")
+        }
         if cols <= self.side:
             return Block(rows, cols, taps=taps, **shape)
         return _Mosaic(rows, cols, side=self.side, taps=taps, **shape)

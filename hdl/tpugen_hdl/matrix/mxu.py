@@ -24,12 +24,19 @@ class Mxu(wiring.Component):
     """
 
     def __init__(
-        self, rows: int, cols: int, *, taps: int, operand_bits: int = 8, sum_latency: int = 1
+        self,
+        rows: int,
+        cols: int,
+        *,
+        taps: int,
+        operand_bits: int = 8,
+        sum_latency: int = 1,
+        pe: type[ProcessingElement] = ProcessingElement,
     ) -> None:
         self.rows, self.cols, self.taps = rows, cols, taps
-        self.operand_bits, self.sum_latency = operand_bits, sum_latency
-        self.sum_bits = 2 * operand_bits + rows.bit_length() - 1
-        operand = signed(operand_bits)
+        self.pe, self.sum_latency = pe, sum_latency
+        self.operand_bits, self.sum_bits = pe.widths(operand_bits, rows)
+        operand = signed(self.operand_bits)
         super().__init__(
             {
                 "x": In(data.ArrayLayout(operand, max(rows, cols))),
@@ -44,13 +51,15 @@ class Mxu(wiring.Component):
 
     @property
     def latency(self) -> int:
-        return ProcessingElement.PRODUCT_LATENCY + self.rows * self.sum_latency + self.cols - 1
+        return self.pe.PRODUCT_LATENCY + self.rows * self.sum_latency + self.cols - 1
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         rows, cols, step = self.rows, self.cols, self.sum_latency
         widths = {"operand_bits": self.operand_bits, "sum_bits": self.sum_bits}
-        m.submodules.pes = pes = grid(rows, cols, taps=self.taps, latency=step, **widths)
+        m.submodules.pes = pes = grid(
+            rows, cols, pe=self.pe, taps=self.taps, latency=step, **widths
+        )
         x = split(self.x.as_value(), self.operand_bits)
         swaps = [self.swap]
         for r in range(1, rows):

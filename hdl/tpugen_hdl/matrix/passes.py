@@ -1,11 +1,12 @@
 """MATMUL's outer loops. A *pass* is one weight tile and the vectors that go through it."""
 
-from amaranth import Module, Mux
+from amaranth import Module, Mux, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.formats import Format
 from tpugen_hdl.matrix.setup import image_layout
 from tpugen_hdl.pipeline import Loop, fires
 from tpugen_hdl.unit import layout_of
@@ -17,9 +18,14 @@ _INHERITED = (
 )
 
 
+def is_float(matmul: data.View) -> Value:
+    return (matmul.format != Format.INT8) | (matmul.weight_format != Format.INT8)
+
+
 def tile_layout(config: Config) -> data.StructLayout:
     """A tile's final row, and whether a chunk's parameters come before it in the stream."""
-    return data.StructLayout({"rows": range(config.rows), "parameters": 1})
+    floats = {"format": Format, "is_float": 1} if config.bf16 else {}
+    return data.StructLayout({"rows": range(config.rows), "parameters": 1} | floats)
 
 
 def pass_layout(config: Config) -> data.StructLayout:
@@ -36,6 +42,7 @@ def pass_layout(config: Config) -> data.StructLayout:
             "closes_chunk": 1,
             "ends_instruction": 1,
         }
+        | ({"format": Format, "is_float": 1} if config.bf16 else {})
     )
 
 
@@ -43,7 +50,7 @@ class PassWalker(wiring.Component):
     """Walks groups, kernel lines and passes: one pass a cycle, on both outputs at once."""
 
     def __init__(self, config: Config) -> None:
-        self.cols = config.cols
+        self.cols, self.floats = config.cols, config.bf16
         super().__init__(
             {
                 "instruction": In(stream.Signature(layout_of(isa.Matmul, config))),
@@ -85,4 +92,7 @@ class PassWalker(wiring.Component):
             self.tiles.payload.parameters.eq(first & ~op.keep),
             self.instruction.ready.eq(group.wraps),
         ]
+        if self.floats:
+            for target, format in ((out, op.format), (self.tiles.payload, op.weight_format)):
+                m.d.comb += [target.format.eq(format), target.is_float.eq(is_float(op))]
         return m

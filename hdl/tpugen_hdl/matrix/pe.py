@@ -1,9 +1,12 @@
-"""The processing element."""
+"""The processing elements: one for integers, and one for floats."""
 
-from amaranth import Module, Signal, signed
+from amaranth import Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from tpugen.spec.formats import SIGN
+from tpugen_hdl.floats.arithmetic import Adder, product
+from tpugen_hdl.floats.rounding import normalised, rounded
 from tpugen_hdl.parts import emitted_once
 from tpugen_hdl.pipeline import delayed
 
@@ -44,13 +47,41 @@ class ProcessingElement(wiring.Component):
             m.d.sync += weight.eq(shadow)
 
         x = delayed(m, self.x_in, name="x")
-        product = delayed(m, x * weight, name="product")
-        total = (self.sum_in + product)[: len(self.sum_out)]
+        total, taken = self._total(m, x, weight)
         m.d.comb += [
             self.x_out.eq(x),
             self.swap_out.eq(delayed(m, self.swap_in, name="swap")),
             self.load_out.eq(delayed(m, self.load_in, name="load")),
             self.weight_out.eq(delayed(m, self.weight_in, self.sum_latency, name="passing")),
-            self.sum_out.eq(delayed(m, total, self.sum_latency, name="sum")),
+            self.sum_out.eq(delayed(m, total, self.sum_latency - taken, name="sum")),
         ]
         return m
+
+    @classmethod
+    def widths(cls, operand_bits: int, rows: int) -> tuple[int, int]:
+        """Of its operands, and of the sums of a column."""
+        return operand_bits, 2 * operand_bits + rows.bit_length() - 1
+
+    def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
+        """The sum, and how many cycles after `sum_in` it comes."""
+        product = delayed(m, x * weight, name="product")
+        return (self.sum_in + product)[: len(self.sum_out)], 0
+
+
+class FloatProcessingElement(ProcessingElement):
+    """Multiplies bf16 and adds in fp32, so `sum_latency` is at least the adder's.
+
+    An operand has a 17th bit, which is set if it is in use. An `x` that is not adds nothing, even
+    to a stale weight of infinity.
+    """
+
+    PRODUCT_LATENCY = 3
+
+    @classmethod
+    def widths(cls, operand_bits: int, rows: int) -> tuple[int, int]:
+        return 17, 32
+
+    def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
+        exact = normalised(m, product(m, x[:16], weight[:16]), (1,), "normal")
+        term = Mux(delayed(m, x[16], name="in_use"), rounded(m, exact, "nearest"), SIGN)
+        return Adder().of(m, self.sum_in, delayed(m, term, name="term"), "adder"), Adder.LATENCY

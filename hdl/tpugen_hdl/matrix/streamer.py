@@ -5,6 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec.config import Config
+from tpugen.spec.depths import PASS_CYCLES
 from tpugen_hdl.matrix.passes import pass_layout
 from tpugen_hdl.memory.accumulators import update_layout
 from tpugen_hdl.pipeline import Loop, delayed, flow, named, tally
@@ -18,9 +19,9 @@ class Streamer(wiring.Component):
     """
 
     def __init__(self, config: Config) -> None:
-        self.chunk_rows = config.chunk_rows
-        passes = pass_layout(config)
-        read = {name: passes[name].shape for name in ("image", "x", "y", "rows", "cols")}
+        self.chunk_rows, self.floats = config.chunk_rows, bool(config.bf16)
+        passes, names = pass_layout(config), ("image", "x", "y", "rows", "cols")
+        read = {name: passes[name].shape for name in (*names, *["format"] * self.floats)}
         flags = dict.fromkeys(("depthwise", "swap", "ends_instruction", "overflows"), 1)
         super().__init__(
             {
@@ -30,7 +31,7 @@ class Streamer(wiring.Component):
                 "swap": Out(1),
                 "needs_tile": Out(1),
                 "read": Out(flow(data.StructLayout(read | flags))),
-                "update": Out(flow(update_layout(config.chunk_rows))),
+                "update": Out(flow(update_layout(config.chunk_rows, self.floats))),
             }
         )
 
@@ -40,6 +41,9 @@ class Streamer(wiring.Component):
         under_way, closing = Signal(), Signal()
         banks_taken = tally(m, 2, up=closing, down=self.bank_freed, name="banks_taken")
         could_start = self.passes.valid & ~under_way & ~banks_taken[1]
+        resting = Signal(range(PASS_CYCLES))
+        if self.floats:
+            could_start &= resting == 0
         m.d.comb += [
             self.swap.eq(could_start & self.loaded),
             self.needs_tile.eq(could_start & ~self.loaded),
@@ -97,4 +101,9 @@ class Streamer(wiring.Component):
             self.update.payload.eq(delayed(m, update, name="updating")),
         ]
         m.d.sync += [self.read.valid.eq(issue), self.update.valid.eq(output)]
+        if self.floats:
+            m.d.comb += [out.format.eq(work.format), update.is_float.eq(work.is_float)]
+            # Updates to one row then lie a whole trip through the accumulators apart.
+            rests = self.swap | (issue & ~output)
+            m.d.sync += resting.eq(Mux(rests, PASS_CYCLES - 1, resting - (resting != 0)))
         return m

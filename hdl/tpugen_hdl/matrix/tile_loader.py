@@ -1,11 +1,12 @@
 """Moves rows from the weight FIFO into the array's shadow tile, and parameters past it."""
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
+from tpugen.spec.formats import Format
 from tpugen_hdl.matrix.passes import tile_layout
 from tpugen_hdl.memory.weight_fifo import pop_signature
 from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, named, tally
@@ -18,23 +19,26 @@ class TileLoader(wiring.Component):
     """
 
     def __init__(self, config: Config, latency: int) -> None:
-        self.latency = latency
+        self.latency, self.floats = latency, config.bf16
+        row_bytes = config.cols * config.operand_bytes
         super().__init__(
             {
                 "tiles": In(stream.Signature(tile_layout(config))),
-                "fifo": Out(pop_signature(config.cols)),
+                "fifo": Out(pop_signature(row_bytes)),
                 "swap": In(1),
                 "loaded": Out(1),
                 "load": Out(config.rows),
-                "weights": Out(8 * config.cols),
+                "weights": Out(8 * row_bytes),
                 "parameters": Out(stream.Signature(8 * config.cols)),
             }
+            | ({"format": Out(Format)} if config.bf16 else {})
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         tile = self.tiles.payload
-        m.submodules.parameters = parameters = Fifo(len(self.weights), depths.PARAMETER_ROWS)
+        parameters = Fifo(len(self.parameters.payload), depths.PARAMETER_ROWS)
+        m.submodules.parameters = parameters
         wiring.connect(m, parameters.o, wiring.flipped(self.parameters))
 
         forward, forwarded = Signal(), Signal()
@@ -63,4 +67,11 @@ class TileLoader(wiring.Component):
             parameters.i.valid.eq(delayed(m, forward, self.latency, name="parameter", reset=True)),
             parameters.i.payload.eq(self.fifo.data),
         ]
+        if self.floats:  # a float chunk's parameters are zeros, which take no row of the FIFO
+            blank = delayed(m, tile.is_float, self.latency, name="blank")
+            m.d.comb += [
+                self.fifo.pop.eq(shift | (forward & ~tile.is_float)),
+                self.format.eq(delayed(m, tile.format, self.latency, name="format")),
+                parameters.i.payload.eq(Mux(blank, 0, self.fifo.data)),
+            ]
         return m

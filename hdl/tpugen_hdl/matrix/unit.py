@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause
+from tpugen_hdl.matrix.float_mxu import FloatMxu
 from tpugen_hdl.matrix.mxu import Mxu
 from tpugen_hdl.matrix.passes import PassWalker, pass_layout, tile_layout
 from tpugen_hdl.matrix.setup import DataSetup
@@ -34,16 +35,21 @@ class MatrixUnit(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        width = max(config.rows, config.cols)
+        width = max(config.rows, config.cols) * config.operand_bytes
         self.setup = DataSetup(width, address_bits(config.buffer_bytes), config.buffer_latency)
-        self.mxu = Mxu(config.rows, config.cols, taps=config.taps, sum_latency=config.sum_latency)
+        self.mxu = (
+            FloatMxu(config)
+            if config.bf16
+            else Mxu(config.rows, config.cols, taps=config.taps, sum_latency=config.sum_latency)
+        )
+        fill = fill_signature(config.chunk_rows, config.cols, self.mxu.sum_bits, bool(config.bf16))
         super().__init__(
             {
                 "control": In(unit_signature(isa.Unit.MATRIX, config)),
                 "buffer": Out(read_signature(address_bits(config.buffer_bytes), width)),
-                "weights": Out(pop_signature(config.cols)),
+                "weights": Out(pop_signature(config.cols * config.operand_bytes)),
                 "parameters": Out(stream.Signature(8 * config.cols)),
-                "fill": Out(fill_signature(config.chunk_rows, config.cols, self.mxu.sum_bits)),
+                "fill": Out(fill),
                 "activity": Out(activity_layout(config)),
             }
         )
@@ -82,6 +88,9 @@ class MatrixUnit(wiring.Component):
             self.mxu.weights.eq(loader.weights),
             self.mxu.load.eq(loader.load),
         ]
+        if isinstance(self.mxu, FloatMxu):
+            format = delayed(m, streamer.read.payload.format, self.setup.latency, name="format")
+            m.d.comb += [self.mxu.format.eq(format), self.mxu.weight_format.eq(loader.format)]
         self._feed_array(m, streamer)
         self._report(m, streamer)
         return m

@@ -23,34 +23,39 @@ def write_signature(config: Config, width: int) -> stream.Signature:
 
 
 def lookup_signature(config: Config) -> wiring.Signature:
-    """The activation unit's reads. They are never refused, so their latency is fixed."""
-    address = flow(address_bits(config.buffer_bytes))
-    return wiring.Signature({"address": Out(address), "data": In(8 * config.banks)})
+    """The activation unit's reads. They are never refused, so their latency is fixed.
+
+    The vector unit also writes here, with a `mask` that is zero in every other cycle.
+    """
+    address, bits = flow(address_bits(config.buffer_bytes)), 8 * config.banks
+    writes = {"mask": Out(config.banks), "written": Out(bits)} if config.vector else {}
+    return wiring.Signature({"address": Out(address), "data": In(bits)} | writes)
 
 
-def store_signature(config: Config) -> wiring.Signature:
+def read_signature(config: Config, width: int) -> wiring.Signature:
     address = stream.Signature(address_bits(config.buffer_bytes))
-    return wiring.Signature({"address": Out(address), "data": In(flow(8 * config.host_port_bytes))})
+    return wiring.Signature({"address": Out(address), "data": In(flow(8 * width))})
 
 
 class BufferArbiter(wiring.Component):
-    """One access a cycle. In order of priority: `lookup`, `result`, `load`, `store`.
+    """One access a cycle. In order of priority: `lookup`, `result`, `weights`, `load`, `store`.
 
     Each cycle is granted in the one before, so that no unit's `ready` depends on another's `valid`.
     """
 
     def __init__(self, config: Config) -> None:
-        self.latency = store_latency(config)
+        self.config, self.latency = config, store_latency(config)
         super().__init__(
             {
                 "lookup": In(lookup_signature(config)),
                 "result": In(write_signature(config, config.banks)),
                 "load": In(write_signature(config, config.host_port_bytes)),
-                "store": In(store_signature(config)),
+                "store": In(read_signature(config, config.host_port_bytes)),
                 "access": Out(write_layout(address_bits(config.buffer_bytes), config.banks)),
                 "data": In(8 * config.banks),
                 "busy": Out(1),
             }
+            | ({"weights": In(read_signature(config, 2 * config.cols))} if config.bf16 else {})
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -58,7 +63,8 @@ class BufferArbiter(wiring.Component):
         lookup, store = self.lookup.address, self.store.address
         access = Signal.like(self.access, reset_less=True, name="granted")
         claimed = lookup.valid
-        for user in (self.result, self.load, store):
+        weights = [self.weights.address] if self.config.bf16 else []
+        for user in (self.result, *weights, self.load, store):
             m.d.sync += user.ready.eq(user.valid & ~claimed)
             claimed |= user.valid
         looked_up = delayed(m, lookup.payload, name="looked_up")
@@ -68,6 +74,19 @@ class BufferArbiter(wiring.Component):
             access.mask.eq(0),
             access.data.eq(Mux(self.load.ready, self.load.payload.data, self.result.payload.data)),
         ]
+        if self.config.vector:
+            mask = delayed(m, self.lookup.mask, name="mask", reset=True)
+            written = delayed(m, self.lookup.written, name="written")
+            with m.If(mask.any()):
+                m.d.sync += [access.mask.eq(mask), access.data.eq(written)]
+        for request in weights:
+            with m.If(request.ready):
+                m.d.sync += access.address.eq(request.payload)
+            pushed = delayed(m, fires(request), self.latency, name="pushed", reset=True)
+            m.d.comb += [
+                self.weights.data.valid.eq(pushed),
+                self.weights.data.payload.eq(self.data),
+            ]
         for writer in (self.load, self.result):
             with m.If(writer.ready):
                 m.d.sync += access.address.eq(writer.payload.address)

@@ -10,6 +10,7 @@ from tpugen.analysis.energy import Energy, energy_of, read_table
 from tpugen.analysis.timeline import chrome_trace
 from tpugen.analysis.workloads import Source, Workload, read_workload
 from tpugen.compiler.binary import Binary
+from tpugen.compiler.graph import Shapes
 from tpugen.compiler.program import Calibration, Program, compile_graph
 from tpugen.compiler.timing import Cost, simulate
 from tpugen.spec.activity import Activity
@@ -82,14 +83,16 @@ def estimate(
     *,
     batch: int = 1,
     calibration: Calibration = None,
+    shapes: Shapes | None = None,
     energy: PathLike | None = None,
     timeline: PathLike | None = None,
 ) -> Estimate:
     """`workload` is a model, a program or a topology file, or (M, K, N) for `tpu.matmul`.
 
+    A fourth item of that, such as "bf16", gives its format.
     `energy` names a table of energy for each operation, and `timeline` a Chrome trace to write.
     """
-    table, read = read_table(energy), read_workload(workload, batch, calibration)
+    table, read = read_table(energy), read_workload(workload, batch, calibration, shapes)
     config = config or read.config or Config()
     if timeline is None:
         return model(read, config, table)[0]
@@ -146,6 +149,7 @@ def _limiter(counters: Counters, cost: Cost, config: Config) -> str:
         "array": counters.array_active,
         "weight memory": float(counters.weight_bytes / config.cols * config.weight_pace),
         "activation": cost.draining,
+        "vector unit": counters.vector_active,
         "host reads": cost.loading,
         "host writes": cost.storing,
         "sequencer": cost.decoding,

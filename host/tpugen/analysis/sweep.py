@@ -14,6 +14,7 @@ from tpugen.analysis.energy import read_table
 from tpugen.analysis.measures import Figures, Job
 from tpugen.analysis.points import COLUMNS, Point, Row, grid
 from tpugen.analysis.workloads import Source, Workload, read_workload
+from tpugen.compiler.graph import Shapes
 from tpugen.compiler.program import Calibration
 from tpugen.spec.files import PathLike, make_folder, replacing
 from tpugen.spec.progress import bar, log
@@ -30,6 +31,7 @@ def sweep(
     settings: Mapping[str, Any] | None = None,
     batch: int = 1,
     calibration: Calibration = None,
+    shapes: Shapes | None = None,
     rtl: bool = False,
     area: bool = False,
     board: str | None = None,
@@ -43,7 +45,7 @@ def sweep(
     """
     from tpugen.analysis.report import report_html
 
-    table, read = read_table(energy), _read(workloads, batch, calibration)
+    table, read = read_table(energy), _read(workloads, batch, calibration, shapes)
     base = _prepare_synthesis(area, board) | dict(settings or {})
     configurations = grid(base, arrays, vary or {}, len(read))
     points = [Point.plan(w, each, rtl, area, board) for w in read for each in configurations]
@@ -58,9 +60,11 @@ def sweep(
     return [point.row for point in points]
 
 
-def _read(sources: Iterable[Source], batch: int, calibration: Calibration) -> list[Workload]:
+def _read(
+    sources: Iterable[Source], batch: int, calibration: Calibration, shapes: Shapes | None
+) -> list[Workload]:
     """Those that would share a name go by their whole paths."""
-    read = {str(source): read_workload(source, batch, calibration) for source in sources}
+    read = {str(source): read_workload(source, batch, calibration, shapes) for source in sources}
     uses = Counter(workload.name for workload in read.values())
     return [dataclasses.replace(w, name=p) if uses[w.name] > 1 else w for p, w in read.items()]
 

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Report:
     program = tpugen.compile(
-        arguments.model, hardware.chosen(arguments), calibration=arguments.calibration
+        arguments.model, hardware.chosen(arguments), **model.options(arguments)
     )
     program.save(arguments.output)
     instructions = sum(binary.instructions for binary in program.binaries)

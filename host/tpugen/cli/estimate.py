@@ -4,7 +4,7 @@ import argparse
 
 import tpugen
 from tpugen.analysis.energy import Energy
-from tpugen.cli import hardware, workload
+from tpugen.cli import hardware, model, workload
 from tpugen.cli.report import Report, aligned, shortened, table
 from tpugen.spec.errors import InputError
 
@@ -22,8 +22,8 @@ def execute(arguments: argparse.Namespace) -> Report:
         sources[0],
         hardware.chosen(arguments),
         batch=arguments.batch,
-        calibration=arguments.calibration,
         energy=arguments.energy,
+        **model.options(arguments),
         timeline=arguments.timeline,
     )
     parts = (_layers(result), _energy(result.energy), _summary(result))

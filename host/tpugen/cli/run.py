@@ -59,7 +59,7 @@ def execute(arguments: argparse.Namespace) -> Report:
     if compiled:
         program = tpugen.load(arguments.model)
     else:
-        program = tpugen.compile(arguments.model, config, calibration=arguments.calibration)
+        program = tpugen.compile(arguments.model, config, **model.options(arguments))
 
     # Refuse what is wrong before a simulator is built for it.
     require_match(program.config, config or program.config)

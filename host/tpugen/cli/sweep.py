@@ -6,7 +6,7 @@ from pathlib import Path
 import tpugen
 from tpugen.analysis.points import Row
 from tpugen.analysis.sweep import REPORT, RESULTS
-from tpugen.cli import hardware, workload
+from tpugen.cli import hardware, model, workload
 from tpugen.cli.report import Report, shortened, table
 from tpugen.spec.errors import InputError
 
@@ -46,8 +46,8 @@ def execute(arguments: argparse.Namespace) -> Report:
         rtl=arguments.rtl,
         area=arguments.area,
         board=arguments.board,
-        calibration=arguments.calibration,
         energy=arguments.energy,
+        **model.options(arguments),
         scheduler=arguments.scheduler,
     )
     files = {"results": Path(arguments.output, RESULTS), "report": Path(arguments.output, REPORT)}

@@ -18,7 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="MxKxN",
         action="append",
         default=[],
-        help="as a workload, int8 M×K times K×N, giving int32",
+        help="as a workload, int8 M×K times K×N, giving int32; add :bf16, :e4m3 or :e5m2",
     )
     parser.add_argument("--batch", metavar="N", type=int, default=1, help="(default: 1)")
     model.add_flags(parser)

@@ -93,8 +93,12 @@ def _place_on_host(network: Network, used: Iterable[Storage]) -> tuple[bytes, in
         if storage.data is not None:
             constants = constants.ljust(end, b"\0") + storage.data
         end += storage.nbytes + -storage.nbytes % PROGRAM_ALIGNMENT
-    if end > MAX_WINDOW_BYTES:
-        raise InputError(
-            f"the model needs {end:,} bytes of host memory; the limit is {MAX_WINDOW_BYTES:,}"
-        )
+    require_window(end)
     return constants, end
+
+
+def require_window(size: int) -> None:
+    if size > MAX_WINDOW_BYTES:
+        raise InputError(
+            f"the model needs {size:,} bytes of host memory; the limit is {MAX_WINDOW_BYTES:,}"
+        )

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ MAX_TENSOR_BYTES = 1 << 28
 PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 Array = NDArray[Any]
+Shapes = Mapping[str, Sequence[int]]  # of inputs that a model leaves open
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Tensor:
     @property
     def is_float(self) -> bool:
         return self.dtype == "float32"
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it is a float of any width."""
+        return "float" in self.dtype
 
     @property
     def is_bytes(self) -> bool:
@@ -129,7 +135,7 @@ class Graph:
 
     def late_operands(self, node: Node) -> list[str]:
         """What a product takes through weight memory, but is known only at run time."""
-        if node.op not in PRODUCTS:
+        if node.op not in PRODUCTS or self.result(node).is_real:  # floats come from the buffer
             return []
         operands = self.operands(node)
         ways = (t.quantization for t in (*operands, self.result(node)) if t.quantization)
@@ -159,10 +165,10 @@ class Graph:
 
 
 def matmul_graph(rows: int, b: Tensor) -> Graph:
-    """An int8 input of `rows` rows times the constant `b`, as int32."""
+    """An input of `rows` rows times the constant `b`, both of its type, as int32 or float32."""
     a, product = (
-        Tensor("a", (rows, b.shape[0]), "int8"),
-        Tensor("product", (rows, b.shape[1]), "int32"),
+        Tensor("a", (rows, b.shape[0]), b.dtype),
+        Tensor("product", (rows, b.shape[1]), "float32" if b.is_real else "int32"),
     )
     node = Node("BATCH_MATMUL", (a.name, b.name), (product.name,))
     return Graph({t.name: t for t in (a, b, product)}, (node,), (a.name,), node.outputs)

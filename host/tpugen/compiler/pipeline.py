@@ -1,19 +1,22 @@
 """The compiler's passes, in order."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
 
+from tpugen.compiler import floats
 from tpugen.compiler.allocation import Allocation, allocate
 from tpugen.compiler.binary import Binary
 from tpugen.compiler.fusion import fuse
-from tpugen.compiler.graph import Graph, check_structure
+from tpugen.compiler.graph import PRODUCTS, Graph, check_structure
 from tpugen.compiler.layers import Network
-from tpugen.compiler.lowering import lower
+from tpugen.compiler.lowering import lower, runs_on_device
 from tpugen.compiler.placement import Stage, split_graph
 from tpugen.compiler.planning import Planner
 from tpugen.compiler.rewrites.affine import fold_affine
 from tpugen.compiler.rewrites.calibration import calibrate, errors_against
 from tpugen.compiler.rewrites.padding import fold_padding
-from tpugen.compiler.rewrites.quantize import quantize
+from tpugen.compiler.rewrites.quantize import lacks_range, quantize
 from tpugen.compiler.rewrites.tables import tabulate
 from tpugen.compiler.samples import Arrays, Samples
 from tpugen.compiler.schedule import copy_to_host
@@ -26,13 +29,14 @@ from tpugen.spec.errors import InputError
 from tpugen.spec.progress import counted
 
 MAX_INSTRUCTIONS = 1 << 21  # PROGRAM_WORDS can count this many of the longest
+Layers = Iterator[tuple[str, Iterable[Step]]]  # each with the name of the tensor that it makes
 
 
 def prepare(graph: Graph, samples: Arrays | None = None) -> tuple[Graph, dict[str, float]]:
     """The graph that a program stores, and with `samples` each layer's error against float."""
     real = fold_affine(graph)
     if samples is None or not any(tensor.is_float for tensor in real.tensors.values()):
-        return quantize(real, {})[0], {}
+        return real if floats.is_real(real) else quantize(real, {})[0], {}
     each = Samples(samples, real, "calibration input").each
     quantized, twins = quantize(real, calibrate(real, each))
     return quantized, errors_against(real, quantized, twins, each)
@@ -40,24 +44,91 @@ def prepare(graph: Graph, samples: Arrays | None = None) -> tuple[Graph, dict[st
 
 def plan(graph: Graph, config: Config, *, keep_layers: bool = False) -> tuple[Stage, ...]:
     check_structure(graph)
+    real = floats.is_real(graph)
+    if real and not config.bf16:
+        _refuse_float_products(graph)
     if keep_layers:
-        graph = _with_every_output(graph)
-    graph = tabulate(graph)
-    graph = fold_padding(graph)
-    stages = [(Stage(part), on_device) for part, on_device in split_graph(graph)]
+        graph = _with_every_output(graph, floats_too=real)
+    if real and config.bf16:
+        parts, builder = split_graph(graph, floats.runs_on_device), build_floats
+    else:
+        parts, builder = split_graph(fold_padding(tabulate(graph)), runs_on_device), build
+    stages = [(Stage(part), on_device) for part, on_device in parts]
     return tuple(
-        Stage(stage.graph, build(stage.bound(stage.stand_ins()), config)) if on_device else stage
+        Stage(stage.graph, builder(stage.bound(stage.stand_ins()), config)) if on_device else stage
         for stage, on_device in stages
     )
 
 
 def build(graph: Graph, config: Config) -> Binary:
-    """For one stage of the device's."""
+    """For one stage of the device's, on bytes."""
     network = lower(graph, config)
     network = fuse(network)
     allocation = allocate(network, config)
     weights = WeightMemory(config.cols)
-    steps, labels = _schedule(network, allocation, weights, config)
+    layers = _schedule(network, allocation, weights, config)
+    offsets = {name: s.host or 0 for name, s in (network.inputs | network.outputs).items()}
+    return _link(layers, allocation, weights, offsets, config)
+
+
+def build_floats(graph: Graph, config: Config) -> Binary:
+    """For one stage of the device's, on floats."""
+    lowered = floats.lower(graph, config)
+    kernels = floats.fuse_epilogues(lowered.kernels)
+    allocation = floats.allocate(kernels, list(lowered.exposed.values()), config)
+    scheduler = floats.Scheduler(config, weights := WeightMemory(config.cols))
+    work = zip(counted(kernels, "Compiling"), allocation.scratch, strict=True)
+    layers = ((kernel.name, scheduler.steps(kernel, scratch)) for kernel, scratch in work)
+    offsets = {name: storage.address for name, storage in lowered.exposed.items()}
+    return _link(layers, allocation, weights, offsets, config)
+
+
+def _refuse_float_products(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.op in PRODUCTS:
+            if not (source := graph.operands(node)[0]).is_float:
+                raise node.refusal(f"{source.dtype} needs a core with bf16; use --preset train")
+            raise lacks_range(node, source)
+
+
+def _with_every_output(graph: Graph, *, floats_too: bool) -> Graph:
+    made = (graph.result(node) for node in graph.nodes)
+    names = tuple(tensor.name for tensor in made if floats_too or not tensor.is_float)
+    return dataclasses.replace(graph, outputs=names + graph.outputs)
+
+
+def _schedule(
+    network: Network, allocation: Allocation, weights: WeightMemory, config: Config
+) -> Layers:
+    planner = Planner(config, allocation.host_bytes)
+    last_makers = {layer.target.storage: layer for layer in network.layers}
+    for layer, scratch in zip(
+        counted(network.layers, "Compiling"), allocation.scratch, strict=True
+    ):
+        storage = layer.target.storage
+        yield storage.name, planner.steps(layer, scratch, weights)
+        if last_makers[storage] is layer and None not in (storage.host, storage.address):
+            yield storage.name, copy_to_host(storage)
+
+
+def _link(
+    layers: Layers,
+    allocation: Allocation,
+    weights: WeightMemory,
+    offsets: dict[str, int],
+    config: Config,
+) -> Binary:
+    steps: list[Step] = []
+    labels: list[tuple[int, str]] = []
+    for name, own in layers:
+        if not labels or labels[-1][1] != name:
+            labels.append((len(steps), name))
+        steps += itertools.islice(own, MAX_INSTRUCTIONS - len(steps))
+        if len(steps) == MAX_INSTRUCTIONS:
+            raise InputError(
+                f"on {config} the model needs more than {MAX_INSTRUCTIONS:,} instructions; "
+                "choose a larger buffer or more accumulator rows"
+            )
     instructions = place_tokens(steps, config.buffer_bytes, allocation.host_bytes)
     return Binary(
         code=assemble([*instructions, isa.Halt()], config),
@@ -65,36 +136,6 @@ def build(graph: Graph, config: Config) -> Binary:
         instructions=len(instructions) + 1,
         constants=allocation.constants,
         weights=weights.content(),
-        offsets={name: s.host or 0 for name, s in (network.inputs | network.outputs).items()},
+        offsets=offsets,
         labels=tuple(labels),
     )
-
-
-def _with_every_output(graph: Graph) -> Graph:
-    made = tuple(node.outputs[0] for node in graph.nodes if not graph.result(node).is_float)
-    return dataclasses.replace(graph, outputs=made + graph.outputs)
-
-
-def _schedule(
-    network: Network, allocation: Allocation, weights: WeightMemory, config: Config
-) -> tuple[list[Step], list[tuple[int, str]]]:
-    steps: list[Step] = []
-    labels: list[tuple[int, str]] = []
-    planner = Planner(config, allocation.host_bytes)
-    last_makers = {layer.target.storage: layer for layer in network.layers}
-    for layer, scratch in zip(
-        counted(network.layers, "Compiling"), allocation.scratch, strict=True
-    ):
-        storage = layer.target.storage
-        if not labels or labels[-1][1] != storage.name:
-            labels.append((len(steps), storage.name))
-        for step in planner.steps(layer, scratch, weights):
-            steps.append(step)
-            if len(steps) >= MAX_INSTRUCTIONS:
-                raise InputError(
-                    f"on {config} the model needs more than {MAX_INSTRUCTIONS:,} instructions; "
-                    "choose a larger buffer or more accumulator rows"
-                )
-        if last_makers[storage] is layer and None not in (storage.host, storage.address):
-            steps += copy_to_host(storage)
-    return steps, labels

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,6 @@ from tpugen.compiler.allocation import MAX_WINDOW_BYTES
 from tpugen.compiler.binary import Binary
 from tpugen.compiler.graph import Array, Graph, Node, Quantization, Tensor, check_structure
 from tpugen.compiler.kernels import evaluate, require_host_size
-from tpugen.compiler.lowering import runs_on_device
 from tpugen.spec.errors import InputError
 
 
@@ -69,7 +68,9 @@ def refuse_unsupported(nodes: Iterable[Node]) -> None:
         )
 
 
-def split_graph(graph: Graph) -> Iterator[tuple[Graph, bool]]:
+def split_graph(
+    graph: Graph, runs_on_device: Callable[[Graph, Node], bool]
+) -> Iterator[tuple[Graph, bool]]:
     """Each stage's graph, and whether it is the device's. Every node goes as early as it can."""
     turns: dict[str, int] = {}  # the host has the even ones
     keys = []

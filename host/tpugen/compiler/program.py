@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tpugen.compiler import program_file
 from tpugen.compiler.binary import Binary
 from tpugen.compiler.frontends import read_model
-from tpugen.compiler.graph import Graph
+from tpugen.compiler.graph import Graph, Shapes
 from tpugen.compiler.pipeline import plan, prepare
 from tpugen.compiler.placement import Stage
 from tpugen.compiler.samples import Arrays, read_arrays
@@ -82,13 +82,13 @@ def compile_graph(
 
 
 def read_graph(
-    content: bytes, name: str, calibration: Calibration = None
+    content: bytes, name: str, calibration: Calibration = None, shapes: Shapes | None = None
 ) -> tuple[Graph, Mapping[str, float]]:
     """Of a model or a program, for any configuration; and its layers' errors against float."""
     if program_file.is_program(content):
         stored = program_file.unpack(content, name)
         return stored.graph, stored.quantization_error
-    graph = read_model(content, name)
+    graph = read_model(content, name, shapes)
     if isinstance(calibration, str | os.PathLike):
         calibration = read_arrays(calibration)
     return prepare(graph, calibration)
@@ -100,13 +100,15 @@ def compile(
     *,
     keep_layers: bool = False,
     calibration: Calibration = None,
+    shapes: Shapes | None = None,
 ) -> Program:
     """Compile a TFLite or ONNX file, by default for the `default` preset.
 
-    A float model needs `calibration`: typical inputs, as `tpu.run` takes them or in a file.
+    A float model is quantised by `calibration`: typical inputs, as for `tpu.run` or in a file.
+    Without it, it runs in bf16 on a core that has that. `shapes` fixes an ONNX model's inputs.
     With `keep_layers` the program also copies each operator's output to the host, which is slower.
     """
-    graph, errors = read_graph(read_bytes(model), str(model), calibration)
+    graph, errors = read_graph(read_bytes(model), str(model), calibration, shapes)
     return compile_graph(graph, config or Config(), keep_layers=keep_layers, errors=errors)
 
 

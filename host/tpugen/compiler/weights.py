@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tpugen.compiler.graph import Array
 from tpugen.compiler.layers import Box, Layer
 from tpugen.compiler.walk import Walk
 from tpugen.spec import isa
@@ -33,9 +34,20 @@ class WeightMemory:
         planes = layer.channels[outputs].view(np.int8).reshape(-1, isa.PARAMETER_ROWS).T
         rows[:ahead, : len(channels)] = planes[:ahead]
         rows[ahead:].reshape(walk.lines, -1, width)[:, : lines.shape[1], : len(channels)] = lines
+        return self._read(rows)
+
+    def read_matrix(self, weights: Array) -> isa.ReadWeights:
+        """For [K, N] floats, in the format that the MXU takes."""
+        rows = np.zeros(
+            (len(weights), -(-weights.shape[1] // self.cols) * self.cols), weights.dtype
+        )
+        rows[:, : weights.shape[1]] = weights
+        return self._read(rows)
+
+    def _read(self, rows: Array) -> isa.ReadWeights:
         stream = rows.reshape(len(rows), -1, self.cols).swapaxes(0, 1).tobytes()
         count = len(stream) // self.cols
         if stream not in self._first_rows:
             self._first_rows[stream] = self._rows
             self._rows += count
-        return isa.ReadWeights(first=self._first_rows[stream], rows=count)
+        return isa.ReadWeights(first=self._first_rows[stream], rows=count, wide=rows.itemsize - 1)

@@ -11,11 +11,15 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from tpugen.golden import floats
 from tpugen.golden.arithmetic import Integers, clamp, rescale, wrap
+from tpugen.golden.vector import VectorUnit
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import decode
 from tpugen.spec.faults import Cause, DeviceFault
+from tpugen.spec.formats import Format
+from tpugen.spec.vector import SUBLANES
 
 Bytes = NDArray[np.int8]
 
@@ -28,6 +32,7 @@ class Machine:
         self.buffer = np.zeros(config.buffer_bytes, np.int8)
         self.banks = np.zeros((2, config.chunk_rows, config.cols), np.int32)
         self.table = np.zeros(isa.TABLE_ENTRIES, np.int64)
+        self.vector = VectorUnit(config, self.buffer, self._span)
         self.begin(np.zeros(0, np.int8), np.zeros((0, config.cols), np.int8))
 
     def begin(self, window: Bytes, weights: Bytes) -> None:
@@ -68,6 +73,14 @@ class Machine:
                 self._activate(instruction)
             case isa.LoadTable():
                 self._load_table(instruction)
+            case isa.PushWeights():
+                self._push_weights(instruction)
+            case isa.SetStream():
+                self.vector.streams[instruction.index] = instruction
+            case isa.SetBundle():
+                self.vector.bundles[instruction.index] = instruction
+            case isa.Vector():
+                self._vector(instruction)
         self.index += 1
 
     def _require(self, condition: object, cause: Cause) -> None:
@@ -102,13 +115,29 @@ class Machine:
                 self.counts["host_write_bytes"] += beats * width
 
     def _read_weights(self, op: isa.ReadWeights) -> None:
+        self._require(not (op.wide and op.rows % 2), Cause.ILLEGAL_INSTRUCTION)
         self._require(op.first + op.rows <= len(self.weights), Cause.WEIGHT_RANGE)
-        self.weight_fifo.extend(self.weights[op.first : op.first + op.rows])
+        rows = self.weights[op.first : op.first + op.rows].reshape(op.rows >> op.wide, -1)
+        if self.config.bf16 and not op.wide:
+            rows = np.hstack([rows, np.zeros_like(rows)])
+        self.weight_fifo.extend(rows)
         self.counts["weight_bytes"] += op.rows * self.config.cols
 
-    def _pop_weights(self, rows: int) -> Bytes:
+    def _push_weights(self, op: isa.PushWeights) -> None:
+        starts = op.address + np.arange(op.rows)[:, None] * op.row_stride
+        for group in range(op.groups):
+            addresses = self._span(starts + group * op.group_stride, 2 * self.config.cols)
+            self.weight_fifo.extend(self.buffer[addresses])
+
+    def _vector(self, op: isa.Vector) -> None:
+        self._require(op.loop_first <= op.loop_last <= op.last, Cause.ILLEGAL_INSTRUCTION)
+        self.vector.run(op)
+        self.counts["vector_active"] += op.bundles(self.config) * SUBLANES
+
+    def _pop_weights(self, rows: int, itemsize: int = 1) -> Bytes:
         self._require(len(self.weight_fifo) >= rows, Cause.DEADLOCK)
-        return np.array([self.weight_fifo.popleft() for _ in range(rows)])
+        popped = np.array([self.weight_fifo.popleft() for _ in range(rows)])
+        return popped[:, : self.config.cols * itemsize]
 
     def _groups(self, op: isa.Matmul | isa.Activate) -> Iterator[tuple[int, int]]:
         """Each group's first channel and its number of channels."""
@@ -118,16 +147,20 @@ class Machine:
 
     def _matmul(self, op: isa.Matmul) -> None:
         too_tall = op.depthwise and max(op.tile_rows, op.last_rows) > self.config.taps
-        self._require(not too_tall, Cause.ILLEGAL_INSTRUCTION)
+        integers_only = op.depthwise or op.maximum
+        self._require(not (too_tall or (op.is_float and integers_only)), Cause.ILLEGAL_INSTRUCTION)
         end = op.address + op.last_row + op.row_bytes
         self._require(end <= len(self.buffer), Cause.BUFFER_RANGE)
         self._require(op.outer * op.inner <= self.config.chunk_rows, Cause.ACCUMULATOR_RANGE)
         for channel, cols in self._groups(op):
-            if op.keep:
+            planes = np.zeros((isa.PARAMETER_ROWS, self.config.cols), np.int8)
+            if op.is_float:
+                self._fill_bank_with_floats(op, cols)
+            else:
+                planes = planes if op.keep else self._pop_weights(isa.PARAMETER_ROWS)
                 self._fill_bank(op, channel, cols)
+            if op.keep:
                 continue
-            planes = self._pop_weights(isa.PARAMETER_ROWS)
-            self._fill_bank(op, channel, cols)
             parameters = np.frombuffer(planes.T.tobytes(), isa.CHANNEL_PARAMETERS)
             self.chunks.append((self.banks[self.bank].copy(), parameters))
             self.bank ^= 1
@@ -150,6 +183,24 @@ class Machine:
                 result = np.maximum(sums, result) if op.maximum else sums + result
             sums[:] = wrap(result)
             self.counts["macs"] += len(sums) * rows * cols
+
+    def _fill_bank_with_floats(self, op: isa.Matmul, cols: int) -> None:
+        sums = self.banks[self.bank, : op.outer * op.inner].view(np.float32)
+        outer, inner = np.divmod(np.arange(len(sums))[:, None], op.inner)
+        format, weight_format = Format(op.format), Format(op.weight_format)
+        total = sums if op.accumulate else np.full_like(sums, -0.0)
+        runs = [(range(op.passes - 1), op.tile_rows), ([op.passes - 1], op.last_rows)]
+        for line, (steps, rows) in itertools.product(range(op.lines), runs[op.passes == 1 :]):
+            tiles = self._pop_weights(len(steps) * rows, weight_format.itemsize)
+            along = np.reshape(steps, (-1, 1, 1)) * op.pass_stride
+            along = along + inner * op.decimation * op.inner_stride
+            across = line * op.line_stride + outer * op.outer_stride
+            x = self._read(op, along, across, 0, rows * format.itemsize).astype(np.int8)
+            weights = floats.widen(tiles, weight_format).reshape(len(steps), rows, -1)
+            for result in floats.dot(floats.widen(x, format), weights):
+                total = floats.add(total, result)
+            self.counts["macs"] += len(steps) * len(sums) * rows * cols
+        sums[:] = total
 
     def _read(
         self, op: isa.Matmul, along: Integers, across: Integers, channel: int, width: int
@@ -196,7 +247,8 @@ class Machine:
 
     def _span(self, starts: Integers | int, length: int) -> Integers:
         addresses = starts + np.arange(length)
-        self._require(addresses.max() < len(self.buffer), Cause.BUFFER_RANGE)
+        inside = addresses.min() >= 0 and addresses.max() < len(self.buffer)
+        self._require(inside, Cause.BUFFER_RANGE)
         return addresses
 
 

@@ -9,6 +9,10 @@ from tpugen.runtime.tpu import Result, Tpu
 from tpugen.spec.errors import CheckError
 
 
+def _bits(values: np.ndarray) -> np.ndarray:
+    return values.view(f"u{values.itemsize}")
+
+
 def check(tpu: Tpu, program: Program, x: Arrays) -> Result:
     """As `tpu.run`, but raise `CheckError` for the first layer that differs from golden's."""
     golden = Tpu(GoldenDevice(program.config))
@@ -20,7 +24,7 @@ def check(tpu: Tpu, program: Program, x: Arrays) -> Result:
         for node in program.graph.nodes:
             name = node.outputs[0]
             if name in expected and len(
-                wrong := np.argwhere(result.layers[name] != expected[name])
+                wrong := np.argwhere(_bits(result.layers[name]) != _bits(expected[name]))
             ):
                 first = tuple(wrong[0].tolist())
                 raise CheckError(

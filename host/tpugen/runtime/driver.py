@@ -11,7 +11,10 @@ from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.progress import bar
 from tpugen.spec.registers import Command, Counters, Event, Register
 
-_SIGNS_OF_LIFE = ("array_active", "host_read_bytes", "host_write_bytes", "weight_bytes")
+_SIGNS_OF_LIFE = (
+    *("array_active", "vector_active"),
+    *("host_read_bytes", "host_write_bytes", "weight_bytes"),
+)
 _RESET_POLLS = 2000
 
 
@@ -38,9 +41,12 @@ class Driver:
         values = self.device.read_registers(wanted[0].offset, places[-1] + 1)
         return [values[place] for place in places]
 
+    def holds(self, binary: Binary) -> bool:
+        return binary is self._loaded
+
     def load(self, binary: Binary) -> None:
         """Upload `binary` and grant it its memory, unless it is there already."""
-        if binary is self._loaded:
+        if self.holds(binary):
             return
         self._loaded = None
         window = self.device.reserve(binary.window_bytes, len(binary.weights))
@@ -51,12 +57,11 @@ class Driver:
             registers.WINDOW_LOW: window % (1 << 32),
             registers.WINDOW_HIGH: window >> 32,
             registers.WINDOW_BYTES: binary.window_bytes,
-            registers.PROGRAM_OFFSET: binary.code_offset,
-            registers.PROGRAM_WORDS: len(binary.code) // isa.WORD_BYTES,
             registers.WEIGHT_ROWS: len(binary.weights) // self.config.cols,
             registers.EVENT_ENABLE: Event.DONE | Event.FAULT,
         }.items():
             self.device.write_register(register.offset, value)
+        self._point_at(binary.code_offset, binary.code)
         self._loaded = binary
 
     def execute(self, binary: Binary) -> Counters:
@@ -72,6 +77,20 @@ class Driver:
         if not events & Event.DONE:
             raise DeviceFault(Cause(cause), index)
         return self._counters()
+
+    def execute_beside(self, binary: Binary, code: bytes, offset: int) -> Counters:
+        """Run other code, from a free place in the window of `binary`."""
+        self.load(binary)
+        self.device.write_memory(Memory.HOST, offset, code)
+        self._point_at(offset, code)
+        try:
+            return self.execute(binary)
+        finally:
+            self._point_at(binary.code_offset, binary.code)
+
+    def _point_at(self, offset: int, code: bytes) -> None:
+        self.device.write_register(registers.PROGRAM_OFFSET.offset, offset)
+        self.device.write_register(registers.PROGRAM_WORDS.offset, len(code) // isa.WORD_BYTES)
 
     def reset(self) -> None:
         """A soft reset, which lets transfers end. If one never does, the reset line is pulled."""
@@ -102,7 +121,7 @@ class Driver:
                     )
 
     def _counters(self) -> Counters:
-        halves = self.read(*itertools.chain(*registers.COUNTERS.values()))
+        halves = self.read(*itertools.chain(*registers.counters_of(self.config).values()))
         return Counters(
             *(low | high << 32 for low, high in zip(halves[::2], halves[1::2], strict=True))
         )

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tpugen.compiler.graph import Array, Tensor, matmul_graph
 from tpugen.compiler.kernels import evaluate
@@ -17,6 +16,7 @@ from tpugen.compiler.quantization import flipped
 from tpugen.compiler.samples import Arrays, Samples
 from tpugen.runtime.device import Device, Memory, connect
 from tpugen.runtime.driver import Driver
+from tpugen.runtime.resident import read_tensor
 from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config, require_match
 from tpugen.spec.errors import InputError
@@ -72,14 +72,17 @@ class Tpu:
         given = outputs if len(outputs) > 1 else outputs[graph.outputs[0]]
         return Result(given, self.counters, utilization, layers)
 
-    def matmul(self, a: NDArray[np.int8], b: NDArray[np.int8]) -> NDArray[np.int32]:
-        """int8 M×K times int8 K×N, as int32. `b` streams in as the weights."""
-        a, b = np.asarray(a), np.asarray(b)
-        if a.dtype != np.int8 or b.dtype != np.int8:
-            raise InputError(f"matmul takes int8 matrices, not {a.dtype} and {b.dtype}")
+    def matmul(self, a: Array, b: Array) -> Array:
+        """M×K times K×N: int8 as int32, or bf16 or FP8 as float32. `b` streams in as weights."""
+        a, b, types = np.asarray(a), np.asarray(b), [f.dtype.name for f in self.config.formats]
+        if a.dtype != b.dtype or a.dtype.name not in types:
+            raise InputError(
+                f"matmul takes {' or '.join(types)} matrices of one type on this core, "
+                f"not {a.dtype} and {b.dtype}"
+            )
         if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
             raise InputError(f"matmul takes M×K and K×N, not {list(a.shape)} and {list(b.shape)}")
-        graph = matmul_graph(len(a), Tensor("b", b.shape, "int8", data=b))
+        graph = matmul_graph(len(a), Tensor("b", b.shape, b.dtype.name, data=b))
         return self.run(compile_graph(graph, self.config), a).outputs
 
     def reset(self) -> None:
@@ -117,10 +120,7 @@ class Tpu:
             self.device.write_memory(Memory.HOST, binary.offsets[name], data)
         counters = self._driver.execute(binary)
         for name in graph.outputs:
-            tensor = graph.tensors[name]
-            data = self.device.read_memory(Memory.HOST, binary.offsets[name], tensor.nbytes)
-            values = np.frombuffer(data, np.int8 if tensor.is_bytes else tensor.dtype)
-            tensors[name] = flipped(values, tensor.dtype).reshape(tensor.shape).copy()
+            tensors[name] = read_tensor(self.device, binary.offsets[name], graph.tensors[name])
         return counters
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike, read_bytes
+from tpugen.spec.formats import ADDER_LATENCY, Format
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -47,6 +48,7 @@ PRESETS: dict[str, dict[str, int]] = {
         "host_bandwidth": 14_000,
         "whole_tiles": 1,
     },
+    "train": {"bf16": 1, "fp8": 1, "vector": 1, "clock_mhz": 50},
 }
 
 
@@ -72,9 +74,12 @@ class Config:
     lanes: int = _parameter(1, 256, "Sums that the activation unit takes each cycle")
     weight_fifo_rows: int = _parameter(4, 8192, "Depth of the weight FIFO, in rows of C bytes")
     dma_fifo_words: int = _parameter(32, 1024, "Host reads in flight, in beats of the port", 512)
-    sum_latency: int = _parameter(1, 8, "Cycles that a partial sum spends in one PE, L", 1)
+    sum_latency: int = _parameter(1, 8, "Cycles that a partial sum spends in one PE, L")
     buffer_latency: int = _parameter(3, 7, "Cycles from a buffer address to its data", 4)
     host_port_bytes: int = _parameter(8, 64, "Bytes in a beat on the host port", 8)
+    bf16: int = _parameter(0, 1, "1 lets the MXU multiply in bfloat16 too, with fp32 sums", 0)
+    fp8: int = _parameter(0, 1, "1 adds E4M3 and E5M2 to those formats", 0)
+    vector: int = _parameter(0, 1, "1 adds the fp32 vector unit", 0)
 
     clock_mhz: int = _setting(1, 10_000, "The clock, for bandwidths and times", 75)
     weight_bandwidth: int = _setting(0, 10**8, "Of weight memory, in MB/s; 0 is a row a cycle", 0)
@@ -90,8 +95,9 @@ class Config:
             "buffer_bytes": lambda: 8 * KIB * self.banks,
             "lanes": lambda: (self.cols + 1) // 2,
             "weight_fifo_rows": lambda: max(4 * self.rows, 256),
+            "sum_latency": lambda: ADDER_LATENCY if self.bf16 else 1,
         }
-        for field in dataclasses.fields(self):
+        for field in sorted(dataclasses.fields(self), key=lambda field: field.name in scaled):
             value = getattr(self, field.name)
             if value is None and field.name in scaled:
                 value = scaled[field.name]()
@@ -104,6 +110,12 @@ class Config:
         self._check_combination()
 
     def _check_combination(self) -> None:
+        if (self.fp8 or self.vector) and not self.bf16:
+            raise InputError("fp8 and vector build on bf16; set bf16=1, or both of them to 0")
+        if self.bf16 and self.sum_latency < ADDER_LATENCY:
+            raise InputError(
+                f"with bf16, sum_latency must be at least {ADDER_LATENCY}, not {self.sum_latency}"
+            )
         if self.lanes > self.cols:
             raise InputError(f"lanes must be at most cols ({self.cols}), not {self.lanes}")
         if self.host_port_bytes.bit_count() > 1 or self.host_port_bytes > self.banks:
@@ -144,7 +156,22 @@ class Config:
     @property
     def banks(self) -> int:
         """Byte-wide banks in the unified buffer, W: the bytes that one access can move."""
-        return 1 << (max(self.rows, self.cols, 8) - 1).bit_length()
+        return 1 << (max(max(self.rows, self.cols) * self.operand_bytes, 8) - 1).bit_length()
+
+    @property
+    def operand_bytes(self) -> int:
+        """Of the widest number that the MXU multiplies."""
+        return 1 + self.bf16
+
+    @property
+    def formats(self) -> list[Format]:
+        """Those that the MXU multiplies."""
+        return [Format.INT8, *[Format.BF16] * self.bf16, *[Format.E4M3, Format.E5M2] * self.fp8]
+
+    @property
+    def vector_lanes(self) -> int:
+        """As many fp32 values as one access to the buffer moves."""
+        return self.vector * self.banks // 4
 
     @property
     def chunk_rows(self) -> int:
@@ -181,19 +208,21 @@ class Config:
         return Fraction(port, min(bandwidth or port, port))
 
     def __str__(self) -> str:
+        options = "".join(f", {name}=1" for name in OPTIONS if getattr(self, name))
         return (
             f"{self.array} (buffer_bytes={self.buffer_bytes}, "
-            f"accumulator_rows={self.accumulator_rows})"
+            f"accumulator_rows={self.accumulator_rows}{options})"
         )
 
 
+OPTIONS = ("bf16", "fp8", "vector")
 PARAMETERS = tuple(field.name for field in dataclasses.fields(Config))
 CORE_PARAMETERS = tuple(f.name for f in dataclasses.fields(Config) if "setting" not in f.metadata)
 
 
 def require_match(program: Config, device: Config) -> None:
     """The parameters that shape a program must agree. The others only change its speed."""
-    shaping = ("rows", "cols", "buffer_bytes", "accumulator_rows")
+    shaping = ("rows", "cols", "buffer_bytes", "accumulator_rows", *OPTIONS)
     if any(getattr(device, name) != getattr(program, name) for name in shaping):
         raise InputError(
             f"the program was compiled for {program}, and the device is {device}; "

@@ -8,6 +8,7 @@ STARTED_INSTRUCTIONS = 4
 PASSES = 4
 PARAMETER_ROWS = 32  # a chunk in each bank, and the one that is being loaded
 RESULTS = 32  # covers the longest activation mode's latency at a write a cycle
+PASS_CYCLES = 8  # at least, with bf16: the time to read an accumulator row, add and write it
 STORE_BEATS = 16  # covers the buffer's latency
 
 BURST_BEATS = 32  # at most; host bursts also end at each multiple of their full size

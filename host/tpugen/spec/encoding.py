@@ -1,6 +1,7 @@
 """Instructions to bytes and back. A field is as wide as the configuration needs."""
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,8 +10,6 @@ from typing import cast
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause, DeviceFault
-
-_BY_OPCODE = {kind.opcode: kind for kind in isa.INSTRUCTIONS}
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,9 @@ def assemble(instructions: Iterable[isa.Instruction], config: Config) -> bytes:
 def decode(code: bytes, config: Config) -> Iterator[isa.Instruction]:
     """Yield the instructions in turn, and fault where the core's decoder would."""
     position = index = 0
+    kinds = {kind.opcode: kind for kind in isa.instructions(config)}
     while position < len(code):
-        kind = _BY_OPCODE.get(code[position] % (1 << isa.OPCODE_BITS))
+        kind = kinds.get(code[position] % (1 << isa.OPCODE_BITS))
         if kind is None:
             raise DeviceFault(Cause.ILLEGAL_INSTRUCTION, index)
         layout = format_of(kind, config)
@@ -114,7 +114,9 @@ def disassemble(instruction: isa.Instruction) -> str:
             continue
         if field.name in ("wait", "signal"):
             value = ",".join(unit.name for unit in isa.Unit if value >> unit & 1)
-        elif field.name == "mode":
-            value = isa.Mode(value).name
+        elif isinstance(field.default, enum.IntEnum):
+            value = type(field.default)(value).name
+        elif field.name == "immediate":
+            value = f"{value:#010x}"
         words.append(f"{field.name}={value}")
     return " ".join(words).rstrip()

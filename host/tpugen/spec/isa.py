@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tpugen.spec import vector
 from tpugen.spec.config import Config
+from tpugen.spec.formats import Format
 
 # Raised whenever an encoding or a meaning changes; older program files are then recompiled.
 VERSION = 1
@@ -95,10 +97,27 @@ def _unsigned(bits: int, doc: str) -> Any:
     return _field(range(1 << bits), doc, 0)
 
 
+def _choice(names: type[enum.IntEnum], doc: str, legal: _RangeFor | None = None) -> Any:
+    return _field(legal or range(len(names)), doc, names(0))
+
+
+def _operand_format(doc: str) -> Any:
+    return _choice(Format, doc, lambda c: range(len(c.formats)))
+
+
+def _register(doc: str) -> Any:
+    return _field(range(vector.REGISTERS), doc, vector.IMMEDIATE)
+
+
+def _bundle(doc: str) -> Any:
+    return _field(range(vector.BUNDLES), doc, 0)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Instruction:
     opcode: ClassVar[int]
     mnemonic: ClassVar[str]
+    option: ClassVar[str | None] = None  # the parameter without which it is illegal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +191,7 @@ class ReadWeights(Queued):
     opcode, mnemonic, unit = 10, "READ_WEIGHTS", Unit.WEIGHTS
     first: int = _unsigned(32, "First row")
     rows: int = _count(1 << 32, "Rows")
+    wide: int = _field(lambda c: range(1 + c.bf16), "Join them in pairs, as bf16 weights need", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +223,13 @@ class Matmul(Queued):
     maximum: int = _unsigned(1, "Keep the largest of the passes, not their sum")
     accumulate: int = _unsigned(1, "Start from what the bank holds")
     keep: int = _unsigned(1, "Leave the chunk open for another MATMUL")
+    format: int = _operand_format("Of the image")
+    weight_format: int = _operand_format("Of the weights")
+
+    @property
+    def is_float(self) -> bool:
+        """Then its sums are fp32, and its chunks have zeros for parameters, from no FIFO."""
+        return (self.format, self.weight_format) != (Format.INT8, Format.INT8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,7 +237,7 @@ class Activate(Queued):
     """Drain accumulator chunks through the activation lanes into the unified buffer."""
 
     opcode, mnemonic, unit = 12, "ACTIVATE", Unit.ACTIVATE
-    mode: int = _field(range(len(Mode)), "What to make of each sum", Mode.REQUANTIZE)
+    mode: int = _choice(Mode, "What to make of each sum")
     address: int = _address("First output byte")
     groups: int = _count(MAX_GROUPS, "Chunks, each of C channels, written side by side")
     last_cols: int = _count(lambda c: c.cols, "Channels in the last chunk")
@@ -241,7 +268,86 @@ class LoadTable(Queued):
     entries: int = _count(TABLE_ENTRIES, "Entries")
 
 
-# Opcode 0 stays illegal, so that blank memory faults; 16 and up are free for optional units.
-CONTROL: tuple[type[Instruction], ...] = (Nop, Sync, Interrupt, Halt)
-QUEUED: tuple[type[Queued], ...] = (ReadHost, WriteHost, ReadWeights, Matmul, Activate, LoadTable)
-INSTRUCTIONS = CONTROL + QUEUED
+@dataclass(frozen=True, kw_only=True)
+class PushWeights(Queued):
+    """Append rows of 2C bytes from the unified buffer to the weight FIFO."""
+
+    opcode, mnemonic, unit, option = 16, "PUSH_WEIGHTS", Unit.WEIGHTS, "bf16"
+    address: int = _address("First byte")
+    groups: int = _count(MAX_GROUPS, "Groups of rows")
+    group_stride: int = _address("Bytes from group to group")
+    rows: int = _count(MAX_TRANSFER_COUNT, "Rows in a group")
+    row_stride: int = _address("Bytes from row to row")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetStream(Queued):
+    """Say where one of the vector unit's operands or results lies in the unified buffer."""
+
+    opcode, mnemonic, unit, option = 17, "SET_STREAM", Unit.ACTIVATE, "vector"
+    index: int = _field(range(vector.STREAMS), "Which stream", 0)
+    format: int = _choice(Format, "Of its values")
+    broadcast: int = _unsigned(1, "A row has one value for all its columns")
+    address: int = _address("First byte")
+    row_stride: int = _coordinate("Bytes from row to row")
+    step_stride: int = _coordinate("Bytes from step to step of the loop")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetBundle(Queued):
+    """Write one VLIW bundle of the vector unit's program."""
+
+    opcode, mnemonic, unit, option = 18, "SET_BUNDLE", Unit.ACTIVATE, "vector"
+    index: int = _bundle("Which bundle")
+    access: int = _choice(vector.Access, "What the memory slot does")
+    stream: int = _field(range(vector.STREAMS), "Where", 0)
+    data: int = _register("The register that it loads or stores")
+    add_to: int = _register("Gets a + b")
+    add_a: int = _register("a")
+    add_b: int = _register("b")
+    subtract: int = _unsigned(1, "Or a − b")
+    multiply_to: int = _register("Gets a × b")
+    multiply_a: int = _register("a")
+    multiply_b: int = _register("b")
+    logic: int = _choice(vector.Logic, "What the logic slot does")
+    logic_to: int = _register("Gets its result")
+    logic_a: int = _register("a")
+    logic_b: int = _register("b")
+    logic_c: int = _register("c")
+    special: int = _choice(vector.Special, "What the special slot does")
+    special_to: int = _register("Gets its result")
+    special_a: int = _register("Its operand")
+    immediate: int = _unsigned(32, "The bits that register 0 reads as")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vector(Queued):
+    """Run the bundles on each block of 8 rows, and of as many columns as there are lanes."""
+
+    opcode, mnemonic, unit, option = 19, "VECTOR", Unit.ACTIVATE, "vector"
+    rows: int = _count(vector.MAX_COUNT, "Rows")
+    width: int = _count(vector.MAX_COUNT, "Columns")
+    steps: int = _count(vector.MAX_COUNT, "Times that the loop runs on each block")
+    loop_first: int = _bundle("First bundle of the loop")
+    loop_last: int = _bundle("Its last bundle")
+    last: int = _bundle("The program's last bundle")
+
+    def bundles(self, config: Config) -> int:
+        """How many it issues."""
+        blocks = -(-self.rows // vector.SUBLANES) * -(-self.width // config.vector_lanes)
+        return blocks * (self.last + 1 + (self.steps - 1) * (self.loop_last - self.loop_first + 1))
+
+
+# Opcode 0 stays illegal, so that blank memory faults; 16 and up are for optional units.
+INSTRUCTIONS: tuple[type[Instruction], ...] = (
+    *(Nop, Sync, Interrupt, Halt, ReadHost, WriteHost, ReadWeights, Matmul, Activate, LoadTable),
+    *(PushWeights, SetStream, SetBundle, Vector),
+)
+
+
+def instructions(config: Config) -> list[type[Instruction]]:
+    return [kind for kind in INSTRUCTIONS if not kind.option or getattr(config, kind.option)]
+
+
+def queued(config: Config) -> list[type[Queued]]:
+    return [kind for kind in instructions(config) if issubclass(kind, Queued)]

@@ -64,6 +64,7 @@ class Counters:
     host_read_bytes: int = _counter("Bytes read on the host port, instructions included")
     host_write_bytes: int = _counter("Bytes written on the host port, in whole beats")
     weight_bytes: int = _counter("Bytes read on the weight port")
+    vector_active: int = _counter("Cycles in which the vector unit issued; 0 without one")
 
     def __add__(self, other: "Counters") -> "Counters":
         return Counters(**{name: n + getattr(other, name) for name, n in vars(self).items()})
@@ -117,6 +118,11 @@ COUNTERS = {
     )
     for n, field in enumerate(dataclasses.fields(Counters))
 }
+
+
+def counters_of(config: Config) -> dict[str, tuple[Register, Register]]:
+    return {name: n for name, n in COUNTERS.items() if config.vector or name != "vector_active"}
+
 
 ALL = (
     *(ID, ISA_VERSION, COMMAND, BUSY, EVENTS, EVENT_ENABLE, FAULT_CAUSE, FAULT_INDEX, DISPATCHED),

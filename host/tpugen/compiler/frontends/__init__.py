@@ -1,7 +1,7 @@
 """Readers of model files. Each gives the graph IR, and knows nothing of the hardware."""
 
 from tpugen.compiler.frontends.tflite import is_tflite, read_tflite
-from tpugen.compiler.graph import Graph, check_structure
+from tpugen.compiler.graph import Graph, Shapes, check_structure
 from tpugen.compiler.kernels import OPERATORS
 from tpugen.compiler.placement import refuse_unsupported
 from tpugen.spec.errors import InputError
@@ -12,13 +12,15 @@ def is_model(content: bytes) -> bool:
     return is_tflite(content) or content.startswith(b"\x08")
 
 
-def read_model(content: bytes, path: str) -> Graph:
+def read_model(content: bytes, path: str, shapes: Shapes | None = None) -> Graph:
     if is_tflite(content):
+        if shapes:
+            raise InputError(f"{path} is a TFLite model, and only ONNX models take --shape")
         graph = read_tflite(content, path)
     elif is_model(content):
         from tpugen.compiler.frontends.onnx import read_onnx  # slow to load
 
-        graph = read_onnx(content, path)
+        graph = read_onnx(content, path, shapes or {})
     else:
         raise InputError(
             f"{path} is not a TFLite model, an ONNX model or a tpugen program; "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,9 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from tpugen.compiler.builder import Builder
 from tpugen.compiler.frontends import onnx_operators, onnx_quantized
 from tpugen.compiler.frontends.onnx_node import Operator
-from tpugen.compiler.graph import Array, Graph, Node, Quantization, Tensor, check_size
+from tpugen.compiler.graph import Array, Graph, Node, Quantization, Shapes, Tensor, check_size
 from tpugen.compiler.placement import refuse_unsupported
+from tpugen.spec.config import unknown_name
 from tpugen.spec.errors import InputError
 
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
@@ -28,11 +29,11 @@ _SMALL = 1024  # elements of a constant that may be a shape, which inference nee
 _UNFOLDED = ("Loop", "Scan", "If")  # they could run for ever
 
 
-def read_onnx(content: bytes, path: str) -> Graph:
+def read_onnx(content: bytes, path: str, shapes: Shapes) -> Graph:
     try:
         model = onnx.load_model_from_string(content)
         onnx.load_external_data_for_model(model, str(Path(path).parent))
-        return _Reader(model, path).graph()
+        return _Reader(model, path).graph(shapes)
     except InputError:
         raise
     except (OSError, ValidationError) as error:
@@ -74,15 +75,21 @@ class _Reader:
                 f"{path} has opset {self.opset}; raise it to {OLDEST_OPSET} or more, "
                 "with onnx.version_converter"
             )
+        self._sizes: dict[str, int] = {}  # of the dimensions that have names
         named = (*self.model.input, *self.model.initializer)
         made = (name for node in self.model.node for name in node.output)
         self.builder = Builder(reserved=[*(value.name for value in named), *made])
 
-    def graph(self) -> Graph:
+    def graph(self, shapes: Shapes) -> Graph:
         tensors = self.builder.tensors
         for stored in self.model.initializer:
             self._constant(stored.name, numpy_helper.to_array(stored))
-        inputs = [self._input(value) for value in self.model.input if value.name not in tensors]
+        given = {value.name: value for value in self.model.input if value.name not in tensors}
+        for name, shape in shapes.items():
+            if name not in given:
+                raise unknown_name("input", name, given)
+            self._fix(given[name], shape)
+        inputs = list(map(self._input, given.values()))
         nodes = self._needed_nodes()
         refuse_unsupported(map(_described, self._unsupported(nodes)))
         for node in nodes:
@@ -95,14 +102,33 @@ class _Reader:
         with np.errstate(all="ignore"):
             self.builder.tensors[name] = dataclasses.replace(tensor, data=data.astype(tensor.dtype))
 
+    def _fix(self, value: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
+        """A dimension with a name gets its size in the other inputs too."""
+        check_size(value.name, tuple(shape))
+        kind = value.type.tensor_type
+        if not kind.HasField("shape"):
+            kind.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
+        own = [
+            dimension.dim_value if dimension.dim_value > 0 else "any"
+            for dimension in kind.shape.dim
+        ]
+        if len(own) != len(shape) or any(
+            n not in ("any", m) for n, m in zip(own, shape, strict=True)
+        ):
+            wanted, found = ("x".join(map(str, sizes)) for sizes in (own, shape))
+            raise InputError(f"the input {value.name!r} must have shape {wanted}, not {found}")
+        for dimension, size in zip(kind.shape.dim, shape, strict=True):
+            self._sizes[dimension.dim_param] = size * bool(dimension.dim_param)
+            dimension.dim_value = size
+
     def _input(self, value: onnx.ValueInfoProto) -> str:
         """A first axis of any size is the batch, and is compiled for one sample."""
         kind = value.type.tensor_type
-        sizes = [max(dimension.dim_value, 0) for dimension in kind.shape.dim]
+        sizes = [max(d.dim_value, 0) or self._sizes.get(d.dim_param, 0) for d in kind.shape.dim]
         if not kind.HasField("shape") or not all(sizes[1:]):
             raise InputError(
-                f"the input {value.name!r} has no fixed size beyond its batch axis; fix its shape, "
-                "as `python -m onnxruntime.tools.make_dynamic_shape_fixed` does"
+                f"the input {value.name!r} has no fixed size beyond its batch axis; give it one, "
+                f"as in --shape {value.name}=1x16 (in Python, shapes={{name: (1, 16)}})"
             )
         shape = tuple(size or 1 for size in sizes)
         check_size(value.name, shape)

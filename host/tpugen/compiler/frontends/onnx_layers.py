@@ -1,4 +1,4 @@
-"""ONNX's layers: products, pooling, resizing, batch normalisation and softmax."""
+"""ONNX's layers: products, pooling, resizing, normalisation and softmax."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -173,6 +173,23 @@ def batch_normalization(operator: Operator) -> None:
         gain = scale / np.sqrt(variance + operator.get("epsilon", 1e-5))
         scaled = operator.step("MUL", [source, operator.floats("gain", gain)])
         operator.emit("ADD", [scaled, operator.floats("offset", offset - mean * gain)])
+
+
+def layer_normalization(operator: Operator) -> None:
+    (source, gain, *offset), builder = operator.given, operator.builder
+    if any(operator.node.outputs[1:]):
+        raise operator.node.refusal("it must not give its statistics; export it for inference")
+    axes = list(range(len(source.shape))[operator.get("axis", -1) :])
+    shape = (*source.shape[: axes[0]], *[1] * len(axes))
+
+    def statistic(op: str, *operands: Tensor, **attributes: Any) -> Tensor:
+        return builder.emit(op, operands, builder.like(source, op, shape=shape), **attributes)
+
+    centred = operator.step("SUB", [source, statistic("MEAN", source, axes=axes)])
+    variance = statistic("MEAN", operator.step("SQUARE", [centred]), axes=axes)
+    variance = statistic("ADD", variance, operator.floats("epsilon", operator.get("epsilon", 1e-5)))
+    normal = operator.step("MUL", [centred, statistic("RSQRT", variance)])
+    operator.emit("ADD" if offset else "RESHAPE", [operator.step("MUL", [normal, gain]), *offset])
 
 
 def softmax(operator: Operator) -> None:

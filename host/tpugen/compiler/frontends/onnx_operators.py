@@ -56,6 +56,17 @@ def _search(op: str) -> Rule:
     return lambda o: o.emit(op, axis=o.get("axis", 0), last=o.get("select_last_index", 0))
 
 
+def _comparison(op: str, *, swapped: bool = False) -> Rule:
+    return lambda o: o.emit(op, o.given[:: -1 if swapped else 1])
+
+
+def _expand(operator: Operator) -> None:
+    source, wanted = operator.operand(0), operator.result.shape
+    shape = (1,) * (len(wanted) - len(source.shape)) + source.shape
+    counts = [after // before for before, after in zip(shape, wanted, strict=True)]
+    operator.emit("REPEAT", [operator.builder.reshaped(source, shape)], counts=counts)
+
+
 def _transpose(operator: Operator) -> None:
     backwards = list(reversed(range(len(operator.operand(0).shape))))
     operator.emit("TRANSPOSE", order=operator.get("perm", backwards))
@@ -164,7 +175,9 @@ def _cast(operator: Operator) -> None:
 
 _SAME_NAMES = "Add Sub Mul Div Pow PRelu Abs Neg Sqrt Reciprocal Exp Log Sin Cos Floor Ceil"
 _ARITHMETIC: dict[str, Rule] = {
-    **{name: _plain(name.upper()) for name in f"{_SAME_NAMES} Round Erf Tanh Softplus".split()},
+    **{
+        name: _plain(name.upper()) for name in f"{_SAME_NAMES} Round Sign Erf Tanh Softplus".split()
+    },
     "Sum": _chain("ADD"),
     "Max": _chain("MAXIMUM"),
     "Min": _chain("MINIMUM"),
@@ -183,12 +196,21 @@ _ARITHMETIC: dict[str, Rule] = {
     "Gemm": onnx_layers.gemm,
     "AveragePool": onnx_layers.pool,
     "BatchNormalization": onnx_layers.batch_normalization,
+    "LayerNormalization": onnx_layers.layer_normalization,
     **dict.fromkeys(("Softmax", "LogSoftmax"), onnx_layers.softmax),
     **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), _reduce("MEAN")),
     "ReduceSum": _reduce("SUM"),
 }
 RULES: dict[str, Rule] = {name: _on_plain_numbers(rule) for name, rule in _ARITHMETIC.items()} | {
     "Clip": _clip,
+    "Equal": _comparison("EQUAL"),
+    "Less": _comparison("LESS"),
+    "LessOrEqual": _comparison("LESS_EQUAL"),
+    "Greater": _comparison("LESS", swapped=True),
+    "GreaterOrEqual": _comparison("LESS_EQUAL", swapped=True),
+    "Where": _plain("SELECT"),
+    "Expand": _expand,
+    "ReduceMin": _reduce("REDUCE_MIN"),
     "Cast": _cast,
     "MaxPool": onnx_layers.pool,
     **dict.fromkeys(("ReduceMax", "GlobalMaxPool"), _reduce("REDUCE_MAX")),

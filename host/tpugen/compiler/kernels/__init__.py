@@ -14,13 +14,14 @@ from tpugen.compiler.graph import Array, Graph, Node
 from tpugen.compiler.kernels import integer, layout, real, windows
 from tpugen.compiler.kernels.call import Call
 from tpugen.compiler.quantization import activation_range, from_real, to_real
+from tpugen.spec.formats import TYPES
 
 MAX_HOST_ELEMENTS = 1 << 24  # a kernel may hold several copies, in 64 bits
 POINTWISE = frozenset(real.POINTWISE)
 _REAL = real.POINTWISE | real.ALONG_AXES | windows.KERNELS
 OPERATORS = frozenset(_REAL | layout.KERNELS)
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_TYPES = ("float32", "float16", "bool", *_INTEGERS)
+_TYPES = (*TYPES, "float16", *_INTEGERS)
 
 
 def require_host_size(node: Node, shape: Sequence[int]) -> None:

@@ -14,6 +14,7 @@ from tpugen.compiler.graph import PRODUCTS, Array, Graph, Node, Quantization, Te
 from tpugen.compiler.kernels.layout import VIEWS
 from tpugen.compiler.quantization import along_axis, from_real, has_one_scale, scale_and_zero
 from tpugen.compiler.rewrites.calibration import covering
+from tpugen.spec.errors import InputError
 
 # Their results hold values of their operands, and so can have the same scale.
 _PRESERVING = (*VIEWS, "CONCATENATION", "PAD", "MAX_POOL_2D")
@@ -30,6 +31,14 @@ def quantize(graph: Graph, calibrated: Mapping[str, Quantization]) -> tuple[Grap
             quantizer.add(node)
     twins = {name: twin.name for name, twin in quantizer.twins.items()}
     return quantizer.builder.graph(graph.inputs, graph.outputs), twins
+
+
+def lacks_range(node: Node, tensor: Tensor) -> InputError:
+    return node.refusal(
+        f"{tensor.name!r} is {tensor.dtype}, with no range to quantise it by. Give some typical "
+        "inputs, along axis 0, with --calibration X.npy (in Python, calibration=x); their results "
+        "must be finite. With --preset train, a model of floats alone runs in bf16 and needs none"
+    )
 
 
 def _form(tensor: Tensor) -> tuple[str, Quantization | None]:
@@ -129,11 +138,7 @@ class _Quantizer:
 
     def _product(self, node: Node, source: Tensor, weights: Tensor, *bias: Tensor) -> None:
         if lacking := [t for t in (source, weights) if t.data is None and not self._can_have(t)]:
-            raise node.refusal(
-                f"{lacking[0].name!r} is {lacking[0].dtype}, with no range to quantise it by. Give "
-                "some typical inputs, along axis 0, with --calibration X.npy (in Python, "
-                "calibration=x); their results must be finite"
-            )
+            raise lacks_range(node, lacking[0])
         source, result = self._bytes(source), self.graph.result(node)
         step = scale_and_zero(node, source)[0]
         if any(tensor.data is None or not tensor.is_float for tensor in bias):

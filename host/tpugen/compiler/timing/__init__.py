@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 
 from tpugen.compiler.timing.activation import ActivationUnit
 from tpugen.compiler.timing.costs import Cost, Timing
-from tpugen.compiler.timing.dma import LoadDma, StoreDma, WeightDma
+from tpugen.compiler.timing.dma import LoadDma, StoreDma
 from tpugen.compiler.timing.events import Clock
 from tpugen.compiler.timing.matrix import MatrixUnit
-from tpugen.compiler.timing.ports import HostReads
+from tpugen.compiler.timing.ports import Claims, HostReads, JointClaims, Rivals
 from tpugen.compiler.timing.sequencer import Sequencer
+from tpugen.compiler.timing.weights import FloatWeights, WeightDma
 from tpugen.spec import isa
 from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config
@@ -34,9 +35,13 @@ def simulate(
     clock, activity = Clock(), Activity()
     sequencer, host = Sequencer(clock, config, activity), HostReads(clock, config)
     queues = sequencer.queues
-    weights = WeightDma(clock, config)
+    weights, claims = WeightDma(clock, config), Claims(clock)
+    rivals: Rivals = claims  # of the DMAs, for the buffer's second port
+    if config.bf16:
+        weights = FloatWeights(clock, config, claims)
+        rivals = JointClaims(claims, weights.claims)
     matrix = MatrixUnit(clock, config, queues[Unit.MATRIX], weights)
-    activation = ActivationUnit(clock, config, matrix)
+    activation = ActivationUnit(clock, config, matrix, claims)
     load = LoadDma(clock, config, queues[Unit.LOAD])
     cycles = clock.run(
         sequencer.decode(_charged(code, config, costs)),
@@ -46,8 +51,8 @@ def simulate(
         matrix.multiply(activity.array if watch else None),
         activation.run(queues[Unit.ACTIVATE], activity.lanes if watch else None),
         load.ask(host),
-        load.write(activation.claims),
-        StoreDma(clock, config, queues[Unit.STORE], activation.claims, load.claims).run(),
+        load.write(rivals),
+        StoreDma(clock, config, queues[Unit.STORE], rivals, load.claims).run(),
     )
     if cycles is None:
         raise InputError("the program never reaches a HALT; compile it again")

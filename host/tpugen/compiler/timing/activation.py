@@ -1,15 +1,16 @@
-"""The activation unit, a chunk at a time."""
+"""The activation unit, a chunk at a time, and the vector unit that shares its queue."""
 
 import functools
 from collections import deque
 from dataclasses import dataclass
 
+from tpugen.compiler.layers import pieces
 from tpugen.compiler.timing.costs import Cost
 from tpugen.compiler.timing.events import Clock
 from tpugen.compiler.timing.matrix import MatrixUnit
 from tpugen.compiler.timing.ports import Claims
 from tpugen.compiler.timing.sequencer import Queue
-from tpugen.spec import depths, isa
+from tpugen.spec import depths, isa, vector
 from tpugen.spec.activity import Span
 from tpugen.spec.config import Config
 from tpugen.spec.isa import Mode
@@ -56,9 +57,9 @@ def _drain(
 
 
 class ActivationUnit:
-    def __init__(self, clock: Clock, config: Config, matrix: MatrixUnit) -> None:
+    def __init__(self, clock: Clock, config: Config, matrix: MatrixUnit, claims: Claims) -> None:
         self._clock, self._config, self._matrix = clock, config, matrix
-        self.claims = Claims(clock)
+        self.claims, self._accesses = claims, [False] * vector.BUNDLES
 
     async def run(self, queue: Queue, spans: list[Span] | None) -> None:
         while True:
@@ -68,10 +69,33 @@ class ActivationUnit:
                 self.claims.mark(cycle + 2, b"\1" * op.entries)
                 done = cycle + op.entries + self._config.buffer_latency + 6
                 cost.draining += done - cycle
-            else:
+            elif isinstance(op, isa.Activate):
                 done = await self._activate(op, cost, cycle + 1, spans)
+            elif isinstance(op, isa.Vector):
+                done = await self._vector(op, cost, cycle + 1, spans)
+            else:
+                done = cycle + 3
+                if isinstance(op, isa.SetBundle):
+                    self._accesses[op.index] = op.access != vector.Access.NONE
             queue.release(done)
             queue.finish(done)
+
+    async def _vector(
+        self, op: isa.Vector, cost: Cost, cycle: int, spans: list[Span] | None
+    ) -> int:
+        await self._clock.until(cycle)
+        uses, loop = self._accesses[: op.last + 1], slice(op.loop_first, op.loop_last + 1)
+        uses[loop] *= op.steps
+        claims = bytearray()
+        for rows in pieces(range(op.rows), vector.SUBLANES):
+            used = (b"\1" * len(rows)).ljust(vector.SUBLANES, b"\0")
+            block = b"".join(used if use else bytes(vector.SUBLANES) for use in uses)
+            claims += block * -(-op.width // self._config.vector_lanes)
+        self.claims.mark(cycle + 5, bytes(claims))
+        cost.vector_active += len(claims)
+        if spans is not None:
+            spans.append((cycle + 1, cycle + 1 + len(claims)))
+        return cycle + len(claims) + vector.SUBLANES + 1
 
     async def _activate(
         self, op: isa.Activate, cost: Cost, cycle: int, spans: list[Span] | None

@@ -18,6 +18,7 @@ class Cost:
     host_read_bytes: int = 0
     host_write_bytes: int = 0
     weight_bytes: int = 0
+    vector_active: int = 0
     # Cycles that it would take of each other unit, if that never had to wait.
     draining: int = 0
     loading: float = 0

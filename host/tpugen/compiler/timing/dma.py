@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from tpugen.compiler.timing.events import Channel, Clock, latest, room
-from tpugen.compiler.timing.ports import Claims, HostReads, Pace, ReadPort
+from tpugen.compiler.timing.ports import Claims, HostReads, Pace, Rivals
 from tpugen.compiler.timing.sequencer import Queue
 from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
@@ -47,7 +47,7 @@ class LoadDma:
                 cost.host_read_bytes += beats * width
                 cost.loading += max(beats * pace, cutting)
 
-    async def write(self, activation: Claims) -> None:
+    async def write(self, rivals: Rivals) -> None:
         written = 0
         while True:
             answers, last = await self._asked.get()
@@ -56,11 +56,11 @@ class LoadDma:
                 # A beat that is there as the one before leaves needs no grant of its own.
                 cycle, left = written if run[0] + 4 <= written else run[0] + 5, len(run)
                 while left:
-                    granted = activation.next_free(cycle)
+                    granted = rivals.next_free(cycle)
                     self.claims.mark(cycle, b"\1" * (granted - cycle + left + 1))
                     cycle = granted + left
                     await self._clock.until(cycle - 1)
-                    left = activation.count(granted, left)
+                    left = rivals.count(granted, left)
                 written = cycle
                 self._beat_room.extend(range(written - len(run), written))
             self._burst_room.put(written - 1)
@@ -69,7 +69,7 @@ class LoadDma:
 
 
 class StoreDma:
-    def __init__(self, clock: Clock, config: Config, queue: Queue, *rivals: Claims) -> None:
+    def __init__(self, clock: Clock, config: Config, queue: Queue, *rivals: Rivals) -> None:
         self._clock, self._config, self._queue, self._rivals = clock, config, queue, rivals
         self._pace = Pace(config.host_pace)
         self._beat_room = deque([0] * (depths.STORE_BEATS + 1))
@@ -109,28 +109,3 @@ class StoreDma:
             self._may_send = self._pace.take(sent + 1, 1)[0]
             self._beat_room.append(sent + 1)
         return cycle
-
-
-class WeightDma:
-    """`rows` has the cycle from which each can be popped, and `popped` the cycle that it was."""
-
-    def __init__(self, clock: Clock, config: Config) -> None:
-        self._config = config
-        self.rows: Channel[int] = Channel(clock)
-        self.popped = room(clock, config.weight_fifo_rows - depths.burst_rows(config))
-
-    async def run(self, queue: Queue) -> None:
-        config, most, spent = self._config, depths.burst_rows(self._config), 0
-        port = ReadPort(config.weight_latency, config.weight_pace, depths.weight_reads(config))
-        freeing = config.buffer_latency + 2
-        while True:
-            op, cost, cycle = await queue.start()
-            for first in range(0, op.rows, most):
-                planned = max(cycle + 1, await latest(self.popped, spent) + freeing)
-                spent = min(most, op.rows - first)
-                answers = port.read(planned + 1, spent)
-                self.rows.extend([answer + 2 for answer in answers])
-                cycle = port.asked
-            cost.weight_bytes += op.rows * config.cols
-            queue.release(cycle)
-            queue.finish(answers[-1] + 2)

@@ -67,6 +67,18 @@ class Channel(Generic[T]):
             yield self
         return self._items.popleft()
 
+    def drained(self) -> list[T]:
+        """All that it holds, if any."""
+        items = list(self._items)
+        self._items.clear()
+        return items
+
+    @types.coroutine
+    def peek(self) -> Waiting[T]:
+        while not self._items:
+            yield self
+        return self._items[0]
+
     @types.coroutine
     def some(self, most: int) -> Waiting[list[T]]:
         """At least one."""

@@ -3,9 +3,9 @@
 import bisect
 
 from tpugen.compiler.timing.costs import Cost
-from tpugen.compiler.timing.dma import WeightDma
 from tpugen.compiler.timing.events import Channel, Clock, latest, room
 from tpugen.compiler.timing.sequencer import Queue
+from tpugen.compiler.timing.weights import WeightDma
 from tpugen.spec import depths, isa
 from tpugen.spec.activity import Span
 from tpugen.spec.config import Config
@@ -23,7 +23,7 @@ class MatrixUnit:
         self.chunks: Channel[int] = Channel(clock)
         self.banks = room(clock, 2)
         self._pop_latency = config.buffer_latency + 3
-        self._may_pop = self._swapped = self._may_issue = 0
+        self._may_pop = self._swapped = self._may_issue = self._rested = 0
         self._has_bank = False
 
     async def walk(self) -> None:
@@ -36,6 +36,7 @@ class MatrixUnit:
     async def multiply(self, spans: list[Span] | None) -> None:
         config = self._config
         to_bank = self._pop_latency + config.rows * config.sum_latency + config.cols + 3
+        to_bank += 6 * config.bf16  # the converters, and the deeper PEs and accumulators
         while True:
             op, cost, cycle = await self._walked.get()
             self._may_pop, self._may_issue = max(self._may_pop, cycle), max(self._may_issue, cycle)
@@ -56,12 +57,18 @@ class MatrixUnit:
     ) -> None:
         pops: list[int] = []
         for _ in range(0 if op.keep else isa.PARAMETER_ROWS):
-            await self._pop(await self.parameter_room.get(), 1, pops)
+            cycle = await self.parameter_room.get()
+            if op.is_float:  # its zeros come from no FIFO, but wait for a row to be there
+                pops.append(max(cycle, self._may_pop, await self._weights.rows.peek()))
+                self._may_pop = pops[-1] + 1
+            else:
+                await self._pop(cycle, 1, pops)
             self.parameters.put(pops[-1] + self._pop_latency + 2)
         for rows in tiles:
             await self._pop(self._swapped, rows, pops)
             if not self._has_bank:
                 self._may_issue, self._has_bank = max(self._may_issue, await self.banks.get()), True
+            self._may_issue = max(self._may_issue, self._rested)
             self._swapped = max(self._may_issue, self._may_pop)
             if waited := self._swapped - self._may_issue:
                 shifting = len(pops) - bisect.bisect_left(pops, self._may_issue)
@@ -71,6 +78,10 @@ class MatrixUnit:
             cost.array_active += reads
             self._may_issue = self._swapped + reads
             self._pass_room.put(self._may_issue)
+            if self._config.bf16:  # from the swap, or from the last read that gave no output
+                skips = op.inner > 1 and op.decimation > 1
+                last = reads - 1 if op.depthwise and rows > 1 else (reads - 2) * skips
+                self._rested = self._swapped + last + depths.PASS_CYCLES
             pops.clear()
             if spans is not None:
                 joined = spans and spans[-1][1] == self._swapped + 1

@@ -84,3 +84,21 @@ class Claims:
             return cycle
         free = self._cycles.find(0, place)
         return self._first + (free if free >= 0 else len(self._cycles))
+
+
+class JointClaims:
+    """Those of two units, of which the second asks only where the first leaves it room."""
+
+    def __init__(self, first: Claims, second: Claims) -> None:
+        self._first, self._second = first, second
+
+    def count(self, cycle: int, length: int) -> int:
+        return min(self._first.count(cycle, length) + self._second.count(cycle, length), length)
+
+    def next_free(self, cycle: int) -> int:
+        while cycle != (cycle := self._second.next_free(self._first.next_free(cycle))):
+            pass
+        return cycle
+
+
+Rivals = Claims | JointClaims

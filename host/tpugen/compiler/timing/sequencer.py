@@ -73,7 +73,9 @@ class Sequencer:
 
     async def decode(self, program: Iterable[tuple[isa.Instruction, Cost]]) -> int | None:
         """Returns the cycles of the whole run."""
-        lengths = {kind: format_of(kind, self._config).words for kind in isa.INSTRUCTIONS}
+        lengths = {
+            kind: format_of(kind, self._config).words for kind in isa.instructions(self._config)
+        }
         cycle = unfinished = 0
         for op, cost in program:
             words = lengths[type(op)]

@@ -1,0 +1,243 @@
+"""Writes random programs of the instructions that every core has."""
+
+import dataclasses
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tpugen.compiler.binary import Binary
+from tpugen.compiler.layers import pieces
+from tpugen.compiler.regions import Region
+from tpugen.compiler.schedule import transfer
+from tpugen.compiler.tokens import Step, place_tokens
+from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.isa import Mode
+from tpugen_cosim.programs.assembly import binary_of
+
+_TABLE_BYTES = isa.TABLE_ENTRIES * isa.TABLE_ENTRY_BYTES
+_MOST_VECTORS, _MOST_PASSES = 8192, 1024  # in one MATMUL
+
+
+class Author:
+    """Works in an arena of the buffer, small enough that its instructions depend on each other."""
+
+    def __init__(self, config: Config, seed: int, large: bool) -> None:
+        self.config, self.random, self.large = config, random.Random(seed), large
+        size = min(config.buffer_bytes, 1 << 16 if large else 128 * config.banks)
+        slack = config.buffer_bytes - size
+        start = self.random.choice([0, slack, self.random.randint(0, slack)])
+        self.arena = range(start, start + size)
+        # The window holds a table, the arena's first and last state, and room to cross pages.
+        self.free = range(_TABLE_BYTES + 2 * size, _TABLE_BYTES + 8 * size + 4096)
+        self.weights = bytearray()
+
+    def program(self, actions: int) -> Binary:
+        size, first = len(self.arena), self.arena.start
+        kinds = self._actions()
+        groups = [
+            list(self._fill_table()),
+            list(transfer(isa.ReadHost, Region(True, _TABLE_BYTES, size), first)),
+            *(list(self.random.choice(kinds)()) for _ in range(actions)),
+            list(transfer(isa.WriteHost, Region(True, _TABLE_BYTES + size, size), first)),
+        ]
+        steps = list(itertools.chain(*groups))
+        ordered = iter(place_tokens(steps, self.config.buffer_bytes, self.free.stop))
+        instructions: list[isa.Instruction] = []
+        for group in groups:
+            instructions += itertools.islice(ordered, len(group))
+            if self.random.random() < 0.15:
+                instructions.append(self.random.choice([isa.Nop(), isa.Sync(), isa.Interrupt()]))
+        table = np.array([self._signed(27) for _ in range(isa.TABLE_ENTRIES)], "<i4").tobytes()
+        data = table + self._bytes(self.free.stop - _TABLE_BYTES)
+        return binary_of([*instructions, isa.Halt()], self.config, data, bytes(self.weights))
+
+    def _actions(self) -> list[Callable[[], Iterator[Step]]]:
+        return [self._layer] * 4 + [self._read_host, self._write_host, self._load_table]
+
+    def _up_to(self, most: int) -> int:
+        """From 1, favouring both ends."""
+        return self.random.choice([1, most, *(self.random.randint(1, most) for _ in range(4))])
+
+    def _count(self, usual: int, most: int) -> int:
+        """Up to `usual`; or in a large program, now and then, of any magnitude up to `most`."""
+        most = max(most, 1)
+        if self.large and self.random.random() < 0.3:
+            return self._up_to(max(most >> self.random.randrange(most.bit_length() // 2 + 1), 1))
+        return self._up_to(min(usual, most))
+
+    def _signed(self, bits: int) -> int:
+        return self.random.getrandbits(bits) - (1 << bits - 1)
+
+    def _bytes(self, count: int) -> bytes:
+        if self.random.random() < 0.1:
+            return bytes(self.random.choices([0x80, 0x80, 0x7F], k=count))
+        return self.random.randbytes(count)
+
+    def _place(self, size: int, within: range) -> int:
+        last = within.stop - size
+        return self.random.choice([within.start, last, self.random.randint(within.start, last)])
+
+    def _fill_table(self) -> Iterator[Step]:
+        for part in pieces(range(_TABLE_BYTES), len(self.arena)):
+            yield from transfer(isa.ReadHost, Region(True, part.start, len(part)), self.arena.start)
+            first, entries = (n // isa.TABLE_ENTRY_BYTES for n in (part.start, len(part)))
+            load = isa.LoadTable(address=self.arena.start, first=first, entries=entries)
+            yield Step(load, reads=(Region(False, self.arena.start, len(part)),))
+
+    def _load_table(self) -> Iterator[Step]:
+        entries = self._count(24, min(isa.TABLE_ENTRIES, len(self.arena) // 4))
+        size = entries * isa.TABLE_ENTRY_BYTES
+        address, first = self._place(size, self.arena), self.random.randrange(isa.TABLE_ENTRIES)
+        load = isa.LoadTable(address=address, first=first, entries=entries)
+        yield Step(load, reads=(Region(False, address, size),))
+
+    def _host_region(self) -> Region:
+        rows = self._count(4, len(self.arena) // 16)
+        planes = self._count(3, len(self.arena) // 16 // rows)
+        length = self._count(self.random.choice([9, 600]), len(self.arena) // (rows * planes))
+        row_stride = self.random.randint(0, 2 * length)
+        plane_stride = self.random.randint(0, 2 * rows * length)
+        span = (planes - 1) * plane_stride + (rows - 1) * row_stride + length
+        start = self.random.randint(self.free.start, self.free.stop - span)
+        return Region(True, start, length, rows, row_stride, planes, plane_stride)
+
+    def _read_host(self) -> Iterator[Step]:
+        host = self._host_region()
+        return transfer(isa.ReadHost, host, self._place(host.nbytes, self.arena))
+
+    def _write_host(self) -> Iterator[Step]:
+        host = self._host_region()
+        return transfer(isa.WriteHost, host, self._place(host.nbytes, self.arena))
+
+    def _layer(self) -> Iterator[Step]:
+        """MATMULs into chunks, their ACTIVATE, and a copy of the result to the host."""
+        thirds = pieces(self.arena, len(self.arena) // 3)[:3]
+        source, target, residual = self.random.sample(thirds, 3)
+        matmuls = self.random.choice([1, 1, 2, 3])
+        outer = self._count(4, self.config.chunk_rows)
+        inner = self._count(6, self.config.chunk_rows // outer)
+        groups = min(len(target) // self.config.cols // 4, _MOST_VECTORS // 4 // outer // inner)
+        shape = {
+            "groups": self._count(3, groups) if matmuls == 1 else 1,
+            "last_cols": self._up_to(self.config.cols),
+            "outer": outer,
+            "inner": inner,
+        }
+        for number in range(matmuls):
+            flags = {"accumulate": int(number > 0), "keep": int(number < matmuls - 1)}
+            yield from self._matmul(isa.Matmul(**shape, **flags), source)
+        step = self._activate(isa.Activate(**shape), target, residual)
+        yield step
+        (written,) = step.writes
+        host = Region(True, self.random.choice(self.free[: -written.length]), written.length)
+        yield from transfer(isa.WriteHost, host, written.start)
+
+    def _matmul(self, op: isa.Matmul, source: range) -> Iterator[Step]:
+        config, pick = self.config, self.random
+        depthwise, vertical = pick.random() < 0.4 and not op.is_float, pick.random() < 0.3
+        height = self._count(6, len(source) // 8)
+        row_bytes = self._count(43 * config.banks // min(height, 6), len(source) // height)
+        tiles = min(_MOST_VECTORS // op.outer // op.inner, _MOST_PASSES) // op.groups
+        lines = self._count(3, min(tiles, isa.MAX_LINES))
+        address = self._place(height * row_bytes, source)
+        tallest = config.taps if depthwise else config.rows
+
+        def step(down: bool) -> int:
+            return row_bytes * pick.randint(0, 2) if down else pick.randint(0, row_bytes // 4 + 1)
+
+        op = dataclasses.replace(
+            op,
+            address=address,
+            row_bytes=row_bytes,
+            last_row=(height - 1) * row_bytes,
+            x=pick.randint(-config.banks - 2, row_bytes // 2),
+            y=pick.randint(-1, height // 2) * row_bytes,
+            pad=self._signed(8),
+            lines=lines,
+            line_stride=step(not vertical),
+            passes=self._count(3, tiles // lines),
+            pass_stride=step(vertical),
+            tile_rows=self._up_to(tallest),
+            last_rows=self._up_to(tallest),
+            outer_stride=step(not vertical),
+            inner_stride=step(vertical),
+            decimation=pick.choice([1, 1, 1, 2, self._up_to(isa.MAX_DECIMATION)]),
+            depthwise=int(depthwise),
+            vertical=int(vertical),
+            maximum=int(pick.random() < 0.2 and not op.is_float),
+        )
+        yield from self._weights(op, source)
+        yield Step(op, reads=(Region(False, address, height * row_bytes),))
+
+    def _weights(self, op: isa.Matmul, source: range) -> Iterator[Step]:
+        cols, rows = self.config.cols, op.lines * ((op.passes - 1) * op.tile_rows + op.last_rows)
+        first = len(self.weights) // cols
+        for _ in range(op.groups):
+            if not op.keep:
+                channels = np.array(
+                    [self._channel(rows) for _ in range(cols)], isa.CHANNEL_PARAMETERS
+                )
+                self.weights += channels.view(np.int8).reshape(cols, -1).T.tobytes()
+            self.weights += self._bytes(rows * cols)
+        stream = range(first, len(self.weights) // cols)
+        for part in pieces(stream, self.random.randint(-(-len(stream) // 3), len(stream))):
+            yield Step(isa.ReadWeights(first=part.start, rows=len(part)))
+
+    def _channel(self, products: int) -> tuple[int, int, int]:
+        """Mostly a rescale that lands within int8, where an error shows; sometimes any bits."""
+        if self.random.random() < 0.15:
+            return self._signed(32), self.random.getrandbits(32), self.random.getrandbits(8)
+        shift = round(math.log2(products) / 2) + self.random.randint(5, 8)
+        if self.random.random() < 0.2:
+            left = self.random.randint(0, 6)
+            return (
+                self._signed(14),
+                self.random.getrandbits(31) >> shift + left,
+                isa.SHIFT_LEFT | left,
+            )
+        return self._signed(14), self.random.randrange(1 << 30, 1 << 31), shift
+
+    def _modes(self) -> list[Mode]:
+        return list(Mode)
+
+    def _activate(self, op: isa.Activate, target: range, residual: range) -> Step:
+        mode = self.random.choice(self._modes())
+        channels = (op.groups - 1) * self.config.cols + op.last_cols
+
+        def spread(width: int, within: range) -> tuple[Region, int, int]:
+            """Strides that keep the rows inside. Rows that overlap are written in order."""
+            room = len(within) - width
+            inner = min(width + self._count(4, room) - 1, room // (op.outer * op.inner))
+            outer = self.random.randint(inner * op.inner, max(room // op.outer, inner * op.inner))
+            span = (op.outer - 1) * outer + (op.inner - 1) * inner + width
+            return Region(False, self._place(span, within), span), outer, inner
+
+        def output_range(prefix: str) -> dict[str, int]:
+            narrow = self.random.random() < 0.3
+            low, high = (self._signed(8), self._signed(8)) if narrow else (-128, 127)
+            values = {"zero_point": self._signed(8), "low": low, "high": high}
+            return {prefix + name: value for name, value in values.items()}
+
+        written, outer_stride, inner_stride = spread(
+            channels * (4 if mode == Mode.RAW else 1), target
+        )
+        read, residual_outer_stride, residual_inner_stride = spread(channels, residual)
+        op = dataclasses.replace(
+            op,
+            mode=mode,
+            address=written.start,
+            outer_stride=outer_stride,
+            inner_stride=inner_stride,
+            residual=read.start,
+            residual_outer_stride=residual_outer_stride,
+            residual_inner_stride=residual_inner_stride,
+            add_multiplier=self.random.getrandbits(isa.MULTIPLIER_BITS),
+            add_shift=self.random.choice([19, 20, 20, self.random.getrandbits(isa.SHIFT_BITS)]),
+            **output_range(""),
+            **output_range("add_"),
+        )
+        return Step(op, (read,) if mode in (Mode.ADD, Mode.ADD_SWAPPED) else (), (written,))

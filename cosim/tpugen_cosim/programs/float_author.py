@@ -1,0 +1,137 @@
+"""Adds float products, weights from the buffer and vector programs to the random programs."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tpugen.compiler.layers import pieces
+from tpugen.compiler.regions import Region
+from tpugen.compiler.schedule import transfer
+from tpugen.compiler.tokens import Step
+from tpugen.spec import isa, vector
+from tpugen.spec.config import Config
+from tpugen.spec.formats import Format
+from tpugen.spec.isa import Mode
+from tpugen.spec.vector import Access, Logic, Special
+from tpugen_cosim.programs.author import Author
+from tpugen_cosim.programs.float_cases import awkward_floats
+
+
+class FloatAuthor(Author):
+    def __init__(self, config: Config, seed: int, large: bool) -> None:
+        super().__init__(config, seed, large)
+        self._tame, self._floats = self.random.random() < 0.6, False
+        self._immediates = awkward_floats(np.random.default_rng(seed), 64).view(np.uint32).tolist()
+
+    def _actions(self) -> list[Callable[[], Iterator[Step]]]:
+        return super()._actions() + [self._vector] * 3 * self.config.vector
+
+    def _bytes(self, count: int) -> bytes:
+        """Any bytes at all soon overflow. Tame ones are moderate in any format and alignment."""
+        data = np.frombuffer(super()._bytes(count), np.uint8)
+        return ((data & 0x8F) + 0x38 if self._tame else data).tobytes()
+
+    def _layer(self) -> Iterator[Step]:
+        self._floats = self.random.random() < 0.6
+        return super()._layer()
+
+    def _modes(self) -> list[Mode]:
+        return super()._modes() + [Mode.RAW] * 40 * self._floats
+
+    def _matmul(self, op: isa.Matmul, source: range) -> Iterator[Step]:
+        while self._floats and not op.is_float:
+            format, weight_format = self.random.choices(self.config.formats, k=2)
+            op = dataclasses.replace(op, format=format, weight_format=weight_format)
+        return super()._matmul(op, source)
+
+    def _weights(self, op: isa.Matmul, source: range) -> Iterator[Step]:
+        if not op.is_float:
+            yield from super()._weights(op, source)
+            return
+        cols, pick = self.config.cols, self.random
+        rows = op.groups * op.lines * ((op.passes - 1) * op.tile_rows + op.last_rows)
+        for part in pieces(range(rows), pick.randint(-(-rows // 3), rows)):
+            if pick.random() < 0.5:
+                wide = int((op.weight_format == Format.BF16) != (pick.random() < 0.1))
+                first, count = len(self.weights) // cols, len(part) << wide
+                self.weights += self._bytes(count * cols)
+                yield Step(isa.ReadWeights(first=first, rows=count, wide=wide))
+                continue
+            groups = pick.choice([n for n in range(1, 9) if len(part) % n == 0])
+            push, room = isa.PushWeights(groups=groups, rows=len(part) // groups), len(source) // 3
+            down, across = (pick.randint(0, room // n) for n in (push.rows, groups))
+            span = (push.rows - 1) * down + (groups - 1) * across + 2 * cols
+            start = self._place(span, source)
+            push = dataclasses.replace(push, address=start, row_stride=down, group_stride=across)
+            yield Step(push, reads=(Region(False, start, span),))
+
+    def _vector(self) -> Iterator[Step]:
+        """Its streams may overlap. It ends by copying what it stored to the host."""
+        pick, lanes = self.random, self.config.vector_lanes
+        last = self._count(14, vector.BUNDLES) - 1
+        loop_first, loop_last = sorted(pick.randint(0, last) for _ in range(2))
+        counts = {"rows": 12, "width": 2 * lanes + 1, "steps": 3}
+        stretched, most = pick.choice(list(counts)), min(len(self.arena) // 16, vector.MAX_COUNT)
+        counts = {
+            name: self._count(usual, most) if name == stretched else self._up_to(min(usual, most))
+            for name, usual in counts.items()
+        }
+        op = isa.Vector(**counts, loop_first=loop_first, loop_last=loop_last, last=last)
+        regions = {}
+        for index in pick.sample(range(vector.STREAMS), pick.randint(1, 4)):
+            stream, regions[index] = self._stream(op, index)
+            yield Step(stream)
+        bundles = list(self._bundles(last + 1, list(regions)))
+        yield from map(Step, bundles)
+        reads, writes = (
+            tuple(dict.fromkeys(regions[b.stream] for b in bundles if b.access == access))
+            for access in (Access.LOAD, Access.STORE)
+        )
+        yield Step(op, reads, writes)
+        for written in writes:
+            host = Region(True, pick.choice(self.free[: -written.length]), written.length)
+            yield from transfer(isa.WriteHost, host, written.start)
+
+    def _stream(self, op: isa.Vector, index: int) -> tuple[isa.SetStream, Region]:
+        pick, room = self.random, len(self.arena) // 4
+        format = pick.choice([*Format, Format.WORD, Format.WORD])
+        down, along = (pick.randint(-(room // n), room // n) for n in (op.rows, op.steps))
+        reaches = ((op.rows - 1) * down, (op.steps - 1) * along)
+        span = sum(map(abs, reaches)) + op.width * format.itemsize
+        start = self._place(span, self.arena)
+        stream = isa.SetStream(
+            index=index,
+            format=format,
+            broadcast=int(pick.random() < 0.2),
+            address=start - sum(min(reach, 0) for reach in reaches),
+            row_stride=down,
+            step_stride=along,
+        )
+        return stream, Region(False, start, span)
+
+    def _bundles(self, count: int, streams: list[int]) -> Iterator[isa.SetBundle]:
+        """Each reads only registers that have been written, and mostly the latest."""
+        pick, written, late = self.random, [vector.IMMEDIATE], list[int]()
+        sources = ("add_a", "add_b", "multiply_a", "multiply_b", "special_a")
+        sources += ("logic_a", "logic_b", "logic_c")
+        for index in range(count):
+            fields = {name: pick.choice(written[-pick.choice([4, 40]) :]) for name in sources}
+            for slot in ("add", "multiply", "logic", "special"):
+                fields[f"{slot}_to"] = pick.randrange(vector.REGISTERS) * (pick.random() < 0.6)
+            access = pick.choices(list(Access), [1, 3 * (count - index) / count, 2])[0]
+            loads = access == Access.LOAD
+            bundle = isa.SetBundle(
+                index=index,
+                access=access,
+                stream=pick.choice(streams),
+                data=pick.randrange(vector.REGISTERS) if loads else pick.choice(written[-4:]),
+                subtract=pick.getrandbits(1),
+                logic=pick.choice(list(Logic)),
+                special=pick.choice(list(Special)),
+                immediate=pick.choice(self._immediates),
+                **fields,
+            )
+            yield bundle
+            written += filter(None, [*late, bundle.add_to, bundle.multiply_to, bundle.logic_to])
+            late = [bundle.special_to, bundle.data * loads]

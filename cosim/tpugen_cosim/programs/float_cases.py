@@ -1,0 +1,36 @@
+"""Floats that make for hard cases: specials, subnormals, ties and cancellation."""
+
+import numpy as np
+
+from tpugen.golden.floats import Floats
+
+_EXPONENTS = (0, 0, 1, 2, 63, 64, 126, 127, 128, 134, 157, 158, 190, 191, 253, 254, 255, 255)
+
+
+def awkward_floats(random: np.random.Generator, count: int) -> Floats:
+    """Their fractions end in runs of zeros or of ones, which is what makes ties and carries."""
+    anywhere, moderate = random.integers(0, 256, count), random.integers(106, 146, count)
+    exponents = [anywhere, moderate, moderate, random.choice(_EXPONENTS, count)]
+    exponent = np.choose(random.integers(0, 4, count), exponents)
+    fraction, run = random.integers(0, 1 << 23, count), random.integers(0, 28, count)
+    ones = (1 << np.minimum(run, 23)) - 1
+    fraction = np.choose(
+        random.integers(0, 3, count), [fraction, fraction & ~ones, fraction | ones]
+    )
+    bits = random.integers(0, 2, count) << 31 | exponent << 23 | fraction
+    return bits.astype(np.uint32).view(np.float32)
+
+
+def awkward_pairs(random: np.random.Generator, count: int) -> tuple[Floats, Floats]:
+    """The second is unrelated, almost the first, a few places below it, or scales it to an edge."""
+    a, b = (awkward_floats(random, count).view(np.uint32).astype(np.int64) for _ in range(2))
+    exponent, near = a >> 23 & 255, random.integers(-2, 3, count)
+    below, edge = random.integers(0, 28, count), random.choice([127, 381], count)
+
+    def with_exponent(wanted: np.ndarray) -> np.ndarray:
+        return b & ~(255 << 23) | np.clip(wanted, 0, 255) << 23
+
+    twin = (a ^ b & 1 << 31) + near
+    choices = [b, twin, with_exponent(exponent - below), with_exponent(edge - exponent + near)]
+    b = np.choose(random.integers(0, 4, count), choices)
+    return a.astype(np.uint32).view(np.float32), b.astype(np.uint32).view(np.float32)

@@ -1,0 +1,1 @@
+"""Runs a transformer on the TPU."""

@@ -1,0 +1,1 @@
+"""The vector unit: fp32 lanes under VLIW bundles."""

@@ -1,0 +1,107 @@
+"""The special slot: exp2, log2, reciprocal and rsqrt by table, and conversions of int32."""
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec.vector import POSITION_BITS, SEGMENT_BITS, TABLE_POINT, Special, parabolas
+from tpugen_hdl.floats import conversions
+from tpugen_hdl.floats.rounding import BIAS, Float, normalised, rounded, unrounded
+from tpugen_hdl.parts import emitted_once
+from tpugen_hdl.pipeline import delayed
+
+_PARABOLA = data.StructLayout({"start": TABLE_POINT + 1, "slope": signed(23), "curve": signed(15)})
+# The result is (parabola + addend) × 2^scale, unless a flag says otherwise.
+_REDUCED = data.StructLayout(
+    {"position": POSITION_BITS, "addend": signed(TABLE_POINT + 9), "scale": signed(9)}
+    | dict.fromkeys(("no_parabola", "sign", "infinite", "nan"), 1)
+)
+
+
+class SpecialUnit(wiring.Component):
+    """`result` follows `function` and `a` by `LATENCY` cycles. Three DSPs and one table."""
+
+    LATENCY = 11
+
+    def __init__(self) -> None:
+        super().__init__({"function": In(Special), "a": In(32), "result": Out(32)})
+
+    @emitted_once
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        function = delayed(m, self.function, name="chosen")
+        reduced = delayed(m, self._reduce(m, function), name="reduced")
+        parabola = self._parabola(m, delayed(m, function, name="tabled"), reduced.position)
+        x = delayed(m, reduced, 4, name="waited")
+        total = delayed(m, Mux(x.no_parabola, 0, parabola) + x.addend, name="total")
+        x, bits = delayed(m, x, name="flags"), len(x.addend) - 1
+        exact = unrounded(
+            m,
+            "exact",
+            abs(total)[:bits],
+            exponent=x.scale + (BIAS + bits - 1 - TABLE_POINT),
+            sign=x.sign | (total < 0),
+            infinite=x.infinite,
+            nan=x.nan,
+        )
+        exact = delayed(m, exact, name="unsigned")
+        coarse = delayed(m, normalised(m, exact, (32, 16, 8), "coarse"), name="shifted")
+        fine = delayed(m, normalised(m, coarse, (4, 2, 1), "fine"), name="normal")
+
+        wait = self.LATENCY - 1
+        integer = delayed(m, conversions.to_int(m, self.a), wait - conversions.LATENCY, name="int")
+        converts = delayed(m, self.function == Special.TO_INT, wait, name="converts")
+        result = Mux(converts, integer, rounded(m, fine, "nearest"))
+        m.d.comb += self.result.eq(delayed(m, result, name="finished"))
+        return m
+
+    def _reduce(self, m: Module, function: Value) -> data.View:
+        """Of the operand a cycle ago."""
+        now = Float(self.a)
+        gap = (BIAS + 6 - now.exponent)[:8]
+        shifted = Mux(gap[5:].any(), 0, Cat(Const(0, 7), now.significand) >> gap[:5])
+        size, bits = delayed(m, shifted, name="size"), delayed(m, self.a, name="bits")
+        x, out = Float(bits), Signal(_REDUCED, name="reducing")
+        power, below_zero = x.exponent - BIAS, x.sign & ~x.zero
+        m.d.comb += [out.position.eq(x.fraction << 1), out.nan.eq(x.nan)]
+        with m.Switch(function):
+            with m.Case(Special.EXP2):
+                beyond = x.exponent > BIAS + 6
+                m.d.comb += [
+                    Cat(out.position, out.scale).eq(Mux(x.sign, -size, size)),
+                    out.no_parabola.eq(beyond),
+                    out.infinite.eq(beyond & ~x.sign),
+                ]
+            with m.Case(Special.LOG2):
+                m.d.comb += [
+                    out.addend.eq(power << TABLE_POINT),
+                    out.infinite.eq(x.zero | x.infinite),
+                    out.nan.eq(x.nan | below_zero),
+                ]
+            with m.Case(Special.RECIPROCAL, Special.RSQRT):
+                m.d.comb += [out.no_parabola.eq(x.infinite), out.infinite.eq(x.zero)]
+                m.d.comb += [out.scale.eq(-power), out.sign.eq(x.sign)]
+                with m.If(function == Special.RSQRT):
+                    m.d.comb += [
+                        out.position.eq(Cat(x.fraction, power[0])),
+                        out.scale.eq(-(power >> 1)),
+                        out.nan.eq(x.nan | below_zero),
+                    ]
+            with m.Default():
+                m.d.comb += [out.addend.eq(bits.as_signed()), out.scale.eq(TABLE_POINT)]
+                m.d.comb += [out.no_parabola.eq(1), out.nan.eq(0)]
+        return out
+
+    def _parabola(self, m: Module, function: Value, position: Value) -> Value:
+        """Its value, four cycles later."""
+        rest, entry = position[:-SEGMENT_BITS], Signal(_PARABOLA, reset_less=True)
+        with m.Switch(Cat(position[-SEGMENT_BITS:], Value.cast(function)[:2])):
+            for number, coefficients in enumerate(parabolas()):
+                with m.Case(number):
+                    fields = dict(zip(_PARABOLA.members, coefficients, strict=True))
+                    m.d.sync += entry.eq(_PARABOLA.const(fields))
+        entry, rest = delayed(m, entry, name="coefficients"), delayed(m, rest, 2, name="rest")
+        slope = (entry.slope + (entry.curve * rest).shift_right(len(rest)))[: len(entry.slope)]
+        slope = delayed(m, slope.as_signed(), name="slope")
+        rise = (slope * delayed(m, rest, name="rest_later")).shift_right(len(rest))
+        return delayed(m, entry.start, 2, name="start") + delayed(m, rise, name="rise")

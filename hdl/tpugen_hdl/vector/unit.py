@@ -1,0 +1,178 @@
+"""Executes SET_STREAM, SET_BUNDLE and VECTOR."""
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec import isa, vector
+from tpugen.spec.config import Config
+from tpugen.spec.faults import Cause
+from tpugen.spec.formats import Format
+from tpugen.spec.vector import SUBLANES, Access
+from tpugen_hdl.floats import conversions
+from tpugen_hdl.memory.arbiter import lookup_latency, lookup_signature
+from tpugen_hdl.memory.ram import Ram
+from tpugen_hdl.pipeline import Loop, delayed, first_n, named, select, split
+from tpugen_hdl.unit import instruction_bits, layout_of, view_as
+from tpugen_hdl.vector import lane
+
+_INDEX = range(vector.MAX_COUNT)
+# What one cycle works on. `columns` counts those in use, and is 0 in a row past the last.
+_PLACE = data.StructLayout(
+    {"valid": 1, "row": _INDEX, "left": _INDEX, "step": _INDEX, "columns": range(_INDEX.stop + 1)}
+)
+_ACCESS_STAGE = lane.OPERAND_STAGE + conversions.LATENCY
+
+
+class VectorUnit(wiring.Component):
+    """A bundle takes a cycle for each sublane, which hides the slots' latency. Nothing stalls.
+
+    It takes a VECTOR once its pipeline is empty. Stages count from a bundle leaving its RAM.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "instruction": In(stream.Signature(instruction_bits(isa.Unit.ACTIVATE, config))),
+                "buffer": Out(lookup_signature(config)),
+                "active": Out(1),
+                "fault": Out(Cause),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        counter, place = self._walk(m)
+        bundle = self._table(m, isa.SetBundle, vector.BUNDLES, counter)
+        operand = self._table(m, isa.SetStream, vector.STREAMS, bundle.stream)
+        sublane = place.row[: SUBLANES.bit_length() - 1]
+        targets = Signal(lane.TARGETS)
+        for slot in lane.TARGETS.members:
+            writes = place.valid & ((bundle.access == Access.LOAD) if slot == "data" else 1)
+            slow = slot in ("data", "special_to")
+            stage = lane.SLOW_WRITE_STAGE if slow else lane.WRITE_STAGE
+            target = delayed(m, Mux(writes, bundle[slot], 0), stage, name=slot, reset=True)
+            m.d.comb += targets[slot].eq(target)
+
+        lanes = [lane.VectorLane() for _ in range(self.config.vector_lanes)]
+        issued = delayed(m, bundle, name="issued")
+        written = delayed(m, sublane, lane.WRITE_STAGE, name="written_sublane")
+        for number, one in enumerate(lanes):
+            m.submodules[f"lane{number}"] = one
+            m.d.comb += [one.sublane.eq(sublane), one.bundle.eq(issued)]
+            m.d.comb += [one.targets.eq(targets), one.written_sublane.eq(written)]
+
+        place = delayed(m, place, name="addressed", reset=True)
+        self._address(m, issued.access, operand, place)
+        self._store(m, lanes, operand.format)
+        self._load(m, lanes, operand, place.columns)
+        return m
+
+    def _walk(self, m: Module) -> tuple[Value, data.View]:
+        """The number of the next bundle, and the place of the one in stage 0."""
+        op, lanes = (
+            view_as(isa.Vector, self.config, self.instruction.payload),
+            self.config.vector_lanes,
+        )
+        all_issued, counter = Signal(), Signal(range(vector.BUNDLES))
+        runs = op.opcode == isa.Vector.opcode
+        issue = named(m, self.instruction.valid & runs & ~all_issued, "issue")
+        sublane = Loop(m, SUBLANES - 1, issue, "sublane")
+        step = Loop(m, op.steps, sublane.wraps & (counter == op.loop_last), "step")
+        repeats = (counter == op.loop_last) & ~step.last
+        ends = (counter == op.last) & ~repeats
+        column = Loop(m, op.width // lanes, sublane.wraps & ends, "column")
+        row = Loop(m, op.rows // SUBLANES, column.wraps, "row")
+        with m.If(sublane.wraps):
+            m.d.sync += counter.eq(Mux(repeats, op.loop_first, Mux(ends, 0, counter + 1)))
+        # By then the last store is in the buffer, or has faulted.
+        finished = delayed(m, row.wraps, SUBLANES, name="finished", reset=True)
+        with m.If(row.wraps | finished):
+            m.d.sync += all_issued.eq(row.wraps)
+        m.d.comb += [self.instruction.ready.eq(finished | ~runs)]
+
+        place, number = Signal(_PLACE), Cat(sublane.index, row.index)
+        columns = Mux(column.last, op.width % lanes + 1, lanes)
+        m.d.sync += [
+            place.valid.eq(issue),
+            place.row.eq(number),
+            place.left.eq(column.index * lanes),
+            place.step.eq(step.index),
+            place.columns.eq(Mux(issue & (number <= op.rows), columns, 0)),
+        ]
+        m.d.comb += self.active.eq(place.valid)
+        return counter, place
+
+    def _table(self, m: Module, kind: type[isa.Queued], entries: int, index: Value) -> data.View:
+        """Holds instructions of one kind by their `index`, and gives one a cycle later."""
+        layout, op = (
+            layout_of(kind, self.config),
+            view_as(kind, self.config, self.instruction.payload),
+        )
+        m.submodules[kind.mnemonic.lower()] = ram = Ram(layout.size, entries)
+        m.d.comb += [
+            ram.write.eq(self.instruction.valid & (op.opcode == kind.opcode)),
+            ram.write_address.eq(op.index),
+            ram.write_data.eq(op),
+            ram.read_address.eq(index),
+        ]
+        return layout(ram.read_data)
+
+    def _address(self, m: Module, access: Value, operand: data.View, place: data.View) -> None:
+        """From stage 1 to `_ACCESS_STAGE`. A store outside the buffer writes nothing."""
+
+        def in_bytes(count: Value) -> Value:
+            return select(operand.format, [count * format.itemsize for format in Format])
+
+        used = (place.columns != 0) & Value.cast(access).matches(Access.LOAD, Access.STORE)
+        first = operand.address + Mux(operand.broadcast, 0, in_bytes(place.left))
+        start = sum(
+            delayed(m, term, name=name)
+            for name, term in (
+                ("first", first),
+                ("down", place.row * operand.row_stride),
+                ("along", place.step * operand.step_stride),
+            )
+        )
+        start = delayed(m, start, name="start")
+        size = delayed(m, in_bytes(Mux(operand.broadcast, 1, place.columns)), 2, name="size")
+        valid = delayed(m, used, 2, name="accesses", reset=True)
+        stores = delayed(m, access == Access.STORE, 2, name="stores")
+        outside = named(m, (start < 0) | (start + size > self.config.buffer_bytes), "outside")
+        m.d.sync += [
+            self.buffer.address.valid.eq(valid),
+            self.buffer.address.payload.eq(start),
+            self.buffer.mask.eq(
+                Mux(valid & stores & ~outside, first_n(size, self.config.banks), 0)
+            ),
+        ]
+        with m.If(valid & outside):
+            m.d.sync += self.fault.eq(Cause.BUFFER_RANGE)
+
+    def _store(self, m: Module, lanes: list[lane.VectorLane], format: Value) -> None:
+        format = delayed(m, format, lane.OPERAND_STAGE - 1, name="store_format")
+        codes = [
+            conversions.Narrower(len(Format)).of(m, one.stored, format, f"narrower{number}")
+            for number, one in enumerate(lanes)
+        ]
+        rows = [Cat(code[: 8 * each.itemsize] for code in codes) for each in Format]
+        format = delayed(m, format, conversions.LATENCY, name="stored_format")
+        m.d.comb += self.buffer.written.eq(select(format, rows))
+
+    def _load(
+        self, m: Module, lanes: list[lane.VectorLane], operand: data.View, columns: Value
+    ) -> None:
+        """A lane that is not in use gets zero."""
+        arrival = _ACCESS_STAGE + lookup_latency(self.config)
+        spare = lane.SLOW_WRITE_STAGE - conversions.LATENCY - arrival
+        wait = arrival + spare - 1
+        format = delayed(m, operand.format, wait, name="load_format")
+        broadcast = delayed(m, operand.broadcast, wait, name="load_broadcast")
+        in_use = delayed(m, first_n(columns, len(lanes)), wait, name="in_use")
+        row = delayed(m, self.buffer.data, spare, name="load_data")
+        for number, one in enumerate(lanes):
+            own = select(format, [split(row, 8 * each.itemsize)[number] for each in Format])
+            code = Mux(in_use[number], Mux(broadcast, row[:32], own), 0)
+            widener = conversions.Widener(len(Format))
+            m.d.comb += one.loaded.eq(widener.of(m, code, format, f"widener{number}"))

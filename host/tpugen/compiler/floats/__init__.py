@@ -1,0 +1,8 @@
+"""The passes for graphs of floats, which run on the MXU in bf16 or FP8 and on the vector unit."""
+
+from tpugen.compiler.floats.epilogues import fuse_epilogues
+from tpugen.compiler.floats.lowering import is_real, lower, runs_on_device
+from tpugen.compiler.floats.memory import allocate
+from tpugen.compiler.floats.schedule import Scheduler
+
+__all__ = ["Scheduler", "allocate", "fuse_epilogues", "is_real", "lower", "runs_on_device"]

@@ -1,0 +1,137 @@
+"""Keeps each tensor as an expression for as long as it can, so that chains fuse into one kernel."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tpugen.compiler.floats import bundles
+from tpugen.compiler.floats.functions import REDUCTIONS
+from tpugen.compiler.floats.kernels import Kernel, Lazy, Map, Move, NoView, View
+from tpugen.compiler.floats.values import Value, constant
+from tpugen.compiler.graph import Tensor
+from tpugen.spec import vector
+from tpugen.spec.config import Config
+
+_CHEAP = 2  # operations that are worth repeating, to save a kernel
+
+
+class Context:
+    """Kernels go by `name`, that of the tensor in hand."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.name = config, ""
+        self.kernels: list[Kernel] = []
+        self.tensors: dict[str, Lazy] = {}
+
+    def lazy(self, tensor: Tensor) -> Lazy:
+        if tensor.name not in self.tensors:
+            dtype = tensor.dtype if tensor.is_real or tensor.dtype == "int32" else "float32"
+            self.tensors[tensor.name] = Lazy.of(View.of(np.asarray(tensor.data, dtype)))
+        return self.tensors[tensor.name]
+
+    def write(self, source: Lazy, target: View, reduction: str | None = None) -> None:
+        self.kernels.append(Map(self.name, source.with_immediates(), target, reduction))
+
+    def stored(self, source: Lazy, dtype: str = "float32", *, in_order: bool = False) -> Lazy:
+        """In new memory, laid out as its operands are unless it must be `in_order`."""
+        target = View.fresh(source.shape, dtype, None if in_order else source.order)
+        self.write(source, target)
+        return Lazy.of(target)
+
+    def moved(self, source: Lazy, move: Move, dtype: str = "float32") -> Lazy:
+        """By addressing, after a copy if need be."""
+        if (
+            source.operations > _CHEAP
+            and move(np.broadcast_to(False, source.shape)).size > source.size
+        ):
+            source = self.stored(source)
+        try:
+            return source.through(move)
+        except NoView:
+            whole = source.view and source.view.array.dtype.name == "int32"
+            source = self.stored(source, "int32" if whole else dtype, in_order=True)
+        try:
+            return source.through(move)
+        except NoView:
+            raise ValueError("no strides give its layout") from None
+
+    def reshaped(self, source: Lazy, shape: Sequence[int], dtype: str = "float32") -> Lazy:
+        return self.moved(source, lambda x: x.reshape(shape), dtype)
+
+    def apply(self, function: Callable[..., Value], *operands: Lazy) -> Lazy:
+        """Pointwise. If one routine cannot hold it all, the largest operands are stored first."""
+        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        spread = functools.partial(np.broadcast_to, shape=shape)
+        # Only a change of shape makes new views, so that shared parts stay shared.
+        parts = [o if o.shape == shape else self.moved(o, spread) for o in operands]
+        while True:
+            value = function(*(part.with_immediates().value for part in parts))
+            largest = max(parts, key=lambda part: part.operations)
+            if bundles.fits(value) or not largest.operations:
+                return Lazy(shape, value)
+            stored = self.stored(largest)
+            parts = [stored if part is largest else part for part in parts]
+
+    def padded(
+        self, source: Lazy, widths: Sequence[Sequence[int]], fill: float, dtype: str = "float32"
+    ) -> Lazy:
+        """A negative width crops."""
+        crops = (slice(max(-before, 0), min(after, 0) or None) for before, after in widths)
+        source, margins = self.sliced(source, *crops), np.maximum(widths, 0).reshape(-1, 2)
+        if not margins.any():
+            return source
+        shape = tuple((source.shape + margins.sum(axis=1)).tolist())
+        inside = target = View.fresh(shape, dtype, source.order)
+        for axis, (before, after) in enumerate(margins.tolist()):
+            ahead, end = (slice(None),) * axis, shape[axis] - after
+            for edge in (inside[*ahead, :before], inside[*ahead, end:]):
+                if edge.array.size:
+                    self.write(Lazy(edge.array.shape, constant(fill)), edge)
+            inside = inside[*ahead, before:end]
+        self.write(source, inside)
+        return Lazy.of(target)
+
+    def sliced(self, source: Lazy, *index: slice) -> Lazy:
+        return source.through(lambda x: x[(*index, ...)])
+
+    def reduced(self, source: Lazy, axes: Sequence[int], reduction: str) -> Lazy:
+        """The axes stay, with a size of 1."""
+        axes = sorted((axis % len(source.shape) for axis in axes), key=source.order.index)
+        shape = [1 if axis in axes else size for axis, size in enumerate(source.shape)]
+        kept = [size for axis, size in enumerate(source.shape) if axis not in axes]
+        source = source.through(lambda x: np.moveaxis(x, axes, range(len(kept), len(shape))))
+        with contextlib.suppress(NoView):
+            source = source.through(lambda x: x.reshape(*kept, -1))
+        while len(source.shape) > len(kept):
+            source = self._reduce_last(source, reduction)
+        return self.reshaped(source, shape)
+
+    def _reduce_last(self, source: Lazy, reduction: str) -> Lazy:
+        """Lanes and sublanes never meet, so a long axis is dealt out to them, and reduced twice."""
+        (*others, length), lanes = source.shape, max(self.config.vector_lanes, 1)
+        if length == 1:
+            return source.through(lambda x: x[..., 0])
+        ways = 1
+        if length >= 4 * lanes and any(v.strides[-1] == v.array.itemsize for v in source.views):
+            block = vector.SUBLANES * lanes
+            ways = block if math.prod(others) < vector.SUBLANES and length >= 4 * block else lanes
+        # A tile of one element, with all its steps and streams, must fit in the least scratch.
+        longest = min(vector.MAX_COUNT, self.config.buffer_bytes // (64 * vector.STREAMS))
+        ways *= -(-length // (ways * longest))
+        if ways == 1:
+            order = [axis for axis in source.order if axis < len(others)]
+            target = View.fresh(others, "float32", order)
+            self.write(source, target, reduction)
+            return Lazy.of(target)
+        even = length - length % ways
+        dealt = source.through(lambda x: x[..., :even].reshape(*others, -1, ways).swapaxes(-1, -2))
+        partial = View.fresh([*others, ways], "float32")
+        self.write(dealt, partial, reduction)
+        total = self._reduce_last(Lazy.of(partial), reduction)
+        if even == length:
+            return total
+        rest = self._reduce_last(source.through(lambda x: x[..., even:]), reduction)
+        return self.apply(REDUCTIONS[reduction][0], total, rest)

@@ -1,0 +1,168 @@
+"""What a float graph is lowered to: maps for the vector unit, and products for the MXU."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tpugen.compiler.floats.values import Value, constant
+from tpugen.compiler.graph import Array
+
+Move = Callable[[Array], Array]  # any of numpy's ways to make a view
+
+
+@dataclass(eq=False)
+class Storage:
+    """Unless it is `constant`, `values` is memory that nothing touches, for numpy to make views of.
+
+    An `exposed` one is the host's to write or read, and so lives in the DMA window.
+    """
+
+    values: Array = dataclasses.field(repr=False)
+    constant: bool = False
+    exposed: bool = False
+    on_host: bool = True
+    address: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    storage: Storage
+    array: Array = dataclasses.field(repr=False)
+
+    @classmethod
+    def fresh(cls, shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) -> "View":
+        """`order` gives its axes from the outermost in."""
+        order = range(len(shape)) if order is None else order
+        values = np.empty([shape[axis] for axis in order], dtype)
+        return cls(Storage(values), values.transpose(np.argsort(order)))
+
+    @classmethod
+    def of(cls, data: Array) -> "View":
+        values = np.require(data, requirements="C")
+        return cls(Storage(values, constant=True), values)
+
+    @property
+    def offset(self) -> int:
+        return self.array.ctypes.data - self.storage.values.ctypes.data
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes, and 0 along an axis of one element."""
+        return tuple(s * (n > 1) for n, s in zip(self.array.shape, self.array.strides, strict=True))
+
+    @property
+    def identity(self) -> tuple:
+        return self.storage, self.offset, self.array.shape, self.strides
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its storage, in order."""
+        return self.array.flags.c_contiguous and self.array.size == self.storage.values.size
+
+    def through(self, move: Move) -> "View":
+        """Raises `NoView` where numpy would copy, unless a constant can be copied now."""
+        array = move(self.array)
+        if np.may_share_memory(array, self.storage.values):
+            return View(self.storage, array)
+        if self.storage.constant and array.size <= self.storage.values.size:
+            return View.of(array)
+        raise NoView
+
+    def __getitem__(self, index: tuple) -> "View":
+        return View(self.storage, self.array[(*index, ...)])
+
+
+class NoView(Exception):
+    """No strides give that arrangement."""
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """A tensor as an expression that is not yet computed. Each view that it loads has its shape."""
+
+    shape: tuple[int, ...]
+    value: Value
+
+    @classmethod
+    def of(cls, view: View) -> "Lazy":
+        return cls(view.array.shape, Value("load", view))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def view(self) -> View | None:
+        """If it only loads."""
+        return self.value.detail if self.value.slot == "load" else None
+
+    @property
+    def views(self) -> list[View]:
+        return [part.detail for part in self.value.parts() if part.slot == "load"]
+
+    @property
+    def operations(self) -> int:
+        return sum(bool(part.operands) for part in self.value.parts())
+
+    @property
+    def order(self) -> list[int]:
+        """Its axes from the outermost in, as a view without broadcasting has them."""
+        axes, long = range(len(self.shape)), sum(size > 1 for size in self.shape)
+        for view in self.views:
+            if np.count_nonzero(view.strides) == long:
+                return sorted(axes, key=lambda axis: -abs(view.strides[axis] or math.inf))
+        return list(axes)
+
+    def through(self, move: Move) -> "Lazy":
+        shape = move(np.broadcast_to(False, self.shape)).shape
+        return Lazy(shape, self.value.with_loads(lambda view: Value("load", view.through(move))))
+
+    def with_immediates(self) -> "Lazy":
+        """A constant that is the same everywhere needs no stream."""
+
+        def load(view: View) -> Value:
+            values = view.storage.values.reshape(-1)
+            if view.storage.constant and values[1:].tobytes() == values[:-1].tobytes():
+                return constant(float(values[0]))
+            return Value("load", view)
+
+        return Lazy(self.shape, self.value.with_loads(load))
+
+
+@dataclass(frozen=True)
+class Map:
+    """Computes `source` into `target`. A `reduction` combines along the last axis of `source`."""
+
+    name: str
+    source: Lazy
+    target: View
+    reduction: str | None = None
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.source.views, self.target]
+
+
+@dataclass(frozen=True)
+class Product:
+    """[..., M, K] by [..., K, N], as fp32. With an `epilogue`, only that reads `target`."""
+
+    name: str
+    x: View
+    weights: View
+    target: View
+    epilogue: Map | None = None
+
+    @property
+    def views(self) -> list[View]:
+        """Those that need a place in the buffer or the window."""
+        after = self.epilogue.views if self.epilogue else []
+        results = [view for view in after if view.storage is not self.target.storage]
+        weights = [] if self.weights.storage.constant else [self.weights]
+        return [self.x, *weights, *(results or [self.target])]
+
+
+Kernel = Map | Product

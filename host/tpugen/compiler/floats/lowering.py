@@ -1,0 +1,179 @@
+"""Turns each operator into expressions, and into kernels where it must."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tpugen.compiler.floats import functions, products
+from tpugen.compiler.floats.context import Context
+from tpugen.compiler.floats.functions import FUNCTIONS, REDUCTIONS, equal
+from tpugen.compiler.floats.kernels import Kernel, Lazy, Storage, View
+from tpugen.compiler.floats.values import Value, select
+from tpugen.compiler.graph import PRODUCTS, Graph, Node, Tensor
+from tpugen.compiler.kernels.call import Call
+from tpugen.compiler.kernels.layout import VIEWS, padded_shape
+from tpugen.compiler.quantization import activation_range
+from tpugen.spec.config import Config
+from tpugen.spec.formats import TYPES
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """`exposed` has the graph's inputs and outputs."""
+
+    kernels: list[Kernel]
+    exposed: dict[str, Storage]
+
+
+def is_real(graph: Graph) -> bool:
+    """Whether it computes on plain numbers, and not on quantised ones."""
+    return not any(
+        graph.result(node).quantization
+        or node.op == "DEQUANTIZE"
+        or (node.op in PRODUCTS and not graph.result(node).is_real)
+        for node in graph.nodes
+    )
+
+
+def runs_on_device(graph: Graph, node: Node) -> bool:
+    """A product always does, or is refused."""
+    tensors = (*graph.operands(node), graph.result(node))
+    known = all(t.dtype in TYPES and not t.quantization for t in tensors if t.data is None)
+    plain = node.attributes.get("mode", "constant") == "constant"
+    return node.op in PRODUCTS or (node.op in _RULES and known and plain)
+
+
+def lower(graph: Graph, config: Config) -> Kernels:
+    context, shared, exposed = Context(config), _shared(graph), {}
+    for tensor in (graph.tensors[name] for name in graph.inputs):
+        view = View.fresh(tensor.shape, tensor.dtype)
+        context.tensors[tensor.name], exposed[tensor.name] = Lazy.of(view), view.storage
+        view.storage.exposed = True
+    for node in graph.nodes:
+        call = Call.of(graph, node)
+        tensor, context.name = call.result, call.result.name
+        with node.blamed():
+            if node.op in PRODUCTS and not all(t.is_real for t in call.operands):
+                raise node.refusal("its operands must all be floats, or all be quantised")
+            result = _RULES[node.op](context, call, *map(context.lazy, call.operands))
+            result = context.reshaped(result, tensor.shape)
+            if (bounds := activation_range(node)) != (-math.inf, math.inf):
+                result = context.apply(lambda x, bounds=bounds: functions.clip(x, *bounds), result)
+            if tensor.name in graph.outputs:
+                result = _exposed(context, result, tensor)
+                exposed[tensor.name] = result.views[0].storage
+            elif (
+                node.op == "CAST" and np.dtype(tensor.dtype).itemsize < 4 and tensor.dtype != "bool"
+            ):
+                result = context.stored(result, tensor.dtype)  # it is the store that rounds
+            elif tensor.name in shared and result.operations:
+                result = context.stored(result, tensor.dtype if tensor.is_real else "float32")
+        context.tensors[tensor.name] = result
+    return Kernels(context.kernels, exposed)
+
+
+def _shared(graph: Graph) -> set[str]:
+    """The tensors that several kernels would each work out again."""
+    readers, homes, shared = graph.readers(), dict[str, str](), set()
+    for node in reversed(graph.nodes):
+        name, tensor = node.outputs[0], graph.result(node)
+        places = {
+            homes[n.outputs[0]]
+            if n.op in FUNCTIONS and graph.result(n).shape == tensor.shape
+            else id(n)
+            for n in readers[name]
+            if n
+        }
+        if len(places) > 1:
+            shared.add(name)
+        fused = len(places) == 1 and name not in graph.outputs
+        homes[name] = str(places.pop()) if fused else name
+    return shared
+
+
+def _exposed(context: Context, result: Lazy, tensor: Tensor) -> Lazy:
+    view = result.view
+    usable = view and view.is_whole and not (view.storage.constant or view.storage.exposed)
+    if not (usable and view and view.array.dtype.name == tensor.dtype):
+        result = context.stored(result, tensor.dtype, in_order=True)
+    result.views[0].storage.exposed = True
+    return result
+
+
+def _pointwise(context: Context, call: Call, *operands: Lazy) -> Lazy:
+    result = context.apply(lambda *values: FUNCTIONS[call.node.op](call, *values), *operands)
+    call.require_shape(result.shape)
+    return result
+
+
+def _view(context: Context, call: Call, x: Lazy) -> Lazy:
+    return context.moved(x, lambda array: VIEWS[call.node.op](call, array))
+
+
+def _pad(context: Context, call: Call, x: Lazy) -> Lazy:
+    call.require_shape(padded_shape(call))
+    return context.padded(x, call["widths"], call.node.attributes.get("value", 0))
+
+
+def _concatenation(context: Context, call: Call, *parts: Lazy) -> Lazy:
+    axis, start = call["axis"] % len(call.result.shape), 0
+    call.require_shape(np.concatenate([np.empty(p.shape, "V0") for p in parts], axis).shape)
+    target = View.fresh(call.result.shape, call.result.dtype, parts[0].order)
+    for part in parts:
+        context.write(part, target[*[slice(None)] * axis, start : start + part.shape[axis]])
+        start += part.shape[axis]
+    return Lazy.of(target)
+
+
+def _reduction(context: Context, call: Call, x: Lazy) -> Lazy:
+    if call.node.op != "MEAN":
+        return context.reduced(x, call["axes"], call.node.op)
+    total = context.reduced(x, call["axes"], "SUM")
+    return context.apply(lambda value: value * (total.size / x.size), total)
+
+
+def _once(context: Context, x: Lazy) -> Lazy:
+    return context.stored(x) if x.operations else x
+
+
+def _softmax(context: Context, call: Call, x: Lazy) -> Lazy:
+    axes, beta = [call.node.attributes.get("axis", -1)], call.node.attributes.get("beta", 1)
+    x = _once(context, x if beta == 1 else context.apply(lambda value: value * beta, x))
+    below = context.apply(Value.__sub__, x, context.reduced(x, axes, "REDUCE_MAX"))
+    powers = context.apply(functions.exp, below)
+    if call.node.op == "LOG_SOFTMAX":
+        total = context.apply(functions.log, context.reduced(powers, axes, "SUM"))
+        return context.apply(Value.__sub__, below, total)
+    powers = context.stored(powers)
+    return context.apply(functions.divide, powers, context.reduced(powers, axes, "SUM"))
+
+
+def _search(context: Context, call: Call, x: Lazy) -> Lazy:
+    """The least index that holds the extreme, or a NaN; or with `last`, the greatest."""
+    x, axis = _once(context, x), call["axis"] % len(x.shape)
+    extreme = context.reduced(x, [axis], call.node.op.replace("ARG", "REDUCE"))
+    indices = np.arange(x.shape[axis], dtype=np.float32)
+    places = Lazy.of(View.of(indices.reshape(-1, *[1] * (len(x.shape) - 1 - axis))))
+    choice = "REDUCE_MAX" if call.node.attributes.get("last") else "REDUCE_MIN"
+
+    def candidate(value: Value, best: Value, place: Value) -> Value:
+        other = select(equal(value, value), REDUCTIONS[choice][1], place)
+        return select(equal(value, best), place, other)
+
+    return context.reduced(context.apply(candidate, x, extreme, places), [axis], choice)
+
+
+_RULES: dict[str, Callable[..., Lazy]] = {
+    **dict.fromkeys(FUNCTIONS, _pointwise),
+    **dict.fromkeys(VIEWS, _view),
+    **dict.fromkeys((*REDUCTIONS, "MEAN"), _reduction),
+    **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), _softmax),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN"), _search),
+    **dict.fromkeys(("FULLY_CONNECTED", "BATCH_MATMUL"), products.matmul),
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"), products.convolution),
+    **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), products.pool),
+    "PAD": _pad,
+    "CONCATENATION": _concatenation,
+}

@@ -1,0 +1,51 @@
+"""What the rule for a JAX primitive is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tpugen.compiler.builder import Builder
+from tpugen.compiler.graph import Tensor
+
+
+class Unsupported(Exception):
+    """Its text, if any, says which use of the primitive."""
+
+
+@dataclass
+class Equation:
+    """Indexing gives a parameter."""
+
+    builder: Builder
+    operands: list[Tensor]
+    results: list[Tensor]
+    parameters: Mapping[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.parameters[name]
+
+    @property
+    def result(self) -> Tensor:
+        return self.results[0]
+
+    def emit(self, op: str, *operands: Tensor, **attributes: Any) -> None:
+        """By default of all its operands."""
+        self.builder.emit(op, operands or self.operands, self.result, **attributes)
+
+    def step(
+        self, op: str, *operands: Tensor, shape: Sequence[int] | None = None, **attributes: Any
+    ) -> Tensor:
+        """A tensor on the way to the result, by default in the operands' broadcast shape."""
+        shape = np.broadcast_shapes(*(t.shape for t in operands)) if shape is None else shape
+        result = self.builder.like(self.result, op, shape=tuple(map(int, shape)))
+        return self.builder.emit(op, operands, result, **attributes)
+
+    def number(self, value: float) -> Tensor:
+        return self.builder.constant("constant", np.asarray(value, np.float32))
+
+    def constant(self, position: int, role: str) -> np.ndarray:
+        if (data := self.operands[position].data) is None:
+            raise Unsupported(f"with a computed {role}")
+        return data

@@ -1,0 +1,145 @@
+"""What each of JAX's primitives becomes in the IR."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tpugen.jax import products
+from tpugen.jax.equation import Equation, Unsupported
+
+Rule = Callable[[Equation], None]
+
+
+def _plain(op: str) -> Rule:
+    return lambda e: e.emit(op)
+
+
+def _only(kind: str, rule: Rule) -> Rule:
+    """On other types the primitive means something else."""
+
+    def checked(e: Equation) -> None:
+        if kind not in e.operands[0].dtype:
+            raise Unsupported(f"on {e.operands[0].dtype}")
+        rule(e)
+
+    return checked
+
+
+def _round(e: Equation) -> None:
+    if e["rounding_method"].name != "TO_NEAREST_EVEN":
+        raise Unsupported("with ties away from zero")
+    e.emit("ROUND")
+
+
+def _clamp(e: Equation) -> None:
+    low, x, high = e.operands
+    e.emit("MINIMUM", e.step("MAXIMUM", x, low), high)
+
+
+def _select(e: Equation) -> None:
+    which, chosen, *others = e.operands
+    for number, case in enumerate(others, 1):
+        picked = which if len(others) == 1 else e.step("EQUAL", which, e.number(number))
+        chosen = e.step("SELECT", picked, case, chosen)
+    e.emit("RESHAPE", chosen)
+
+
+def _is_finite(e: Equation) -> None:
+    x = e.operands[0]
+    e.emit("LESS", e.builder.emit("ABS", [x], e.builder.like(x, "ABS")), e.number(math.inf))
+
+
+def _reduce(op: str) -> Rule:
+    return lambda e: e.emit(op, axes=list(e["axes"]))
+
+
+def _reshape(e: Equation) -> None:
+    order = e.parameters.get("dimensions") if "new_sizes" in e.parameters else None
+    e.emit("RESHAPE", e.builder.transposed(e.operands[0], order) if order else e.operands[0])
+
+
+def _broadcast(e: Equation) -> None:
+    sizes = dict(zip(e["broadcast_dimensions"], e.operands[0].shape, strict=True))
+    shape = [sizes.get(axis, 1) for axis in range(len(e.result.shape))]
+    counts = [wanted // size for wanted, size in zip(e.result.shape, shape, strict=True)]
+    e.emit("REPEAT", e.builder.reshaped(e.operands[0], shape), counts=counts)
+
+
+def _slice(e: Equation) -> None:
+    steps = e["strides"] or itertools.repeat(1)
+    e.emit("SLICE", slices=list(zip(e["start_indices"], e["limit_indices"], steps, strict=False)))
+
+
+def _dynamic_slice(e: Equation) -> None:
+    x, sizes = e.operands[0], e["slice_sizes"]
+    starts = [int(e.constant(axis + 1, "index")) for axis in range(len(sizes))]
+    starts = np.clip(starts, 0, np.subtract(x.shape, sizes)).tolist()
+    e.emit("SLICE", x, slices=[[n, n + size] for n, size in zip(starts, sizes, strict=True)])
+
+
+def _reverse(e: Equation) -> None:
+    axes = range(len(e.result.shape))
+    e.emit("SLICE", slices=[[None, None, -1 if axis in e["dimensions"] else 1] for axis in axes])
+
+
+def _split(e: Equation) -> None:
+    ends = itertools.accumulate(e.parameters.get("sizes", [1] * len(e.results)))
+    for span, result in zip(itertools.pairwise([0, *ends]), e.results, strict=True):
+        slices = [[None]] * e["axis"] + [list(map(int, span))]
+        e.builder.emit("SLICE", e.operands, result, slices=slices)
+
+
+def _stack(e: Equation) -> None:
+    shape = [1 if axis == e["axis"] else size for axis, size in enumerate(e.result.shape)]
+    e.emit("CONCATENATION", *(e.builder.reshaped(t, shape) for t in e.operands), axis=e["axis"])
+
+
+def _pad(e: Equation) -> None:
+    fill = float(e.constant(1, "value"))
+    e.emit("RESHAPE", products.padded(e, e.operands[0], e["padding_config"], fill))
+
+
+_SAME_NAMES = "add sub mul neg abs sign square sqrt rsqrt pow exp exp2 expm1 log log1p tanh"
+RULES: dict[str, Rule] = {
+    **{n: _plain(n.upper()) for n in f"{_SAME_NAMES} logistic erf erfc sin cos floor ceil".split()},
+    "add_any": _plain("ADD"),
+    "div": _only("float", _plain("DIV")),
+    "max": _plain("MAXIMUM"),
+    "min": _plain("MINIMUM"),
+    "integer_pow": lambda e: e.emit("POW", *e.operands, e.number(e["y"])),
+    "round": _round,
+    "clamp": _clamp,
+    "is_finite": _is_finite,
+    "lt": _plain("LESS"),
+    "le": _plain("LESS_EQUAL"),
+    "gt": lambda e: e.emit("LESS", *e.operands[::-1]),
+    "ge": lambda e: e.emit("LESS_EQUAL", *e.operands[::-1]),
+    "eq": _plain("EQUAL"),
+    "ne": lambda e: e.emit("EQUAL", e.step("EQUAL", *e.operands), e.number(0)),
+    "and": _only("bool", _plain("MINIMUM")),
+    "or": _only("bool", _plain("MAXIMUM")),
+    "not": _only("bool", lambda e: e.emit("EQUAL", *e.operands, e.number(0))),
+    "select_n": _select,
+    "convert_element_type": _plain("CAST"),
+    "reduce_sum": _reduce("SUM"),
+    "reduce_max": _reduce("REDUCE_MAX"),
+    "reduce_min": _reduce("REDUCE_MIN"),
+    "reduce_or": _only("bool", _reduce("REDUCE_MAX")),
+    "reduce_and": _only("bool", _reduce("REDUCE_MIN")),
+    "argmax": lambda e: e.emit("ARG_MAX", axis=e["axes"][0]),
+    "argmin": lambda e: e.emit("ARG_MIN", axis=e["axes"][0]),
+    **dict.fromkeys(("reshape", "squeeze", "copy", "stop_gradient", "name"), _reshape),
+    "broadcast_in_dim": _broadcast,
+    "transpose": lambda e: e.emit("TRANSPOSE", order=list(e["permutation"])),
+    "slice": _slice,
+    "dynamic_slice": _dynamic_slice,
+    "rev": _reverse,
+    "concatenate": lambda e: e.emit("CONCATENATION", axis=e["dimension"]),
+    **dict.fromkeys(("split", "unstack"), _split),
+    "stack": _stack,
+    "pad": _pad,
+    "dot_general": _only("float", products.dot),
+    "conv_general_dilated": _only("float", products.convolution),
+}

@@ -1,0 +1,67 @@
+"""JAX's general products and padding, in terms of the IR's plainer ones."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tpugen.compiler.graph import Tensor
+from tpugen.jax.equation import Equation, Unsupported
+
+
+def _grouped(e: Equation, x: Tensor, *groups: Sequence[int]) -> Tensor:
+    """With each group of its axes made one."""
+    moved = e.builder.transposed(x, [axis for group in groups for axis in group])
+    return e.builder.reshaped(moved, [math.prod(x.shape[n] for n in group) for group in groups])
+
+
+def dot(e: Equation) -> None:
+    (summed, batches), free = e["dimension_numbers"], []
+    for x, own, batch in zip(e.operands, summed, batches, strict=True):
+        free.append([axis for axis in range(len(x.shape)) if axis not in (*own, *batch)])
+    a = _grouped(e, e.operands[0], batches[0], free[0], summed[0])
+    b = _grouped(e, e.operands[1], batches[1], summed[1], free[1])
+    e.emit("RESHAPE", e.step("BATCH_MATMUL", a, b, shape=(*a.shape[:2], b.shape[2])))
+
+
+def padded(e: Equation, x: Tensor, widths: Sequence[Sequence[int]], fill: float = 0) -> Tensor:
+    """For each axis: before it, after it, and between its elements."""
+
+    def pad(x: Tensor, margins: Sequence[Sequence[int]]) -> Tensor:
+        margins = np.reshape(margins, (-1, 2)).astype(int)
+        wider = e.builder.like(x, "padded", shape=tuple((x.shape + margins.sum(1)).tolist()))
+        return e.builder.emit(
+            "PAD", [x], wider, widths=margins.tolist(), mode="constant", value=fill
+        )
+
+    if any(gap for _, _, gap in widths):
+        single = e.builder.reshaped(x, [n for size in x.shape for n in (size, 1)])
+        x = pad(single, [(0, n) for _, _, gap in widths for n in (0, gap)])
+        x = e.builder.reshaped(x, map(math.prod, zip(x.shape[::2], x.shape[1::2], strict=True)))
+    margins = np.array([(before, after - gap) for before, after, gap in widths], int).reshape(-1, 2)
+    x = pad(x, np.maximum(margins, 0).tolist())
+    crops = np.maximum(-margins, 0)
+    cropped = e.builder.like(x, "cropped", shape=tuple((x.shape - crops.sum(1)).tolist()))
+    return e.builder.emit(
+        "SLICE", [x], cropped, slices=[[a, -b or None] for a, b in crops.tolist()]
+    )
+
+
+def convolution(e: Equation) -> None:
+    (x, weights), (*orders, result_order) = e.operands, e["dimension_numbers"]
+    if len(x.shape) not in (3, 4) or e["batch_group_count"] > 1:
+        raise Unsupported("in more than two dimensions, or with groups of the batch")
+    x, weights = map(e.builder.transposed, (x, weights), orders)
+    margins = [(*ends, n - 1) for ends, n in zip(e["padding"], e["lhs_dilation"], strict=True)]
+    x, ones = padded(e, x, [(0, 0, 0), (0, 0, 0), *margins]), [1] * (4 - len(x.shape))
+    sums = e.step(
+        "CONV_2D",
+        x,
+        weights,
+        shape=[e.result.shape[axis] for axis in result_order],
+        layout="NCHW",
+        padding="VALID",
+        stride=[*ones, *e["window_strides"]],
+        dilation=[*ones, *e["rhs_dilation"]],
+    )
+    e.emit("TRANSPOSE", sums, order=np.argsort(result_order).tolist())

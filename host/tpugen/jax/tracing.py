@@ -1,0 +1,112 @@
+"""Reads a jaxpr into the graph IR. JAX itself works out whatever depends on no argument."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core, source_info_util
+
+from tpugen.compiler.builder import Builder
+from tpugen.compiler.graph import Graph, Tensor, check_size
+from tpugen.jax.equation import Equation, Unsupported
+from tpugen.jax.primitives import RULES
+from tpugen.spec.errors import InputError
+from tpugen.spec.formats import TYPES
+
+# These only wrap another jaxpr, which is traced in their place.
+_CALLS = {
+    **dict.fromkeys(("jit", "pjit", "checkpoint", "remat", "remat2"), "jaxpr"),
+    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
+}
+
+
+def read_jaxpr(closed: core.ClosedJaxpr) -> tuple[Graph, list[Tensor]]:
+    """The graph, and the tensor of each result. A result that is a constant is no output."""
+    tracer = _Tracer()
+    inputs = [tracer.argument(n, var.aval) for n, var in enumerate(closed.jaxpr.invars)]
+    results = tracer.call(closed, inputs)
+    if tracer.refusals:
+        raise InputError(
+            f"cannot compile {'; '.join(tracer.refusals)}. "
+            "docs/training.md lists the primitives that tpugen has"
+        )
+    builder = tracer.builder
+    results = [builder.reshaped(t, t.shape) if t in inputs else t for t in results]
+    outputs = dict.fromkeys(tensor.name for tensor in results if tensor.data is None)
+    return builder.graph((tensor.name for tensor in inputs), outputs), results
+
+
+def _needed(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    needed, equations = {var for var in jaxpr.outvars if isinstance(var, core.Var)}, []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or needed.intersection(equation.outvars):
+            equations.append(equation)
+            needed.update(var for var in equation.invars if isinstance(var, core.Var))
+    return reversed(equations)
+
+
+class _Tracer:
+    """It goes on past what it cannot compile, so that one message lists it all."""
+
+    def __init__(self) -> None:
+        self.builder = Builder()
+        self.refusals: dict[str, None] = {}
+        self._place = "an unknown line"
+
+    def argument(self, number: int, aval: Any) -> Tensor:
+        tensor = Tensor(self.builder.fresh(f"argument {number}"), aval.shape, aval.dtype.name)
+        if tensor.dtype not in TYPES:
+            raise InputError(f"{tensor.name} is {tensor.dtype}; the types are {', '.join(TYPES)}")
+        check_size(tensor.name, tensor.shape)
+        self.builder.tensors[tensor.name] = tensor
+        return tensor
+
+    def call(self, closed: Any, arguments: Sequence[Tensor]) -> list[Tensor]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        known = dict(zip(jaxpr.invars, arguments, strict=True))
+        known |= zip(
+            jaxpr.constvars, map(self._constant, getattr(closed, "consts", ())), strict=True
+        )
+
+        def read(var: Any) -> Tensor:
+            if isinstance(var, core.Literal):
+                return self._constant(np.asarray(var.val, var.aval.dtype))
+            return known[var]
+
+        caller = self._place
+        for equation in _needed(jaxpr):
+            self._place = source_info_util.summarize(equation.source_info) or caller
+            results = self._equation(equation, [read(var) for var in equation.invars])
+            known |= zip(equation.outvars, results, strict=True)
+        return [read(var) for var in jaxpr.outvars]
+
+    def _constant(self, value: Any) -> Tensor:
+        return self.builder.constant("constant", np.asarray(value))
+
+    def _equation(self, equation: core.JaxprEqn, operands: list[Tensor]) -> list[Tensor]:
+        name, parameters = equation.primitive.name, equation.params
+        if name in _CALLS:
+            return self.call(parameters[_CALLS[name]], operands)
+        results = [
+            Tensor(self.builder.fresh(name), var.aval.shape, var.aval.dtype.name)
+            for var in equation.outvars
+        ]
+        plain = not any(tensor.dtype.startswith("key") for tensor in results)
+        if plain and not equation.effects and all(t.data is not None for t in operands):
+            with jax.ensure_compile_time_eval():
+                values = equation.primitive.bind(*(t.data for t in operands), **parameters)
+            return list(map(self._constant, jax.tree.leaves(values)))
+        try:
+            if name not in RULES:
+                raise Unsupported
+            if odd := {tensor.dtype for tensor in results} - {*TYPES}:
+                raise Unsupported(f"to {min(odd)}")
+            RULES[name](Equation(self.builder, operands, results, parameters))
+            return [self.builder.tensors[tensor.name] for tensor in results]
+        except Unsupported as how:
+            self.refusals[
+                " ".join(f"the primitive {name} {how} at".split()) + f" {self._place}"
+            ] = None
+            self.builder.tensors |= {tensor.name: tensor for tensor in results}
+            return results
