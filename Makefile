@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 
 .PHONY: formal soak coverage mutate
 .PHONY: demo test test-install test-bitstream test-netlist test-large lint
-.PHONY: resnet18 bench boards scaling plot verilog regress synth sweep docs clean
+.PHONY: resnet18 training minilm accuracy bench boards scaling plot verilog regress synth sweep docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
@@ -45,6 +45,15 @@ lint: .venv/.dev
 
 resnet18: .venv/.resnet18
 	$(BIN)/python -m examples.resnet18.classify $(PHOTO)
+
+training: .venv/.training
+	$(BIN)/python -m examples.training.train $(FLAGS)
+
+minilm: .venv/.minilm
+	$(BIN)/python -m examples.minilm.embed $(FLAGS)
+
+accuracy: .venv/.dev
+	$(BIN)/python -m benchmarks.accuracy
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.mlperf_tiny
@@ -84,14 +93,6 @@ clean:
 	$(INSTALL) -e .
 	touch $@
 
-.venv/.synth: .venv/.base
-	$(INSTALL) -e ".[synth]"
-	touch $@
-
-.venv/.resnet18: .venv/.base
-	$(INSTALL) -e ".[resnet18]"
-	touch $@
-
-.venv/.dev: .venv/.base
-	$(INSTALL) -e ".[dev]"
+$(addprefix .venv/.,synth resnet18 training minilm dev): .venv/.%: .venv/.base
+	$(INSTALL) -e ".[$*]"
 	touch $@

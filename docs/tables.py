@@ -18,6 +18,10 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
+def _having(kind: type[isa.Instruction]) -> Config:
+    return Config.preset("train" if kind.option else "default")
+
+
 def parameters() -> str:
     presets = [Config.preset(name) for name in PRESETS]
     rows = [
@@ -38,8 +42,8 @@ def opcodes() -> str:
             kind.opcode,
             kind.mnemonic,
             kind.unit.name if issubclass(kind, isa.Queued) else "",
-            format_of(kind, Config()).words,
-            kind.__doc__,
+            format_of(kind, _having(kind)).words,
+            f"With `{kind.option}`. " * bool(kind.option) + str(kind.__doc__),
         ]
         for kind in isa.INSTRUCTIONS
     ]
@@ -47,7 +51,8 @@ def opcodes() -> str:
 
 
 def fields(kind: str) -> str:
-    every = format_of(getattr(isa, kind), Config()).fields
+    instruction = getattr(isa, kind)
+    every = format_of(instruction, _having(instruction)).fields
     shared = 0 if kind == "Queued" else len(dataclasses.fields(isa.Queued))
     rows = [
         [f"`{f.name}`", f"{f.offset}+{f.width}", f"{f.values[0]} to {f.values[-1]}", f.doc]

@@ -14,9 +14,8 @@ import pytest
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError, ToolError
 from tpugen.spec.files import PathLike, replacing
-from tpugen.spec.isa import WORD_BYTES
 from tpugen_cosim.bench_runner import run_bench
-from tpugen_cosim.benches import NAMES
+from tpugen_cosim.benches import NAMES, names_for
 from tpugen_cosim.cache import cache_root
 from tpugen_cosim.toolchain import libpython, verilator
 
@@ -33,8 +32,7 @@ def regress(
     libpython(), verilator()
     config = config or Config()
     settings = json.dumps(config.core)
-    # The shells exist only for the narrow port.
-    left_out = [] if config.host_port_bytes == WORD_BYTES else ["pcie", "axi"]
+    left_out = [name for name in NAMES if name not in names_for(config)]
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as files:
         results = Path(scratch) / "results.xml"
         copy = junit and files.enter_context(replacing(junit))
@@ -58,7 +56,7 @@ def regress(
             Path(copy).write_bytes(results.read_bytes())
         cases = ElementTree.parse(results).iter("testcase")
     passed = {case.get("name") for case in cases if len(case) == 0}
-    return {name: f"test_bench[{name}]" in passed for name in NAMES if name not in left_out}
+    return {name: f"test_bench[{name}]" in passed for name in names_for(config)}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

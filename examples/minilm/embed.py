@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import tpugen
 
@@ -16,9 +16,8 @@ SENTENCE = "A small open machine can multiply large matrices with the greatest o
 
 def tokenized(sentence: str) -> dict[str, np.ndarray]:
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_padding(length=TOKENS)
-    tokenizer.enable_truncation(TOKENS)
-    tokens = tokenizer.encode(sentence)
+    fit = {"padding": Padding(length=TOKENS), "truncation": Truncation(TOKENS)}
+    tokens = tokenizer.compile().encode(sentence, **fit)
     return {
         "input_ids": np.array([tokens.ids], np.int64),
         "attention_mask": np.array([tokens.attention_mask], np.int64),

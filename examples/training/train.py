@@ -1,6 +1,7 @@
 """Trains a 64-32-10 MLP on scikit-learn's digits, on the TPU and then in JAX on the CPU."""
 
 import argparse
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,7 @@ def first_layers(seed: int = 0) -> Layers:
     random = np.random.default_rng(seed)
     return [
         (jnp.asarray(random.normal(0, (2 / n) ** 0.5, (n, m))), jnp.zeros(m))
-        for n, m in zip(SIZES, SIZES[1:], strict=False)
+        for n, m in itertools.pairwise(SIZES)
     ]
 
 
@@ -64,11 +65,11 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=5, choices=range(1, 101), metavar="N")
     arguments = parser.parse_args()
     on_tpu = [tpugen.jax.jit(fn, arguments.device) for fn in (step, accuracy)]
-    print(
-        f"On the TPU ({arguments.device}): {train(*on_tpu, arguments.epochs):.1%} of the test digits"
-    )
-    print(f"In JAX on the CPU: {train(jax.jit(step), jax.jit(accuracy), arguments.epochs):.1%}")
-    print(f"The last step: {on_tpu[0].counters}")
+    on_cpu = [jax.jit(fn) for fn in (step, accuracy)]
+    for name, functions in ((f"the TPU ({arguments.device})", on_tpu), ("the CPU", on_cpu)):
+        print(f"On {name}: {train(*functions, arguments.epochs):.1%} of the test digits")
+    if cycles := on_tpu[0].counters.cycles:
+        print(f"A step takes {cycles:,} cycles")
 
 
 if __name__ == "__main__":

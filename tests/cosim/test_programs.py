@@ -8,23 +8,26 @@ from tpugen.spec import isa
 from tpugen.spec.encoding import decode, format_of
 from tpugen_cosim.programs.faulty_programs import faulty_programs, one_bit_faults
 from tpugen_cosim.programs.random_programs import random_program
+from tpugen_cosim.shapes import SHAPES
 
 
-def test_random_programs_vary_every_field_of_every_instruction():
-    config = CONFIGS["8x8"]
+@pytest.mark.parametrize("name", ["8x8", "train"])
+def test_random_programs_vary_every_field_of_every_instruction(name):
+    config = SHAPES[name]
     ops = [op for seed in range(20) for op in decode(random_program(config, seed).code, config)]
-    assert {type(op) for op in ops} == set(isa.INSTRUCTIONS)
-    for kind in isa.QUEUED:
+    assert {type(op) for op in ops} == set(isa.instructions(config))
+    for kind in isa.queued(config):
         for field in format_of(kind, config).fields:
-            if kind is not isa.ReadWeights or field.name not in ("wait", "signal"):
+            touches_nothing = kind in (isa.ReadWeights, isa.SetStream, isa.SetBundle)
+            if field.width and not (touches_nothing and field.name in ("wait", "signal")):
                 values = {getattr(op, field.name) for op in ops if type(op) is kind}
                 assert len(values) > 1, (kind, field.name)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [*CONFIGS, "train3x2", "bf16"])
 def test_the_golden_model_faults_as_the_rtl_must(name):
-    driver = Driver(connect("golden", CONFIGS[name]))
-    for faulty in (*faulty_programs(CONFIGS[name]), *one_bit_faults(CONFIGS[name])):
+    driver = Driver(connect("golden", SHAPES[name]))
+    for faulty in (*faulty_programs(SHAPES[name]), *one_bit_faults(SHAPES[name])):
         with pytest.raises(tpugen.DeviceFault) as caught:
             driver.execute(faulty.binary)
         assert (caught.value.cause, caught.value.index) == (faulty.cause, faulty.index), faulty.name

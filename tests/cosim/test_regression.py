@@ -10,25 +10,31 @@ import pytest
 from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES, large
 from tpugen import Config
 from tpugen_cosim.bench_runner import run_bench
-from tpugen_cosim.benches import NAMES
+from tpugen_cosim.benches import NAMES, names_for
+from tpugen_cosim.native_bench import TESTS
+from tpugen_cosim.shapes import SHAPES
+
+INTEGER_NAMES = names_for(Config())
 
 
 @pytest.mark.parametrize(
     ("name", "config"),
     [
-        *((name, "8x8") for name in NAMES),
+        *((name, "8x8") for name in INTEGER_NAMES),
         ("native", "cramped"),
-        *(large(name, "cramped") for name in NAMES if name != "native"),
+        *(large(name, "cramped") for name in INTEGER_NAMES if name != "native"),
+        ("native", "train3x2"),
+        *(large(name, "train3x2") for name in NAMES if name != "native"),
     ],
 )
 def test_bench(name, config):
-    assert run_bench(name, CONFIGS[config], seed=1) > 0
+    assert run_bench(name, SHAPES[config], seed=1) > 0
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("config", ["1x1", "3x5", "4x4", "16x8"])
+@pytest.mark.parametrize("config", ["1x1", "3x5", "4x4", "16x8", "bf16", "slow-train"])
 def test_the_native_bench_on_other_shapes(config):
-    assert run_bench("native", CONFIGS[config], seed=2) == 5
+    assert run_bench("native", SHAPES[config], seed=2) == len(TESTS)
 
 
 @pytest.mark.parametrize("config", ["1x1", "16x8"])
@@ -70,4 +76,6 @@ def test_the_regression_reports_a_broken_pe(broken, tmp_path):
     assert (regressed.returncode, failed) == (1, {"pe", "mxu", "core", "native", "pcie", "axi"})
     cases = list(ElementTree.parse(tmp_path / "results.xml").iter("testcase"))
     failures = {case.get("name") for case in cases if case.find("failure") is not None}
-    assert len(cases) == len(NAMES) and failures == {f"test_bench[{name}]" for name in failed}
+    assert len(cases) == len(INTEGER_NAMES) and failures == {
+        f"test_bench[{name}]" for name in failed
+    }

@@ -34,7 +34,7 @@ def multiply(a, b):
     return lax.dot(a, b, preferred_element_type=jnp.float32)
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.product([E4M3, E5M2], repeat=2))
+@pytest.mark.parametrize(("left", "right"), list(itertools.product([E4M3, E5M2], repeat=2)))
 def test_every_fp8_pair(left, right):
     a, b = every(left)[:, None], every(right)[None]
     assert_same_bits(on_rtl(multiply, a, b), product(a, b, TRAIN.rows))

@@ -1,5 +1,8 @@
 """cocotb benches. Each module has tests; that of a block also has its `design` function."""
 
+from tpugen.spec.config import Config
+from tpugen.spec.isa import WORD_BYTES
+
 HOSTS = {"pcie": "pcie", "axi": "axi", "core": "none"}  # the benches of a whole TPU
 NATIVE = "native"  # the one that does without cocotb: `tpugen_cosim.native_bench`
 
@@ -8,5 +11,13 @@ NAMES = (
     NATIVE,
     *("sequencer", "registers", "load_dma", "store_dma", "lane"),
     *("accumulators", "mxu", "pe", "setup", "buffer", "weight_fifo", "weight_rows"),
+    *("float_pe", "special"),
 )
 WHOLE_CORE = (NATIVE, "core")  # those that take a variant of the bare core
+
+
+def names_for(config: Config) -> list[str]:
+    """Those whose block it has. The shells exist only for the narrow port."""
+    has = dict.fromkeys(("pcie", "axi"), config.host_port_bytes == WORD_BYTES)
+    has |= {"float_pe": bool(config.bf16), "special": bool(config.vector)}
+    return [name for name in NAMES if has.get(name, True)]

@@ -113,8 +113,8 @@ class FloatAuthor(Author):
     def _bundles(self, count: int, streams: list[int]) -> Iterator[isa.SetBundle]:
         """Each reads only registers that have been written, and mostly the latest."""
         pick, written, late = self.random, [vector.IMMEDIATE], list[int]()
-        sources = ("add_a", "add_b", "multiply_a", "multiply_b", "special_a")
-        sources += ("logic_a", "logic_b", "logic_c")
+        sources = ["add_a", "add_b", "multiply_a", "multiply_b", "special_a"]
+        sources += ["logic_a", "logic_b", "logic_c"]
         for index in range(count):
             fields = {name: pick.choice(written[-pick.choice([4, 40]) :]) for name in sources}
             for slot in ("add", "multiply", "logic", "special"):

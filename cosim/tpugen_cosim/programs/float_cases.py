@@ -21,9 +21,12 @@ def awkward_floats(random: np.random.Generator, count: int) -> Floats:
     return bits.astype(np.uint32).view(np.float32)
 
 
-def awkward_pairs(random: np.random.Generator, count: int) -> tuple[Floats, Floats]:
+def awkward_pairs(
+    random: np.random.Generator, count: int, beside: Floats | None = None
+) -> tuple[Floats, Floats]:
     """The second is unrelated, almost the first, a few places below it, or scales it to an edge."""
     a, b = (awkward_floats(random, count).view(np.uint32).astype(np.int64) for _ in range(2))
+    a = a if beside is None else beside.view(np.uint32).astype(np.int64)
     exponent, near = a >> 23 & 255, random.integers(-2, 3, count)
     below, edge = random.integers(0, 28, count), random.choice([127, 381], count)
 

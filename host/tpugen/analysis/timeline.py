@@ -10,7 +10,8 @@ from tpugen.runtime.tpu import Tpu
 from tpugen.spec import isa
 from tpugen.spec.activity import Activity, Span
 from tpugen.spec.config import Config
-from tpugen.spec.encoding import decode, disassemble
+from tpugen.spec.disassembly import disassemble
+from tpugen.spec.encoding import decode
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike, replacing
 from tpugen.spec.isa import Unit

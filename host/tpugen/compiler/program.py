@@ -12,7 +12,8 @@ from tpugen.compiler.pipeline import plan, prepare
 from tpugen.compiler.placement import Stage
 from tpugen.compiler.samples import Arrays, read_arrays
 from tpugen.spec.config import Config
-from tpugen.spec.encoding import decode, disassemble
+from tpugen.spec.disassembly import disassemble
+from tpugen.spec.encoding import decode
 from tpugen.spec.errors import InputError
 from tpugen.spec.faults import DeviceFault
 from tpugen.spec.files import PathLike, read_bytes, replacing

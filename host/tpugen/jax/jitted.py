@@ -44,7 +44,7 @@ class Jitted:
         types = tuple(map(jax.typeof, leaves))
         if (key := (structure, types)) not in self._compiled:
             self._compiled[key] = self._compile(args, kwargs)
-        compiled, values, self.counters = self._compiled[key], {}, Counters()
+        compiled, values, self.counters = self._compiled[key], dict[str, Any](), Counters()
         if compiled.program:
             self._driver = self._driver or Driver(connect(self._device, self.config))
             require_match(self.config, self._driver.config)

@@ -42,7 +42,7 @@ def _select(e: Equation) -> None:
     which, chosen, *others = e.operands
     for number, case in enumerate(others, 1):
         picked = which if len(others) == 1 else e.step("EQUAL", which, e.number(number))
-        chosen = e.step("SELECT", picked, case, chosen)
+        chosen = e.step("SELECT_V2", picked, case, chosen)
     e.emit("RESHAPE", chosen)
 
 
@@ -132,7 +132,7 @@ RULES: dict[str, Rule] = {
     "argmin": lambda e: e.emit("ARG_MIN", axis=e["axes"][0]),
     **dict.fromkeys(("reshape", "squeeze", "copy", "stop_gradient", "name"), _reshape),
     "broadcast_in_dim": _broadcast,
-    "transpose": lambda e: e.emit("TRANSPOSE", order=list(e["permutation"])),
+    "transpose": products.transpose,
     "slice": _slice,
     "dynamic_slice": _dynamic_slice,
     "rev": _reverse,

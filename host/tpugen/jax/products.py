@@ -24,15 +24,25 @@ def dot(e: Equation) -> None:
     e.emit("RESHAPE", e.step("BATCH_MATMUL", a, b, shape=(*a.shape[:2], b.shape[2])))
 
 
+def transpose(e: Equation) -> None:
+    """Gradients often transpose a product. Exchanging its operands then saves moving the sums."""
+    nodes, tensors, order = e.builder.nodes[-2:], e.builder.tensors, list(e["permutation"])
+    if order == [1, 0] and [node.op for node in nodes] == ["BATCH_MATMUL", "RESHAPE"]:
+        (product, reshape), x = nodes, e.operands[0]
+        chained = (reshape.inputs, reshape.outputs) == (product.outputs, (x.name,))
+        if chained and tensors[product.outputs[0]].shape == (1, *x.shape):
+            b, a = (e.builder.transposed(tensors[name], (0, 2, 1)) for name in product.inputs)
+            return e.emit("RESHAPE", e.step("BATCH_MATMUL", a, b, shape=(1, *e.result.shape)))
+    e.emit("TRANSPOSE", order=order)
+
+
 def padded(e: Equation, x: Tensor, widths: Sequence[Sequence[int]], fill: float = 0) -> Tensor:
     """For each axis: before it, after it, and between its elements."""
 
     def pad(x: Tensor, margins: Sequence[Sequence[int]]) -> Tensor:
-        margins = np.reshape(margins, (-1, 2)).astype(int)
-        wider = e.builder.like(x, "padded", shape=tuple((x.shape + margins.sum(1)).tolist()))
-        return e.builder.emit(
-            "PAD", [x], wider, widths=margins.tolist(), mode="constant", value=fill
-        )
+        ends = np.reshape(margins, (-1, 2)).astype(int)
+        wider = e.builder.like(x, "padded", shape=tuple((x.shape + ends.sum(1)).tolist()))
+        return e.builder.emit("PAD", [x], wider, widths=ends.tolist(), mode="constant", value=fill)
 
     if any(gap for _, _, gap in widths):
         single = e.builder.reshaped(x, [n for size in x.shape for n in (size, 1)])

@@ -37,6 +37,10 @@ def read_jaxpr(closed: core.ClosedJaxpr) -> tuple[Graph, list[Tensor]]:
     return builder.graph((tensor.name for tensor in inputs), outputs), results
 
 
+def _described(aval: Any) -> tuple[tuple[int, ...], str]:
+    return aval.shape, aval.dtype.name
+
+
 def _needed(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
     needed, equations = {var for var in jaxpr.outvars if isinstance(var, core.Var)}, []
     for equation in reversed(jaxpr.eqns):
@@ -55,7 +59,7 @@ class _Tracer:
         self._place = "an unknown line"
 
     def argument(self, number: int, aval: Any) -> Tensor:
-        tensor = Tensor(self.builder.fresh(f"argument {number}"), aval.shape, aval.dtype.name)
+        tensor = Tensor(self.builder.fresh(f"argument {number}"), *_described(aval))
         if tensor.dtype not in TYPES:
             raise InputError(f"{tensor.name} is {tensor.dtype}; the types are {', '.join(TYPES)}")
         check_size(tensor.name, tensor.shape)
@@ -71,7 +75,7 @@ class _Tracer:
 
         def read(var: Any) -> Tensor:
             if isinstance(var, core.Literal):
-                return self._constant(np.asarray(var.val, var.aval.dtype))
+                return self._constant(np.asarray(var.val, _described(var.aval)[1]))
             return known[var]
 
         caller = self._place
@@ -89,8 +93,7 @@ class _Tracer:
         if name in _CALLS:
             return self.call(parameters[_CALLS[name]], operands)
         results = [
-            Tensor(self.builder.fresh(name), var.aval.shape, var.aval.dtype.name)
-            for var in equation.outvars
+            Tensor(self.builder.fresh(name), *_described(var.aval)) for var in equation.outvars
         ]
         plain = not any(tensor.dtype.startswith("key") for tensor in results)
         if plain and not equation.effects and all(t.data is not None for t in operands):

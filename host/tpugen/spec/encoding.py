@@ -1,7 +1,6 @@
 """Instructions to bytes and back. A field is as wide as the configuration needs."""
 
 import dataclasses
-import enum
 import functools
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -103,20 +102,3 @@ def decode(code: bytes, config: Config) -> Iterator[isa.Instruction]:
             raise DeviceFault(Cause.ILLEGAL_INSTRUCTION, index)
         yield kind(**values)
         position, index = end, index + 1
-
-
-def disassemble(instruction: isa.Instruction) -> str:
-    """One line of text, leaving out the fields that have their default value."""
-    words = [f"{instruction.mnemonic:<12}"]
-    for field in dataclasses.fields(instruction):
-        value = getattr(instruction, field.name)
-        if value == field.default:
-            continue
-        if field.name in ("wait", "signal"):
-            value = ",".join(unit.name for unit in isa.Unit if value >> unit & 1)
-        elif isinstance(field.default, enum.IntEnum):
-            value = type(field.default)(value).name
-        elif field.name == "immediate":
-            value = f"{value:#010x}"
-        words.append(f"{field.name}={value}")
-    return " ".join(words).rstrip()

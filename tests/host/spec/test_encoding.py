@@ -2,16 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.common import CONFIGS
 from tpugen import Cause, Config, DeviceFault
 from tpugen.spec import isa
-from tpugen.spec.encoding import assemble, decode, disassemble, encode, format_of
+from tpugen.spec.disassembly import disassemble
+from tpugen.spec.encoding import assemble, decode, encode, format_of
+from tpugen_cosim.shapes import SHAPES
 
 
-@given(st.data(), st.sampled_from(list(CONFIGS.values())))
+@given(st.data(), st.sampled_from(list(SHAPES.values())))
 def test_every_instruction_survives_encoding(data, config):
     program = []
-    for kind in isa.INSTRUCTIONS:
+    for kind in isa.instructions(config):
         ranges = {field.name: field.values for field in format_of(kind, config).fields}
         program.append(kind(**{n: data.draw(st.integers(r[0], r[-1])) for n, r in ranges.items()}))
     assert list(decode(assemble(program, config), config)) == program

@@ -16,59 +16,69 @@ _OPERATION_FIELDS = {"add": "subtract", "logic": "logic", "special": "special"}
 
 @dataclass(frozen=True)
 class Routine:
-    """Stream n is `views[n]`, and the one after them is the target."""
+    """Its streams are each copy's `views` in turn, and then each copy's target."""
 
     bundles: list[isa.SetBundle]
     loop: range
     views: list[View]
+    copies: int
     registers: int
+
+    def fits(self, spare_bundles: int = 0, spare_registers: int = 0) -> bool:
+        return (
+            (len(self.views) + 1) * self.copies <= vector.STREAMS
+            and len(self.bundles) + spare_bundles <= vector.BUNDLES
+            and self.registers + spare_registers < _ACCUMULATOR
+        )
 
 
 def fits(value: Value) -> bool:
     """With room to spare for any conversion or reduction of its result."""
-    routine = compile_value(value, "float32")
-    return (
-        len(routine.views) < vector.STREAMS
-        and len(routine.bundles) <= vector.BUNDLES - 6
-        and routine.registers < _ACCUMULATOR - 2
-    )
+    return compile_value(value, "float32").fits(spare_bundles=6, spare_registers=2)
 
 
-def compile_value(value: Value, dtype: str, reduction: str | None = None) -> Routine:
+def compile_value(
+    value: Value, dtype: str, reduction: str | None = None, copies: int = 1
+) -> Routine:
+    """`copies` work on different elements, and each fills the slots that the others leave."""
     value = value.with_loads(_decoded)
     if reduction:
         root = REDUCTIONS[reduction][0](Value("accumulator"), value)
     else:
         root = Value("store", None, (_encoded(value, dtype),))
-    parts = _distinct(root)
+    parts = [part for _ in range(copies) for part in _distinct(root)]
+    loads, stores = ([part for part in parts if part.slot == slot] for slot in ("load", "store"))
     times = _times(parts)
     registers = _registers(times)
     used = max(registers.values(), default=0)
-    registers |= {part: _ACCUMULATOR for part in parts if part.slot == "accumulator"}
-    registers[parts[-1]] = _ACCUMULATOR
-    loads = [part for part in parts if part.slot == "load"]
-    fields: dict[int, dict[str, int]] = defaultdict(dict)
+    registers |= {p: _ACCUMULATOR for p in parts if p.slot == "accumulator" or p is parts[-1]}
+    program: list[dict[str, int]] = [{} for _ in range(max(times.values()) + 1)]
     for part, time in times.items():
-        sources = [registers.get(operand, vector.IMMEDIATE) for operand in part.operands]
-        own = {} if (bits := _immediate(part)) is None else {"immediate": bits}
-        if part.slot == "load":
-            own |= {"access": Access.LOAD, "stream": loads.index(part), "data": registers[part]}
-        elif part.slot == "store":
-            own |= {"access": Access.STORE, "stream": len(loads), "data": sources[0]}
-        else:
-            own |= {f"{part.slot}_{name}": n for name, n in zip("abc", sources, strict=False)}
-            own[f"{part.slot}_to"] = registers[part]
-            if part.slot in _OPERATION_FIELDS:
-                own[_OPERATION_FIELDS[part.slot]] = part.detail
-        fields[time] |= own
-    program = [fields[time] for time in range(times[parts[-1]] + 1)]
+        program[time] |= _fields(part, registers, [*loads, *stores])
     loop = range(bool(reduction), bool(reduction) + len(program))
     if reduction:
         first = {"logic_to": _ACCUMULATOR, "immediate": constant(REDUCTIONS[reduction][1]).detail}
         last = {"access": Access.STORE, "stream": len(loads), "data": _ACCUMULATOR}
         program = [first, *program, last]
     bundles = [isa.SetBundle(index=index, **own) for index, own in enumerate(program)]
-    return Routine(bundles, loop, [load.detail for load in loads], used)
+    views = [load.detail for load in loads[: len(loads) // copies]]
+    return Routine(bundles, loop, views, copies, used)
+
+
+def _fields(part: Value, registers: dict[Value, int], streams: list[Value]) -> dict[str, int]:
+    sources = [registers.get(operand, vector.IMMEDIATE) for operand in part.operands]
+    fields = {} if (bits := _immediate(part)) is None else {"immediate": bits}
+    if part.slot in ("load", "store"):
+        data = sources[0] if sources else registers[part]
+        return fields | {
+            "access": Access[part.slot.upper()],
+            "stream": streams.index(part),
+            "data": data,
+        }
+    fields |= {f"{part.slot}_{name}": n for name, n in zip("abc", sources, strict=False)}
+    if part.slot in _OPERATION_FIELDS:
+        fields[_OPERATION_FIELDS[part.slot]] = part.detail
+    return fields | {f"{part.slot}_to": registers[part]}
 
 
 def _decoded(view: View) -> Value:

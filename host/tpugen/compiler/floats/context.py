@@ -12,6 +12,7 @@ from tpugen.compiler.floats.functions import REDUCTIONS
 from tpugen.compiler.floats.kernels import Kernel, Lazy, Map, Move, NoView, View
 from tpugen.compiler.floats.values import Value, constant
 from tpugen.compiler.graph import Tensor
+from tpugen.compiler.quantization import to_real
 from tpugen.spec import vector
 from tpugen.spec.config import Config
 
@@ -29,7 +30,8 @@ class Context:
     def lazy(self, tensor: Tensor) -> Lazy:
         if tensor.name not in self.tensors:
             dtype = tensor.dtype if tensor.is_real or tensor.dtype == "int32" else "float32"
-            self.tensors[tensor.name] = Lazy.of(View.of(np.asarray(tensor.data, dtype)))
+            data = to_real(tensor, np.asarray(tensor.data))
+            self.tensors[tensor.name] = Lazy.of(View.of(data.astype(dtype, copy=False)))
         return self.tensors[tensor.name]
 
     def write(self, source: Lazy, target: View, reduction: str | None = None) -> None:
@@ -95,7 +97,7 @@ class Context:
         return Lazy.of(target)
 
     def sliced(self, source: Lazy, *index: slice) -> Lazy:
-        return source.through(lambda x: x[(*index, ...)])
+        return source.through(lambda x: x[index]) if index else source
 
     def reduced(self, source: Lazy, axes: Sequence[int], reduction: str) -> Lazy:
         """The axes stay, with a size of 1."""

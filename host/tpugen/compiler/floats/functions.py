@@ -137,7 +137,8 @@ def _power(x: Value, y: Value) -> Value:
     if y.number is not None and y.number.is_integer() and abs(y.number) <= 64:
         return _whole_power(x, int(y.number))
     size = exp2(log2(abs(x)) * y)
-    sign = select(equal(_round(y), y), select(_is_even(y), 1, -1), math.nan)
+    otherwise = select(equal(x, -math.inf), 1, math.nan)
+    sign = select(equal(_round(y), y), select(_is_even(y), 1, -1), otherwise)
     return select(y, select(x < 0, size * sign, size), 1)
 
 
@@ -163,7 +164,7 @@ _PLAIN: dict[str, Callable[..., Operand]] = {
     "LESS": Value.__lt__,
     "LESS_EQUAL": functools.partial(logic, Logic.LESS_EQUAL),
     "EQUAL": equal,
-    "SELECT": select,
+    "SELECT_V2": select,
     "ABS": abs,
     "NEG": Value.__neg__,
     "SIGN": lambda x: select(abs(x) > 0, copy_sign(1, x), x),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tpugen.compiler.floats.tiles import Tile
 from tpugen.spec.vector import MAX_COUNT, SUBLANES
 
-_OVERHEAD = 60  # cycles of a tile's instructions, roughly
+_INSTRUCTION_CYCLES = 8  # to set a bundle or a stream
 
 
 class Axis(NamedTuple):
@@ -61,19 +61,19 @@ class Nest:
             ]
 
 
-def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+def merged(axes: Sequence[Axis]) -> list[Axis]:
     """In the target's order, and as few as can be."""
     result: list[Axis] = []
     for axis in sorted((a for a in axes if a.size > 1), key=lambda axis: -axis.strides[-1]):
         if result and result[-1].strides == tuple(axis.size * stride for stride in axis.strides):
             axis = Axis(result.pop().size * axis.size, axis.strides)
         result.append(axis)
-    return tuple(result)
+    return result
 
 
 @functools.lru_cache(maxsize=1024)
 def choose(task: Task) -> Nest:
-    return min((_fitted(task, nest) for nest in _nests(task)), key=functools.partial(_cycles, task))
+    return min((_fitted(task, nest) for nest in _nests(task)), key=functools.partial(cycles, task))
 
 
 def _nests(task: Task) -> Iterator[Nest]:
@@ -103,7 +103,7 @@ def _fitted(task: Task, nest: Nest) -> Nest:
                 half = -(-count // (2 * unit)) * unit if count > unit else count // 2
                 tile = (*nest.tile[:loop], half, *nest.tile[loop + 1 :])
                 smaller.append(Nest(nest.outer, nest.inner, tile))
-        nest = min(smaller, key=functools.partial(_cycles, task))
+        nest = min(smaller, key=functools.partial(cycles, task))
     return nest
 
 
@@ -115,7 +115,7 @@ def _staged(task: Task, nest: Nest) -> list[Tile]:
     ]
 
 
-def _cycles(task: Task, nest: Nest) -> float:
+def cycles(task: Task, nest: Nest) -> float:
     """Roughly. Transfers overlap with the work, but for one tile's."""
     steps, rows, width = nest.tile
     work = steps * -(-rows // SUBLANES) * -(-width // task.lanes) * SUBLANES * task.bundles
@@ -123,4 +123,5 @@ def _cycles(task: Task, nest: Nest) -> float:
     moving = sum(r.planes * r.rows * max(r.length / 8, 4) + 10 for r in regions)
     tiles = math.prod(-(-a.size // n) for a, n in zip(nest.inner, nest.tile, strict=True))
     tiles *= math.prod(axis.size for axis in nest.outer)
-    return tiles * (max(work, moving) + _OVERHEAD) + min(work, moving)
+    each = max(work, moving) + (len(task.itemsizes) + 3) * _INSTRUCTION_CYCLES
+    return tiles * each + min(work, moving) + task.bundles * _INSTRUCTION_CYCLES

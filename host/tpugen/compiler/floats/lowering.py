@@ -55,7 +55,7 @@ def lower(graph: Graph, config: Config) -> Kernels:
         call = Call.of(graph, node)
         tensor, context.name = call.result, call.result.name
         with node.blamed():
-            if node.op in PRODUCTS and not all(t.is_real for t in call.operands):
+            if node.op in PRODUCTS and any(t.data is None and not t.is_real for t in call.operands):
                 raise node.refusal("its operands must all be floats, or all be quantised")
             result = _RULES[node.op](context, call, *map(context.lazy, call.operands))
             result = context.reshaped(result, tensor.shape)

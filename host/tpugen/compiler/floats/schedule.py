@@ -1,4 +1,4 @@
-"""Turns kernels into instructions. What is in the window passes through two slots of scratch."""
+"""Turns kernels into instructions: products here, and maps by `MapScheduler`."""
 
 import dataclasses
 import itertools
@@ -6,115 +6,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tpugen.compiler.floats import loops
-from tpugen.compiler.floats.bundles import compile_value
 from tpugen.compiler.floats.kernels import Kernel, Lazy, Map, Product, Storage, View
-from tpugen.compiler.floats.loops import Axis
-from tpugen.compiler.floats.tiles import Tile
+from tpugen.compiler.floats.maps import MapScheduler
+from tpugen.compiler.floats.tiles import Slots, Tile
 from tpugen.compiler.floats.values import Value
 from tpugen.compiler.layers import pieces
 from tpugen.compiler.tokens import Step
 from tpugen.compiler.weights import WeightMemory
 from tpugen.spec import isa
 from tpugen.spec.config import Config
-from tpugen.spec.errors import InputError
 from tpugen.spec.formats import TYPES
 
-_LARGEST_MAP_TILE = 1 << 13  # bytes; the first load and the last store overlap with nothing
 _TILE_CYCLES = 1000  # of a product at least, so that a tile's instructions hide behind it
-
-
-class _Slots:
-    """Two halves of some scratch, used in turn."""
-
-    def __init__(self, scratch: range) -> None:
-        self.size = len(scratch) // 2
-        self._starts = itertools.cycle([scratch.start, scratch.start + self.size])
-        self._last: tuple[Tile, Tile] | None = None
-
-    def take(self) -> int:
-        return next(self._starts)
-
-    def fetch(self, tile: Tile, steps: list[Step]) -> Tile:
-        """Where it is in the buffer, after what this adds to `steps`."""
-        if not tile.on_host:
-            return tile
-        if not self._last or self._last[0] != tile:
-            steps += tile.transfers(isa.ReadHost, address := self.take())
-            self._last = tile, tile.copy_at(address)
-        return self._last[1]
 
 
 class Scheduler:
     def __init__(self, config: Config, weights: WeightMemory) -> None:
         self._config, self._weights = config, weights
-        self._held: dict[tuple[type, int], isa.Queued] = {}  # the vector unit's bundles and streams
+        self._maps = MapScheduler(config)
 
     def steps(self, kernel: Kernel, scratch: range) -> Iterator[Step]:
         if isinstance(kernel, Map):
-            return self._map(kernel, _Slots(scratch))
+            return self._maps.steps(kernel, Slots(scratch))
         return self._product(kernel, scratch)
-
-    def _set(self, op: isa.SetBundle | isa.SetStream) -> Iterator[Step]:
-        if self._held.get((type(op), op.index)) != op:
-            self._held[type(op), op.index] = op
-            yield Step(op)
-
-    def _map(self, kernel: Map, slots: _Slots) -> Iterator[Step]:
-        if not self._config.vector:
-            raise InputError(f"{kernel.name!r} needs the vector unit; set vector=1")
-        target, reduces = kernel.target, bool(kernel.reduction)
-        routine = compile_value(kernel.source.value, target.array.dtype.name, kernel.reduction)
-        views = [*routine.views, target.through(lambda x: x[..., None]) if reduces else target]
-        strides = zip(*(view.strides for view in views), strict=True)
-        axes = list(map(Axis, kernel.source.shape, strides))
-        reduced = axes.pop() if reduces else None
-        task = loops.Task(
-            axes=loops.merged(axes),
-            reduced=reduced,
-            itemsizes=tuple(view.array.itemsize for view in views),
-            on_host=tuple(view.storage.on_host for view in views),
-            bundles=len(routine.loop),
-            lanes=self._config.vector_lanes,
-            room=min(slots.size, _LARGEST_MAP_TILE * max(self._config.vector_lanes // 2, 1)),
-        )
-        for bundle in routine.bundles:
-            yield from self._set(bundle)
-        program = {"loop_first": routine.loop[0], "loop_last": routine.loop[-1]}
-        program["last"] = len(routine.bundles) - 1
-        starts = [view.storage.address + view.offset for view in views]
-        for tiles in loops.choose(task).tiles(task, starts):
-            free, local, stores = slots.take(), [], list[Step]()
-            for index, (tile, view) in enumerate(zip(tiles, views, strict=True)):
-                local.append(here := tile.copy_at(free) if tile.on_host else tile)
-                if tile.on_host and index < len(routine.views):
-                    yield from tile.transfers(isa.ReadHost, free)
-                elif tile.on_host:
-                    stores += tile.transfers(isa.WriteHost, free)
-                free += tile.nbytes * tile.on_host
-                stream = isa.SetStream(
-                    index=index,
-                    format=TYPES[view.array.dtype.name],
-                    broadcast=int(here.strides[2] == 0),
-                    address=here.start,
-                    row_stride=here.strides[1],
-                    step_stride=here.strides[0],
-                )
-                yield from self._set(stream)
-            steps, rows, width = tiles[0].shape
-            op = isa.Vector(rows=rows, width=width, steps=steps, **program)
-            yield Step(op, tuple(tile.span for tile in local[:-1]), (local[-1].span,))
-            yield from stores
 
     def _product(self, kernel: Product, scratch: range) -> Iterator[Step]:
         x, weights, target, epilogue = kernel.x, kernel.weights, kernel.target, kernel.epilogue
         pushed = not weights.storage.constant
         staged = bool(epilogue) or target.storage.on_host
         shares = [10 * x.storage.on_host, 4 * (pushed and weights.storage.on_host), staged]
-        ends = np.cumsum([0, *shares, bool(epilogue)]) * len(scratch)
-        ends //= max(ends[-1] // len(scratch), 1)
+        ends = np.cumsum([0, *shares, bool(epilogue)])
+        ends = ends * len(scratch) // max(ends[-1], 1)
         x_slots, weight_slots, sum_slots, map_slots = (
-            _Slots(scratch[start:stop]) for start, stop in itertools.pairwise(ends.tolist())
+            Slots(scratch[start:stop]) for start, stop in itertools.pairwise(ends.tolist())
         )
         *batch, height, width = target.array.shape
         sizes = self._tile_sizes(kernel, x_slots.size, weight_slots.size, sum_slots.size)
@@ -145,7 +69,9 @@ class Scheduler:
             )
             yield Step(drain, writes=(tile.span,))
             if epilogue:
-                yield from self._map(_part_of(epilogue, place, target.storage, sums), map_slots)
+                yield from self._maps.steps(
+                    _part_of(epilogue, place, target.storage, sums), map_slots
+                )
             elif staged:
                 yield from Tile.of(target[place]).transfers(isa.WriteHost, tile.start)
 
@@ -154,15 +80,15 @@ class Scheduler:
     ) -> tuple[int, int, int]:
         """M, N and K. An operand that is not staged has no room, and needs none."""
         config, (height, depth) = self._config, kernel.x.array.shape[-2:]
-        x_room = x_room // kernel.x.array.itemsize or np.inf
+        x_values = x_room // kernel.x.array.itemsize or np.inf
         weight_rows = weight_room // (kernel.weights.array.itemsize * config.cols) or np.inf
         sum_rows = sum_room // (4 * config.cols) or np.inf
         # Fewer rows than this would leave the array waiting for its next tile.
         enough = min(height, 4 * config.rows, config.chunk_rows)
         most = min(isa.MAX_PASSES * config.rows, isa.MAX_TRANSFER_COUNT)
-        k = int(max(min(x_room / enough, weight_rows, most), 1))
+        k = int(max(min(x_values / enough, weight_rows, most), 1))
         k = depth if k >= depth else k - k % config.rows or k
-        m = int(max(min(height, config.chunk_rows, x_room / k, sum_rows / 2), 1))
+        m = int(max(min(height, config.chunk_rows, x_values / k, sum_rows / 2), 1))
         m = -(-height // -(-height // m))
         wanted = max(-(-_TILE_CYCLES * config.rows // (max(m, config.rows) * k)), 2)
         groups = min(weight_rows / k, sum_rows / m, wanted) if k == depth else 1

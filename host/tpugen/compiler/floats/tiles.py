@@ -1,6 +1,7 @@
-"""A box of elements in a memory, and the transfers between one in the window and its copy."""
+"""Boxes of elements, and the slots of scratch through which those in the window pass."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -73,3 +74,24 @@ class Tile:
         for region in self.regions():
             yield from transfer(kind, region, address)
             address += region.nbytes
+
+
+class Slots:
+    """Two halves of some scratch, used in turn."""
+
+    def __init__(self, scratch: range) -> None:
+        self.size = len(scratch) // 2
+        self._starts = itertools.cycle([scratch.start, scratch.start + self.size])
+        self._last: tuple[Tile, Tile] | None = None
+
+    def take(self) -> int:
+        return next(self._starts)
+
+    def fetch(self, tile: Tile, steps: list[Step]) -> Tile:
+        """Where it is in the buffer, after what this adds to `steps`."""
+        if not tile.on_host:
+            return tile
+        if not self._last or self._last[0] != tile:
+            steps += tile.transfers(isa.ReadHost, address := self.take())
+            self._last = tile, tile.copy_at(address)
+        return self._last[1]

@@ -177,12 +177,18 @@ class _Reader:
             for result in self._inferred(node, operands):
                 check_size(result.name, (math.prod(result.shape) or 1,))
         values = {tensor.name: tensor.data for tensor in operands if tensor}
+        # On a node by itself, the evaluator would take the latest opset.
+        inputs, outputs = (
+            [helper.make_empty_tensor_value_info(n) for n in names if n]
+            for names in (values, node.output)
+        )
+        graph = helper.make_graph([node], "constant", inputs, outputs)
         try:
             with np.errstate(all="ignore"):
-                results = ReferenceEvaluator(node, opsets={"": self.opset}).run(None, values)
+                results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, values)
         except Exception as error:  # the evaluator's errors share no base class
             raise ValueError(error) from None
-        for name, data in zip(node.output, results, strict=False):
+        for name, data in zip(filter(None, node.output), results, strict=False):
             self._constant(name, np.asarray(data))
 
     def _infer(self, operator: Operator) -> list[Tensor]:

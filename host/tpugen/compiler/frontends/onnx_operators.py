@@ -208,7 +208,7 @@ RULES: dict[str, Rule] = {name: _on_plain_numbers(rule) for name, rule in _ARITH
     "LessOrEqual": _comparison("LESS_EQUAL"),
     "Greater": _comparison("LESS", swapped=True),
     "GreaterOrEqual": _comparison("LESS_EQUAL", swapped=True),
-    "Where": _plain("SELECT"),
+    "Where": _plain("SELECT_V2"),
     "Expand": _expand,
     "ReduceMin": _reduce("REDUCE_MIN"),
     "Cast": _cast,

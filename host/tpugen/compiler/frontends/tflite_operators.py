@@ -233,7 +233,7 @@ _RULES: dict[str, Callable[[Operator], None]] = {
     "FULLY_CONNECTED": _fully_connected,
     "BATCH_MATMUL": _batch_matmul,
     "TRANSPOSE_CONV": _transpose_conv,
-    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX"), _reduce),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"), _reduce),
     **dict.fromkeys(("ARG_MAX", "ARG_MIN"), lambda o: o.emit(axis=o.constant(1)[0])),
     **dict.fromkeys(
         ("RELU", "RELU6", "RELU_N1_TO_1"), lambda o: o.emit("CLIP", activation=o.node.op)

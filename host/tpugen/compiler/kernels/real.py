@@ -68,7 +68,7 @@ POINTWISE: dict[str, Kernel] = {
     "LESS": _plain(np.less, 2),
     "LESS_EQUAL": _plain(np.less_equal, 2),
     "EQUAL": _plain(np.equal, 2),
-    "SELECT": lambda call, condition, x, y: np.where(condition, x, y),
+    "SELECT_V2": lambda call, condition, x, y: np.where(condition, x, y),
     "SIGN": _plain(np.sign),
     "ABS": _plain(np.abs),
     "NEG": _plain(np.negative),
