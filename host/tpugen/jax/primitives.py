@@ -67,6 +67,15 @@ def _broadcast(e: Equation) -> None:
     e.emit("REPEAT", e.builder.reshaped(e.operands[0], shape), counts=counts)
 
 
+def _tile(e: Equation) -> None:
+    x, copies = e.operands[0], [n for count in e["reps"] for n in (count, 1)]
+    single = e.builder.reshaped(x, [n for size in x.shape for n in (1, size)])
+    e.emit(
+        "RESHAPE",
+        e.step("REPEAT", single, shape=np.multiply(single.shape, copies).tolist(), counts=copies),
+    )
+
+
 def _slice(e: Equation) -> None:
     steps = e["strides"] or itertools.repeat(1)
     e.emit("SLICE", slices=list(zip(e["start_indices"], e["limit_indices"], steps, strict=False)))
@@ -133,6 +142,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("reshape", "squeeze", "copy", "stop_gradient", "name"), _reshape),
     "broadcast_in_dim": _broadcast,
     "transpose": products.transpose,
+    "tile": _tile,
     "slice": _slice,
     "dynamic_slice": _dynamic_slice,
     "rev": _reverse,

@@ -13,6 +13,7 @@ from tests.floats import BF16, E4M3
 from tpugen import Config
 from tpugen.jax import jit
 
+KINDS = "pointwise pointwise reduce transpose slice reshape join pad dot dot cast"
 GOLDEN_CONFIGS = [
     Config.preset("train"),
     Config.preset("train", rows=1, cols=1, buffer_bytes=8192, accumulator_rows=2),
@@ -25,9 +26,7 @@ def grown(pick, x, earlier):
     """One more operation. Every value stays a whole number within 8."""
     axis = pick.randrange(x.ndim)
     size, other = x.shape[axis], jnp.resize(pick.choice(earlier), x.shape[axis:])
-    kind = pick.choice(
-        ["pointwise", "pointwise", "reduce", "transpose", "slice", "reshape", "join", "pad", "dot", "dot", "cast"]
-    )
+    kind = pick.choice(KINDS.split())
     if kind == "pointwise":
         other = other[..., :1] if pick.random() < 0.3 else other
         x = pick.choice(

@@ -34,12 +34,7 @@ class Scheduler:
         x, weights, target, epilogue = kernel.x, kernel.weights, kernel.target, kernel.epilogue
         pushed = not weights.storage.constant
         staged = bool(epilogue) or target.storage.on_host
-        shares = [10 * x.storage.on_host, 4 * (pushed and weights.storage.on_host), staged]
-        ends = np.cumsum([0, *shares, bool(epilogue)])
-        ends = ends * len(scratch) // max(ends[-1], 1)
-        x_slots, weight_slots, sum_slots, map_slots = (
-            Slots(scratch[start:stop]) for start, stop in itertools.pairwise(ends.tolist())
-        )
+        x_slots, weight_slots, sum_slots, map_slots = self._slots(kernel, scratch)
         *batch, height, width = target.array.shape
         sizes = self._tile_sizes(kernel, x_slots.size, weight_slots.size, sum_slots.size)
         cuts = map(pieces, map(range, (height, width, x.array.shape[-1])), sizes)
@@ -74,6 +69,21 @@ class Scheduler:
                 )
             elif staged:
                 yield from Tile.of(target[place]).transfers(isa.WriteHost, tile.start)
+
+    def _slots(self, kernel: Product, scratch: range) -> list[Slots]:
+        """For the left operand, the right one, the sums and the epilogue: each if it needs any."""
+        size, weights, has_epilogue = len(scratch), kernel.weights, bool(kernel.epilogue)
+        x_staged = kernel.x.storage.on_host
+        weights_staged = weights.storage.on_host and not weights.storage.constant
+        share = size // (16 if x_staged or weights_staged else 2)
+        results = [share * (has_epilogue or kernel.target.storage.on_host), share * has_epilogue]
+        right = (size - sum(results)) * weights_staged
+        if x_staged:  # two groups in each slot, as the DMA is slow on short rows
+            wanted = 4 * self._config.cols * weights.array.itemsize * weights.array.shape[-2]
+            right = min(right, max(wanted, size // 4), size * 2 // 5)
+        sizes = [(size - sum(results) - right) * x_staged, right, *results]
+        spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return [Slots(scratch[start:stop]) for start, stop in spans]
 
     def _tile_sizes(
         self, kernel: Product, x_room: int, weight_room: int, sum_room: int
