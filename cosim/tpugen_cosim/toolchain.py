@@ -11,6 +11,7 @@ from pathlib import Path
 
 import find_libpython
 
+from tpugen.spec.commands import run_command
 from tpugen.spec.errors import ToolError
 from tpugen.spec.progress import announced
 from tpugen_cosim.cache import cached, finished
@@ -36,7 +37,7 @@ class Verilator:
         return {"PATH": search_path, "MAKEFLAGS": ""} | libraries
 
     def run(self, *arguments: str | Path, cwd: Path) -> None:
-        _run("Verilator", [self.path, *arguments], cwd, self.environment)
+        run_command("Verilator", [self.path, *arguments], cwd, **self.environment)
 
 
 def libpython() -> str:
@@ -76,22 +77,7 @@ def run_yosys(program: str, *arguments: str, cwd: Path) -> str:
     prefix = cached(
         f"yosys-{YOSYS_VERSION}", lambda folder: _install(folder, packages, "Check the network.")
     )
-    return _run(program, [prefix / "bin" / program, *arguments], cwd, {})
-
-
-def _run(name: str, command: list[str | Path], cwd: Path, environment: dict[str, str]) -> str:
-    done = subprocess.run(
-        command,
-        cwd=cwd,
-        env=os.environ | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-    )
-    if done.returncode:
-        ending = "\n".join(line[:200] for line in done.stdout.splitlines()[-20:])
-        raise ToolError(f"{name} failed in {cwd}:\n{ending}")
-    return done.stdout
+    return run_command(program, [prefix / "bin" / program, *arguments], cwd)
 
 
 def _install(prefix: Path, packages: list[str], way_out: str) -> None:

@@ -1,5 +1,7 @@
 """Compile networks for a generated TPU and run them. These names are the public API."""
 
+import importlib
+
 from tpugen.analysis.estimate import Estimate, estimate
 from tpugen.analysis.sweep import sweep
 from tpugen.analysis.timeline import save_timeline
@@ -38,3 +40,10 @@ __all__ = [
     "save_timeline",
     "sweep",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`tpugen.jax` is loaded at its first use, as JAX is an extra, and slow to load."""
+    if name == "jax":
+        return importlib.import_module("tpugen.jax")
+    raise AttributeError(f"module 'tpugen' has no attribute {name!r}")

@@ -1,10 +1,10 @@
 """Runs YoWASP's builds of Yosys, nextpnr and the bitstream packers."""
 
-import subprocess
 import sys
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
+from tpugen.spec.commands import run_command
 from tpugen.spec.errors import ToolError
 
 
@@ -18,13 +18,4 @@ def run(tool: str, *arguments: str, folder: Path) -> None:
     """The tool sees files by their paths within `folder`."""
     script = find(tool)
     launcher = f"import {script.module}; {script.module}.{script.attr}()"
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", launcher, *arguments],
-        cwd=folder,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-    )
-    if done.returncode:
-        ending = "\n".join(line[:200] for line in done.stdout.splitlines()[-10:])
-        raise ToolError(f"{tool} failed with status {done.returncode}:\n{ending}")
+    run_command(tool, [sys.executable, "-P", "-c", launcher, *arguments], folder)

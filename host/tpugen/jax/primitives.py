@@ -146,7 +146,9 @@ RULES: dict[str, Rule] = {
     "slice": _slice,
     "dynamic_slice": _dynamic_slice,
     "rev": _reverse,
-    "concatenate": lambda e: e.emit("CONCATENATION", axis=e["dimension"]),
+    "concatenate": lambda e: e.emit(
+        "CONCATENATION", *(t for t in e.operands if t.size), axis=e["dimension"]
+    ),
     **dict.fromkeys(("split", "unstack"), _split),
     "stack": _stack,
     "pad": _pad,

@@ -1,7 +1,8 @@
 """Reads a jaxpr into the graph IR. JAX itself works out whatever depends on no argument."""
 
+import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from jax.extend import core, source_info_util
 from tpugen.compiler.builder import Builder
 from tpugen.compiler.graph import Graph, Tensor, check_size
 from tpugen.jax.equation import Equation, Unsupported
+from tpugen.jax.expansions import EXPANSIONS, precise_product, terms_of
 from tpugen.jax.primitives import RULES
 from tpugen.spec.errors import InputError
 from tpugen.spec.formats import TYPES
@@ -86,6 +88,8 @@ class _Tracer:
         return [read(var) for var in jaxpr.outvars]
 
     def _constant(self, value: Any) -> Tensor:
+        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):  # only JAX can use one
+            return Tensor(self.builder.fresh("key"), *_described(value), data=value)
         return self.builder.constant("constant", np.asarray(value))
 
     def _equation(self, equation: core.JaxprEqn, operands: list[Tensor]) -> list[Tensor]:
@@ -95,21 +99,33 @@ class _Tracer:
         results = [
             Tensor(self.builder.fresh(name), *_described(var.aval)) for var in equation.outvars
         ]
-        plain = not any(tensor.dtype.startswith("key") for tensor in results)
-        if plain and not equation.effects and all(t.data is not None for t in operands):
+        if results and not any(tensor.size for tensor in results):
+            return [self._constant(np.zeros(tensor.shape, tensor.dtype)) for tensor in results]
+        if not equation.effects and all(tensor.data is not None for tensor in operands):
             with jax.ensure_compile_time_eval():
                 values = equation.primitive.bind(*(t.data for t in operands), **parameters)
             return list(map(self._constant, jax.tree.leaves(values)))
         try:
-            if name not in RULES:
-                raise Unsupported
-            if odd := {tensor.dtype for tensor in results} - {*TYPES}:
-                raise Unsupported(f"to {min(odd)}")
-            RULES[name](Equation(self.builder, operands, results, parameters))
-            return [self.builder.tensors[tensor.name] for tensor in results]
+            return self._translate(equation, Equation(self.builder, operands, results, parameters))
         except Unsupported as how:
-            self.refusals[
-                " ".join(f"the primitive {name} {how} at".split()) + f" {self._place}"
-            ] = None
+            what = f"{name} {how}".strip()
+            self.refusals[f"the primitive {what} at {self._place}"] = None
             self.builder.tensors |= {tensor.name: tensor for tensor in results}
             return results
+
+    def _translate(self, equation: core.JaxprEqn, e: Equation) -> list[Tensor]:
+        name = equation.primitive.name
+        expansion = EXPANSIONS.get(name)
+        if terms_of(e) > 1:
+            expansion = functools.partial(precise_product, equation.primitive)
+        if expansion:
+            types = (
+                jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in cast(Any, equation.invars)
+            )
+            return self.call(jax.make_jaxpr(functools.partial(expansion, e))(*types), e.operands)
+        if name not in RULES:
+            raise Unsupported
+        if odd := {tensor.dtype for tensor in e.results} - {*TYPES}:
+            raise Unsupported(f"to {min(odd)}")
+        RULES[name](e)
+        return [self.builder.tensors[tensor.name] for tensor in e.results]

@@ -33,6 +33,11 @@ def attention(q, k, v):
     return weights, jnp.einsum("hqk,hkd->qhd", jnp.round(weights * 8), v).reshape(q.shape[1], -1)
 
 
+def pooled(x):
+    x = lax.reduce_window(x, -np.inf, lax.max, (1, 3, 2), (1, 2, 2), "SAME")
+    return (lax.reduce_window(x, 0.0, lax.add, (1, 2, 2), (1, 1, 1), "VALID") ** 2).sum()
+
+
 def long_chain(x):
     for n in range(70):
         x = jnp.maximum(x * 0.99 + n / 64, -1)
@@ -89,6 +94,14 @@ CASES = {
         jax.grad(lambda x, w: convolve(x, w, window_strides=(2, 2), padding="SAME").sum(), (0, 1)),
         *((2, 6, 5, 3), (3, 3, 3, 4)),
     ),
+    "a scan": (lambda x: lax.scan(lambda c, v: (c + v, c * v), x[0], x, reverse=True), (4, 5)),
+    "a branch": (lambda x: lax.cond(x.sum() > 0, jnp.abs, lambda v: -v, x), (6,)),
+    "running sums": (lambda x: (x.cumsum(1), lax.cumsum(x, 0, reverse=True)), (3, 13)),
+    "an update": (lambda x: lax.dynamic_update_slice(x, x[:2, :3] * 2, (1, 9)), (4, 6)),
+    "pools": (jax.value_and_grad(pooled), (2, 5, 6)),
+    "dropout": (lambda x: x * jax.random.bernoulli(jax.random.key(1), 0.5, x.shape), (9,)),
+    "empty parts": (lambda x: (jnp.concatenate([x[:0], x]) + 1, x[:0], jnp.tile(x, 2)), (3,)),
+    "full precision": (lambda a, b: jnp.dot(a / 7, b / 3, precision="highest"), (5, 9), (9, 4)),
     "gradients": (jax.grad(lambda w, x: jax.nn.relu(x @ w)[::2].sum(), (0, 1)), (5, 4), (6, 5)),
 }
 
@@ -182,6 +195,7 @@ def test_each_unsupported_primitive_is_named_with_its_line():
         (lambda: jit(abs, "golden", Config(bf16=1))(1.0), "needs the vector unit"),
         (lambda: jit(abs, "golden")(np.float16(1)), "argument 0 is float16"),
         (lambda: jit(abs, "golden")(np.zeros(0)), "must have from 1"),
+        (lambda: jit(lambda x: lax.fori_loop(0, 2000, jnp.add, x), "golden")(1.0), "2,000 steps"),
         (lambda: jax.grad(jit(abs, "golden"))(1.0), "must be outermost"),
     ],
 )

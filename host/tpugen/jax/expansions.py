@@ -1,0 +1,130 @@
+"""Primitives written in JAX, in terms of simpler ones, and traced in their place."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from tpugen.jax.equation import Equation, Unsupported
+
+MAX_UNROLLED = 1024  # steps of a scan, or elements of a window
+Array = jax.Array
+
+
+def _require_few(count: int, what: str) -> None:
+    if not 0 < count <= MAX_UNROLLED:
+        raise Unsupported(f"with {count:,} {what}, not 1 to {MAX_UNROLLED:,},")
+
+
+def _scan(e: Equation, *operands: Array) -> list[Array]:
+    _require_few(e["length"], "steps")
+    ends = (e["num_consts"], e["num_consts"] + e["num_carry"])
+    fixed, carried, sequences = operands[: ends[0]], operands[slice(*ends)], operands[ends[1] :]
+    order, made = slice(None, None, -1 if e["reverse"] else 1), []
+    for step in range(e["length"])[order]:
+        results = core.jaxpr_as_fun(e["jaxpr"])(*fixed, *carried, *(x[step] for x in sequences))
+        carried = results[: e["num_carry"]]
+        made.append(results[e["num_carry"] :])
+    return [*carried, *(jnp.stack(column[order]) for column in zip(*made, strict=True))]
+
+
+def _cond(e: Equation, index: Array, *operands: Array) -> list[Array]:
+    """Every branch runs."""
+    results = (core.jaxpr_as_fun(branch)(*operands) for branch in e["branches"])
+    return [lax.select_n(index, *cases) for cases in zip(*results, strict=True)]
+
+
+def _cumsum(e: Equation, x: Array) -> Array:
+    for power in range((x.shape[e["axis"]] - 1).bit_length()):
+        shift = (-1 if e["reverse"] else 1) << power
+        margins = [(shift, -shift, 0) if n == e["axis"] else (0, 0, 0) for n in range(x.ndim)]
+        x += lax.pad(x, x.dtype.type(0), margins)
+    return x
+
+
+def _dynamic_update_slice(e: Equation, x: Array, update: Array, *_: Array) -> Array:
+    slack = np.subtract(x.shape, update.shape)
+    starts = np.clip([e.constant(2 + axis, "index") for axis in range(x.ndim)], 0, slack)
+    margins = list(zip(starts.tolist(), (slack - starts).tolist(), strict=True))
+    return jnp.where(np.pad(np.ones(update.shape, bool), margins), jnp.pad(update, margins), x)
+
+
+def _taps(e: Equation, x: Array, fill: float, shape: Sequence[int]) -> Iterator[tuple[Any, Array]]:
+    """Each place in the window, and what lies there in each of the windows."""
+    _require_few(int(np.prod(e["window_dimensions"])), "elements in its window")
+    ones, strides = [1] * x.ndim, np.array(e["window_strides"])
+    gaps = e.parameters.get("base_dilation", ones)
+    x = lax.pad(
+        x, x.dtype.type(fill), [(*ends, n - 1) for ends, n in zip(e["padding"], gaps, strict=True)]
+    )
+    for tap in np.ndindex(*e["window_dimensions"]):
+        start = np.multiply(tap, e.parameters.get("window_dilation", ones))
+        stop = start + (np.array(shape) - 1) * strides + 1
+        yield start, lax.slice(x, start.tolist(), stop.tolist(), strides.tolist())
+
+
+def _reduce_window(combine: Callable[[Array, Array], Array], fill: float) -> Callable[..., Array]:
+    def reduce(e: Equation, x: Array) -> Array:
+        taps = _taps(e, x.astype(np.float32), fill, e.result.shape)
+        return functools.reduce(combine, (values for _, values in taps)).astype(x.dtype)
+
+    return reduce
+
+
+def _select_and_scatter_add(e: Equation, slopes: Array, x: Array) -> Array:
+    """The gradient of a max or min pool: each window's goes to its first extreme."""
+    sign = 1 if e["select_prim"].name in ("ge", "gt") else -1
+    taps = list(_taps(e, x * sign, -np.inf, slopes.shape))
+    best, total = functools.reduce(jnp.maximum, (values for _, values in taps)), jnp.zeros_like(x)
+    strides, before = np.array(e["window_strides"]), np.array(e["padding"])[:, 0]
+    for start, values in taps:
+        own, slopes = jnp.where(values == best, slopes, 0), jnp.where(values == best, 0, slopes)
+        low = start - before
+        high = np.array(x.shape) - low - (np.array(own.shape) - 1) * strides - 1
+        margins = list(zip(low.tolist(), high.tolist(), (strides - 1).tolist(), strict=True))
+        total += lax.pad(own, own.dtype.type(0), margins)
+    return total
+
+
+def terms_of(e: Equation) -> int:
+    """How many bf16 terms stand for an operand of a product, at the precision that it asks for."""
+    asked = e.parameters.get("precision")
+    if asked is None or not any(tensor.is_float for tensor in e.operands):
+        return 1
+    if not isinstance(asked, tuple):
+        raise Unsupported(f"with the algorithm {asked}")
+    return max({"HIGH": 2, "HIGHEST": 3}.get(precision.name, 1) for precision in asked)
+
+
+def precise_product(primitive: core.Primitive, e: Equation, *operands: Array) -> Array:
+    """In three passes for two terms, or six for three, with the smallest added first."""
+
+    def split(x: Array) -> Iterator[Array]:
+        for _ in range(terms_of(e)):
+            yield (term := x.astype(jnp.bfloat16))
+            x = x.astype(np.float32) - term.astype(np.float32)
+
+    left, right = (list(split(x)) for x in operands)
+    plain = {**e.parameters, "precision": None, "preferred_element_type": np.dtype(np.float32)}
+    pairs = sorted(itertools.product(range(len(left)), repeat=2), key=sum, reverse=True)
+    passes = (primitive.bind(left[i], right[j], **plain) for i, j in pairs if i + j < len(left))
+    return functools.reduce(operator.add, passes).astype(e.result.dtype)
+
+
+EXPANSIONS: dict[str, Callable[..., Any]] = {
+    "scan": _scan,
+    "cond": _cond,
+    "cumsum": _cumsum,
+    "dynamic_update_slice": _dynamic_update_slice,
+    "reduce_window_sum": _reduce_window(operator.add, 0),
+    "reduce_window_max": _reduce_window(jnp.maximum, -np.inf),
+    "reduce_window_min": _reduce_window(jnp.minimum, np.inf),
+    "select_and_scatter_add": _select_and_scatter_add,
+}
