@@ -68,10 +68,8 @@ def main() -> None:
     config = Config.preset("train", rows=3, cols=2, accumulator_rows=64, buffer_bytes=8192)
     print("| Function | From | To | Worst error | Bound |\n| --- | ---: | ---: | ---: | ---: |")
     for name, function in FUNCTIONS.items():
-        worst, unit = (
-            function.worst_error(POINTS, "rtl", config),
-            "" if function.absolute else " ulp",
-        )
+        worst = function.worst_error(POINTS, "rtl", config)
+        unit = "" if function.absolute else " ulp"
         figures = (f"{function.low:g}", f"{function.high:g}", f"{worst:.3g}{unit}")
         print(f"| {name} | {' | '.join(figures)} | {function.bound:g}{unit} |", flush=True)
 

@@ -8,6 +8,8 @@ from docs.tables import PAGES, refreshed
 from tests.common import ROOT
 from tpugen.compiler import kernels
 from tpugen.compiler.frontends import onnx, tflite_operators
+from tpugen.jax.expansions import EXPANSIONS
+from tpugen.jax.primitives import RULES
 from tpugen_cosim.benches import NAMES
 from tpugen_cosim.formal import PROOFS
 
@@ -27,6 +29,17 @@ def test_the_python_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.DOTALL)[1], {})
     assert capsys.readouterr().out.startswith("[0 1 2 3 4 5 6 7 8 9]")
+
+
+def test_the_jax_example_runs(capsys):
+    page = (ROOT / "docs/training.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace('"rtl"', '"golden"'), {})
+    assert capsys.readouterr().out.startswith("[0. 1. 2. 3.]")
+
+
+def test_the_table_of_primitives_lists_those_of_the_jax_front_end():
+    table = (ROOT / "docs/training.md").read_text().partition("| Kind |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"`(.*?)`", table)) == {*RULES, *EXPANSIONS}
 
 
 def test_the_table_of_operators_lists_those_of_the_front_ends():

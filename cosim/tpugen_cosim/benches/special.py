@@ -21,10 +21,8 @@ def design(config: Config) -> SpecialUnit:
 @bench(cycles=2 * _CASES)
 async def equals_the_golden_model_in_any_order(dut: Any) -> None:
     unit = await Block(dut, design).reset()
-    x, functions = (
-        awkward_floats(unit.random, _CASES),
-        unit.random.integers(len(Special), size=_CASES),
-    )
+    x = awkward_floats(unit.random, _CASES)
+    functions = unit.random.integers(len(Special), size=_CASES)
     expected = np.choose(functions, [special(function, x).view(np.uint32) for function in Special])
     for now, bits in enumerate(x.view(np.uint32)):
         await unit.cycle(function=functions[now], a=bits)

@@ -71,10 +71,8 @@ class VectorUnit(wiring.Component):
 
     def _walk(self, m: Module) -> tuple[Value, data.View]:
         """The number of the next bundle, and the place of the one in stage 0."""
-        op, lanes = (
-            view_as(isa.Vector, self.config, self.instruction.payload),
-            self.config.vector_lanes,
-        )
+        op = view_as(isa.Vector, self.config, self.instruction.payload)
+        lanes = self.config.vector_lanes
         all_issued, counter = Signal(), Signal(range(vector.BUNDLES))
         runs = op.opcode == isa.Vector.opcode
         issue = named(m, self.instruction.valid & runs & ~all_issued, "issue")
@@ -106,10 +104,8 @@ class VectorUnit(wiring.Component):
 
     def _table(self, m: Module, kind: type[isa.Queued], entries: int, index: Value) -> data.View:
         """Holds instructions of one kind by their `index`, and gives one a cycle later."""
-        layout, op = (
-            layout_of(kind, self.config),
-            view_as(kind, self.config, self.instruction.payload),
-        )
+        layout = layout_of(kind, self.config)
+        op = view_as(kind, self.config, self.instruction.payload)
         m.submodules[kind.mnemonic.lower()] = ram = Ram(layout.size, entries)
         m.d.comb += [
             ram.write.eq(self.instruction.valid & (op.opcode == kind.opcode)),

@@ -166,10 +166,8 @@ class Graph:
 
 def matmul_graph(rows: int, b: Tensor) -> Graph:
     """An input of `rows` rows times the constant `b`, both of its type, as int32 or float32."""
-    a, product = (
-        Tensor("a", (rows, b.shape[0]), b.dtype),
-        Tensor("product", (rows, b.shape[1]), "float32" if b.is_real else "int32"),
-    )
+    a = Tensor("a", (rows, b.shape[0]), b.dtype)
+    product = Tensor("product", (rows, b.shape[1]), "float32" if b.is_real else "int32")
     node = Node("BATCH_MATMUL", (a.name, b.name), (product.name,))
     return Graph({t.name: t for t in (a, b, product)}, (node,), (a.name,), node.outputs)
 

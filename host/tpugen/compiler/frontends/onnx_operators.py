@@ -32,10 +32,8 @@ def _chain(op: str) -> Rule:
 
 
 def _clip(operator: Operator) -> None:
-    low, high = (
-        operator.get("min", -math.inf, or_operand=1),
-        operator.get("max", math.inf, or_operand=2),
-    )
+    low = operator.get("min", -math.inf, or_operand=1)
+    high = operator.get("max", math.inf, or_operand=2)
     if way := operator.result.quantization:  # the bounds are then of the bytes themselves
         low, high = ((bound - way.zero_points[0]) * way.scales[0] for bound in (low, high))
     operator.emit("CLIP", activation=[low, high])
