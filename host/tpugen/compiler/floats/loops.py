@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from tpugen.compiler.floats.tiles import Tile
 from tpugen.spec.vector import MAX_COUNT, SUBLANES
 
@@ -40,24 +42,17 @@ class Nest:
     tile: tuple[int, ...]
 
     def tiles(self, task: Task, starts: Sequence[int]) -> Iterator[list[Tile]]:
-        axes, steps = (*self.outer, *self.inner), (*[1] * len(self.outer), *self.tile)
-        for corner in itertools.product(
-            *(range(0, a.size, n) for a, n in zip(axes, steps, strict=True))
-        ):
-            left = (axis.size - at for axis, at in zip(self.inner, corner[-3:], strict=True))
-            shape = tuple(map(min, left, self.tile))
+        """Those of each stream, for each VECTOR."""
+        axes, counts = (*self.outer, *self.inner), (*[1] * len(self.outer), *self.tile)
+        strides = np.array([axis.strides for axis in axes])
+        sizes = [axis.size for axis in axes]
+        for corner in itertools.product(*map(range, [0] * len(axes), sizes, counts)):
+            shape = np.minimum(np.subtract(sizes, corner), counts)[-3:]
+            firsts, inner = (starts + corner @ strides).tolist(), strides[-3:].T * (shape > 1)
+            streams = zip(task.on_host, firsts, task.itemsizes, inner.tolist(), strict=True)
             yield [
-                Tile(
-                    task.on_host[n],
-                    start
-                    + sum(at * axis.strides[n] for at, axis in zip(corner, axes, strict=True)),
-                    task.itemsizes[n],
-                    shape,
-                    tuple(
-                        a.strides[n] * (size > 1) for a, size in zip(self.inner, shape, strict=True)
-                    ),
-                )
-                for n, start in enumerate(starts)
+                Tile(on_host, first, itemsize, tuple(shape.tolist()), tuple(own))
+                for on_host, first, itemsize, own in streams
             ]
 
 
@@ -96,9 +91,8 @@ def _fitted(task: Task, nest: Nest) -> Nest:
     """Halves whichever loop costs least, until a tile has room."""
     while sum(tile.nbytes for tile in _staged(task, nest)) > task.room:
         smaller = []
-        for loop, (count, unit) in enumerate(
-            zip(nest.tile, (1, SUBLANES, task.lanes), strict=True)
-        ):
+        for loop, unit in enumerate((1, SUBLANES, task.lanes)):
+            count = nest.tile[loop]
             if count > 1 and not (loop == 0 and task.reduced):
                 half = -(-count // (2 * unit)) * unit if count > unit else count // 2
                 tile = (*nest.tile[:loop], half, *nest.tile[loop + 1 :])

@@ -55,18 +55,11 @@ def lower(graph: Graph, config: Config) -> Kernels:
         call = Call.of(graph, node)
         tensor, context.name = call.result, call.result.name
         with node.blamed():
-            if node.op in PRODUCTS and any(t.data is None and not t.is_real for t in call.operands):
-                raise node.refusal("its operands must all be floats, or all be quantised")
-            result = _RULES[node.op](context, call, *map(context.lazy, call.operands))
-            result = context.reshaped(result, tensor.shape)
-            if (bounds := activation_range(node)) != (-math.inf, math.inf):
-                result = context.apply(lambda x, bounds=bounds: functions.clip(x, *bounds), result)
+            result = _result(context, call)
             if tensor.name in graph.outputs:
                 result = _exposed(context, result, tensor)
                 exposed[tensor.name] = result.views[0].storage
-            elif (
-                node.op == "CAST" and np.dtype(tensor.dtype).itemsize < 4 and tensor.dtype != "bool"
-            ):
+            elif node.op == "CAST" and tensor.dtype not in ("float32", "int32", "bool"):
                 result = context.stored(result, tensor.dtype)  # it is the store that rounds
             elif tensor.name in shared and result.operations:
                 result = context.stored(result, tensor.dtype if tensor.is_real else "float32")
@@ -74,22 +67,31 @@ def lower(graph: Graph, config: Config) -> Kernels:
     return Kernels(context.kernels, exposed)
 
 
+def _result(context: Context, call: Call) -> Lazy:
+    node, bounds = call.node, activation_range(call.node)
+    if node.op in PRODUCTS and any(t.data is None and not t.is_real for t in call.operands):
+        raise node.refusal("its operands must all be floats, or all be quantised")
+    result = _RULES[node.op](context, call, *map(context.lazy, call.operands))
+    result = context.reshaped(result, call.result.shape)
+    if bounds == (-math.inf, math.inf):
+        return result
+    return context.apply(lambda x: functions.clip(x, *bounds), result)
+
+
 def _shared(graph: Graph) -> set[str]:
     """The tensors that several kernels would each work out again."""
-    readers, homes, shared = graph.readers(), dict[str, str](), set()
-    for node in reversed(graph.nodes):
-        name, tensor = node.outputs[0], graph.result(node)
-        places = {
-            homes[n.outputs[0]]
-            if n.op in FUNCTIONS and graph.result(n).shape == tensor.shape
-            else id(n)
-            for n in readers[name]
-            if n
-        }
+    readers, shared = graph.readers(), set()
+    homes: dict[str, str] = {}  # of each tensor: the one in whose kernel it is worked out
+
+    def home(reader: Node, tensor: Tensor) -> str:
+        fuses = reader.op in FUNCTIONS and graph.result(reader).shape == tensor.shape
+        return homes[reader.outputs[0]] if fuses else reader.outputs[0]
+
+    for tensor in map(graph.result, reversed(graph.nodes)):
+        places = {home(n, tensor) if n else tensor.name for n in readers[tensor.name]}
         if len(places) > 1:
-            shared.add(name)
-        fused = len(places) == 1 and name not in graph.outputs
-        homes[name] = str(places.pop()) if fused else name
+            shared.add(tensor.name)
+        homes[tensor.name] = places.pop() if len(places) == 1 else tensor.name
     return shared
 
 
