@@ -18,9 +18,9 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A simulator takes most of a minute to build, so `make test` does without these two."""
+    """A simulator takes most of a minute to build, so `make test` does without these."""
     for item in items:
-        if {"1x1", "16x8"} & set(re.split(r"[-\[\]]", item.name)):
+        if {"1x1", "3x5", "16x8"} & set(re.split(r"[-\[\]]", item.name)):
             item.add_marker(pytest.mark.large)
 
 

@@ -52,6 +52,7 @@ def test_weights_are_uploaded_once(tpu):
     assert first > max(later) + upload
 
 
+@pytest.mark.large
 def test_the_real_divisor_and_rows_of_weights_that_are_no_power_of_two():
     a, b = int8s((7, 33)), int8s((33, 19), seed=1)
     config = tpugen.Config.preset("small", rows=2, cols=3)

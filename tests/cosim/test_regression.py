@@ -62,6 +62,7 @@ def broken(tmp_path):
     return tpugen
 
 
+@pytest.mark.large
 def test_an_edit_to_the_rtl_is_built_though_the_cache_has_the_old(broken):
     run = ("run", DIGITS, "--input", SAMPLES, "--check")
     assert broken(*run, edited=False).returncode == 0

@@ -16,6 +16,7 @@ def test_the_default_core_keeps_within_its_block_rams_and_dsps():
     assert bound.brams <= used.brams and bound.dsps <= used.dsps
 
 
+@pytest.mark.large
 def test_the_unified_buffer_is_block_ram():
     used = resources.mapped(convert(UnifiedBuffer(65536, 8, matrix_width=8, latency=4), TOP))
     assert used.brams == 32 and used.luts < 2000 and used.ffs < 2000

@@ -90,17 +90,22 @@ def test_a_board_that_is_too_small_leaves_the_cycles(tmp_path):
     assert row["cycles"] and row["fmax_mhz"] is None
 
 
-def as_in_a_terminal():
-    """A job has its own process group, and hears Ctrl-C even if the tests run in the background."""
-    os.setsid()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+# A job has its own process group, and hears Ctrl-C even if the tests run in the background.
+# It is a launcher, as no Python may run in a fork of a process that has JAX's threads.
+AS_IN_A_TERMINAL = """
+import os, signal, sys
+os.setsid()
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 def test_an_interrupted_sweep_resumes(tmp_path):
     arrays = ",".join(f"{n}x{n}" for n in range(3, 19))
     command = [sys.executable, "-m", "tpugen", "sweep", "--gemm", "64x400x400", "--arrays", arrays]
     command += ["-o", tmp_path, "--json"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=as_in_a_terminal) as process:
+    launched = [sys.executable, "-c", AS_IN_A_TERMINAL, *command]
+    with subprocess.Popen(launched, stderr=subprocess.PIPE) as process:
         while not any(tmp_path.glob("points/[!.]*.json")):
             assert process.poll() is None
             time.sleep(0.01)

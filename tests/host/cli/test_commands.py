@@ -16,10 +16,10 @@ from tests.onnx_networks import OnnxNetwork
 
 def test_compile_disassemble_and_run_a_program(cli):
     Path("tpu.toml").write_text("rows = 9\ncols = 9\n")
-    hardware = ("--config", "tpu.toml", "--array", "3x3", "--set", "cols=5")
+    hardware = ("--config", "tpu.toml", "--array", "4x3", "--set", "cols=4")
     status, out, _ = cli("compile", DIGITS, *hardware, "-o", "p.tpu", "--json")
     report = json.loads(out)
-    assert (status, report["config"]["rows"], report["config"]["cols"]) == (0, 3, 5)
+    assert (status, report["config"]["rows"], report["config"]["cols"]) == (0, 4, 4)
 
     status, out, _ = cli("disasm", "p.tpu")
     assert status == 0 and "; 'stem'" in out and "MATMUL" in out
@@ -32,7 +32,7 @@ def test_compile_disassemble_and_run_a_program(cli):
     )
 
     status, out, _ = cli("run", "p.tpu", "--input", SAMPLES, "--output", "y", "--check")
-    assert status == 0 and "3x5" in out and "every layer equals" in out
+    assert status == 0 and "4x4" in out and "every layer equals" in out
     assert np.load("y").argmax(axis=1).tolist() == list(range(10))
 
 

@@ -61,7 +61,8 @@ def test_onnxs_own_tests_of_each_float_operator():
             if not all(value.type.tensor_type.elem_type for value in model.graph.input):
                 continue
             (x, *others), expected = map(arrays, case.data_sets[0])
-            if x.dtype != np.float32 or not all(y.size for y in (x, *expected)):
+            wanted = {"Equal": np.int32, "Where": bool}.get(op, np.float32)
+            if x.dtype != wanted or not all(y.size for y in (x, *expected)):
                 continue
             for value, data in zip(model.graph.input[1:], others, strict=True):
                 model.graph.initializer.append(onnx.numpy_helper.from_array(data, value.name))

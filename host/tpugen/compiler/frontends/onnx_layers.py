@@ -177,18 +177,20 @@ def batch_normalization(operator: Operator) -> None:
 
 def layer_normalization(operator: Operator) -> None:
     (source, gain, *offset), builder = operator.given, operator.builder
-    if any(operator.node.outputs[1:]):
-        raise operator.node.refusal("it must not give its statistics; export it for inference")
     axes = list(range(len(source.shape))[operator.get("axis", -1) :])
     shape = (*source.shape[: axes[0]], *[1] * len(axes))
 
     def statistic(op: str, *operands: Tensor, **attributes: Any) -> Tensor:
         return builder.emit(op, operands, builder.like(source, op, shape=shape), **attributes)
 
-    centred = operator.step("SUB", [source, statistic("MEAN", source, axes=axes)])
+    mean = statistic("MEAN", source, axes=axes)
+    centred = operator.step("SUB", [source, mean])
     variance = statistic("MEAN", operator.step("SQUARE", [centred]), axes=axes)
     variance = statistic("ADD", variance, operator.floats("epsilon", operator.get("epsilon", 1e-5)))
-    normal = operator.step("MUL", [centred, statistic("RSQRT", variance)])
+    normal = operator.step("MUL", [centred, scale := statistic("RSQRT", variance)])
+    for name, tensor in zip(operator.node.outputs[1:], (mean, scale), strict=False):
+        if name:
+            builder.emit("RESHAPE", [tensor], Tensor(name, shape, tensor.dtype))
     operator.emit("ADD" if offset else "RESHAPE", [operator.step("MUL", [normal, gain]), *offset])
 
 
