@@ -79,6 +79,14 @@ def test_a_transformer_runs_on_the_rtl_but_for_its_look_up_and_mask(encoder, tmp
     assert_agrees(tpugen.estimate(encoder, TRAIN, shapes={"ids": (1, 6)}), result.counters)
 
 
+def test_an_estimate_charges_the_vector_unit_to_its_own_layers(encoder):
+    result = tpugen.estimate(encoder, PRESET, shapes={"ids": (1, 64)})
+    (softmax,) = (layer for layer in result.layers if layer.name == "shares")
+    assert softmax.limiter == "vector unit" and softmax.cycles >= softmax.counters.vector_active
+    assert min(layer.counters.other for layer in result.layers) >= 0
+    assert sum(layer.cycles for layer in result.layers) == result.cycles
+
+
 def test_the_commands_take_shapes(encoder, cli):
     np.savez("x.npz", **TOKENS)
     flags = (encoder, "--preset", "train", "--shape", "ids=1x6", "--json")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tpugen
-from tests.common import CONFIGS
+from tests.common import CONFIGS, TRAIN
 from tests.oracle import litert_tensors
 from tests.wide_networks import OPERATORS, UNARY, WideNetwork, as_uint8, wide_network
 from tpugen import Config
@@ -122,7 +122,7 @@ def test_per_channel_dense_layers(oracle, tmp_path):
         assert_exact(tpu, network, oracle, tmp_path, "")
 
 
-def test_a_float_model_is_calibrated(tmp_path):
+def test_a_float_model_is_calibrated_or_runs_in_bf16(tmp_path):
     network = WideNetwork(3, (1, 9, 9, 3)).conv(8).unary("HARD_SWISH").residual().reduce().dense(9)
     for name, tensor in network.tensors.items():
         if way := tensor.quantization:
@@ -137,3 +137,8 @@ def test_a_float_model_is_calibrated(tmp_path):
     expected = litert_tensors(path.read_bytes(), x[:1])[network.last.name]
     assert program.host_ops == ["QUANTIZE", "DEQUANTIZE"]
     assert np.linalg.norm(outputs - expected) < 0.05 * np.linalg.norm(expected)
+
+    with tpugen.open("rtl", TRAIN) as tpu:
+        outputs = tpu.run(in_bf16 := tpugen.compile(path, TRAIN), x[:1]).outputs
+    assert not in_bf16.host_ops
+    assert np.linalg.norm(outputs - expected) < 0.01 * np.linalg.norm(expected)

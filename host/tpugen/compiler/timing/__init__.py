@@ -73,7 +73,11 @@ def _charged(
 
 
 def _timing(cycles: int, costs: list[Cost], activity: Activity) -> Timing:
-    ends = [0, *itertools.accumulate((cost.array_done for cost in costs[:-1]), max), cycles]
+    done = (max(cost.array_done, cost.vector_done) for cost in costs[:-1])
+    ends = [0, *itertools.accumulate(done, max), cycles]
+    for n in reversed(range(1, len(costs))):  # the array may start under the bundles before it
+        busy = costs[n].array_active + costs[n].weight_stall + costs[n].weight_shift
+        ends[n] = min(ends[n], ends[n + 1] - busy)
     spans = zip(costs, itertools.pairwise(ends), strict=True)
     stretches = [(cost.counters(end - start), cost) for cost, (start, end) in spans]
     return Timing(sum((counters for counters, _ in stretches), Counters()), stretches, activity)

@@ -93,6 +93,7 @@ class ActivationUnit:
             claims += block * -(-op.width // self._config.vector_lanes)
         self.claims.mark(cycle + 5, bytes(claims))
         cost.vector_active += len(claims)
+        cost.vector_done = cycle + len(claims)
         if spans is not None:
             spans.append((cycle + 1, cycle + 1 + len(claims)))
         return cycle + len(claims) + vector.SUBLANES + 1

@@ -11,6 +11,7 @@ class Cost:
     """Of one stretch of a program. Most are the RTL's counters of the same names."""
 
     array_done: int = 0  # the cycle after its last vector
+    vector_done: int = 0  # and after its last bundle
     array_active: int = 0
     weight_stall: int = 0
     weight_shift: int = 0
@@ -33,7 +34,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Timing:
-    """A stretch lasts from the last vector of the one before to its own, or to the run's end."""
+    """A stretch lasts from the last vector or bundle of the one before to its own, or the end."""
 
     counters: Counters
     stretches: list[tuple[Counters, Cost]]
