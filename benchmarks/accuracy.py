@@ -11,6 +11,7 @@ from scipy import special
 
 import tpugen.jax
 from tpugen import Config
+from tpugen_cosim.shapes import SHAPES
 
 POINTS = 1_000_000
 
@@ -64,8 +65,7 @@ FUNCTIONS = {
 
 
 def main() -> None:
-    # Every size of core gives the same bits, and the smallest simulates fastest.
-    config = Config.preset("train", rows=3, cols=2, accumulator_rows=64, buffer_bytes=8192)
+    config = SHAPES["train3x2"]  # every size gives the same bits, and a small one simulates faster
     print("| Function | From | To | Worst error | Bound |\n| --- | ---: | ---: | ---: | ---: |")
     for name, function in FUNCTIONS.items():
         worst = function.worst_error(POINTS, "rtl", config)
