@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 
 .PHONY: formal soak coverage mutate
 .PHONY: demo test test-install test-bitstream test-netlist test-large lint
-.PHONY: resnet18 training minilm accuracy bench boards scaling plot verilog regress synth sweep docs clean
+.PHONY: resnet18 training minilm pod accuracy bench bench-pods boards scaling plot verilog regress synth sweep docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
@@ -52,12 +52,20 @@ training: .venv/.training
 minilm: .venv/.minilm
 	$(BIN)/python -m examples.minilm.embed $(FLAGS)
 
+pod: .venv/.training
+	$(BIN)/python -m examples.pod.experts $(FLAGS)
+	$(BIN)/python -m examples.pod.train $(FLAGS)
+
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.accuracy
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.mlperf_tiny
 	$(BIN)/python -m benchmarks.dma
+
+bench-pods: .venv/.dev
+	$(BIN)/python -m benchmarks.sparse
+	$(BIN)/python -m benchmarks.pods
 
 boards: .venv/.dev
 	$(BIN)/python -m benchmarks.boards

@@ -20,8 +20,8 @@ from tpugen.spec.config import Config
 from tpugen.spec.errors import CheckError, ToolError
 from tpugen.spec.files import PathLike
 from tpugen.spec.progress import announced
-from tpugen_cosim import native_bench
-from tpugen_cosim.benches import HOSTS, NATIVE
+from tpugen_cosim import native_bench, pod_bench
+from tpugen_cosim.benches import HOSTS, NATIVE, POD
 from tpugen_cosim.cache import cached, digest
 from tpugen_cosim.sources import (
     AS_GENERATED,
@@ -58,6 +58,8 @@ def run_bench(name: str, config: Config, *, seed: int, variant: Variant = AS_GEN
     """Returns how many tests ran, or raises `CheckError` at the first that fails."""
     if name == NATIVE:
         return native_bench.run(config, seed, variant)
+    if name == POD:
+        return pod_bench.run(config, seed)
     libpython()
     module = f"tpugen_cosim.benches.{name}"
     if name in HOSTS:

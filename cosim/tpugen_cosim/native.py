@@ -20,11 +20,13 @@ _FLAGS = (
 
 def simulator(name: str, verilog: Sequence[Path], harness: Path, *flags: str) -> Path:
     """The program, built at most once for the same sources, flags and tools."""
-    tool, sources = verilator(), (*verilog, harness)
+    tool, sources, headers = verilator(), (*verilog, harness), sorted(harness.parent.glob("*.h"))
 
     def build(folder: Path) -> None:
         arguments = [*_FLAGS, *flags, "--exe", "--Mdir", "objects", "-o", "../simulator"]
         arguments += [str(shutil.copy(source, folder)) for source in sources]
+        for header in headers:
+            shutil.copy(header, folder)
         if any(COMPILED_APART.encode() in source.read_bytes() for source in verilog):
             arguments.append("--hierarchical")
         with announced(f"Building the {name} simulator, once"):
@@ -35,7 +37,9 @@ def simulator(name: str, verilog: Sequence[Path], harness: Path, *flags: str) ->
             tool.run(*arguments, cwd=folder)
         shutil.rmtree(folder / "objects")
 
-    key = digest(*(source.read_bytes() for source in sources), tool.version, *_FLAGS, *flags)
+    key = digest(
+        *(file.read_bytes() for file in (*sources, *headers)), tool.version, *_FLAGS, *flags
+    )
     return cached(f"native/{key}", build) / "simulator"
 
 

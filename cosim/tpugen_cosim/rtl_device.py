@@ -13,7 +13,7 @@ from tpugen.spec.files import PathLike
 from tpugen_cosim.child import Child
 from tpugen_cosim.native import CORE_HARNESS, simulator
 from tpugen_cosim.probe import read_probe
-from tpugen_cosim.sources import AS_GENERATED, simulated_verilog
+from tpugen_cosim.sources import AS_GENERATED, Variant, simulated_verilog
 
 
 class Request(enum.IntEnum):
@@ -33,6 +33,21 @@ class Request(enum.IntEnum):
     READ_PROBE = 11
     READ_CLOCK = 12
     COUNT_STRAYS = 13
+    PREPARE_WRITE = 14
+    IDLE = 15
+    UNPLUG = 16
+    PLUG = 17
+    CUT = 18
+    SET_NOISE = 19
+
+
+def launch(
+    config: Config, chips: int = 1, variant: Variant = AS_GENERATED, trace: PathLike | None = None
+) -> Child:
+    verilog = variant.verilog or simulated_verilog(config)
+    flags = [*variant.flags, *["--trace-fst"] * bool(trace)]
+    program = simulator(config.array, [verilog], CORE_HARNESS, *flags)
+    return Child(program, chips, config.cols, config.link_bytes, trace or "", *variant.arguments)
 
 
 class RtlDevice:
@@ -44,6 +59,7 @@ class RtlDevice:
     _window_address = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
     _first_weight = 0  # in bytes
     _variant = AS_GENERATED
+    _number = 0  # among the child's chips
 
     def __init__(
         self, config: Config | None, *, trace: PathLike | None = None, watch: bool = False
@@ -71,7 +87,7 @@ class RtlDevice:
     def activity(self) -> Activity:
         data = self._child.receive(self._ask(Request.READ_PROBE))
         changes = np.frombuffer(data, np.int64).reshape(-1, 2)
-        return read_probe(changes[:, 0] - self._started_at, changes[:, 1])
+        return read_probe(self._config, changes[:, 0] - self._started_at, changes[:, 1])
 
     def reset(self) -> None:
         self._ask(Request.RESET)
@@ -104,11 +120,7 @@ class RtlDevice:
         self._child.close()
 
     def _launch(self, trace: PathLike | None) -> Child:
-        variant = self._variant
-        verilog = variant.verilog or simulated_verilog(self._config)
-        flags = [*variant.flags, *["--trace-fst"] * bool(trace)]
-        program = simulator(self._config.array, [verilog], CORE_HARNESS, *flags)
-        return Child(program, self._config.cols, trace or "", *variant.arguments)
+        return launch(self._config, 1, self._variant, trace)
 
     def _ask(self, command: Request, a: int = 0, b: int = 0, c: int = 0, data: bytes = b"") -> int:
-        return self._child.ask(command, a, b, c, data=data)
+        return self._child.ask(command, self._number, a, b, c, data=data)

@@ -66,10 +66,12 @@ class Testbed(RtlDevice):
     def must_equal_golden(self, binary: Binary) -> None:
         """With its memories anywhere in their address spaces."""
         counters = self.driver.execute(self._load_far_away(binary))
-        got = Outcome.of(counters, self.read_memory(Memory.HOST, 0, binary.code_offset))
+        got = Outcome.of(counters, self, binary)
         expected = golden_outcome(binary, self.config)
         require(got.counters == expected.counters, f"{got.counters} is not {expected.counters}")
-        require(expected.window.startswith(got.window), "host memory differs from golden's")
+        data = got.window[: binary.code_offset]
+        require(expected.window.startswith(data), "host memory differs from golden's")
+        require(got.weights == expected.weights, "weight memory differs from golden's")
         self._must_not_stray()
         self._must_account_for_its_cycles(counters)
         self._must_keep_order(list(decode(binary.code, self.config)))
@@ -107,7 +109,7 @@ class Testbed(RtlDevice):
         def moved(op: isa.Instruction) -> isa.Instruction:
             if isinstance(op, isa.Transfer):
                 return dataclasses.replace(op, host=op.host + gap)
-            if isinstance(op, isa.ReadWeights):
+            if isinstance(op, isa.ReadWeights | isa.Indexed):
                 return dataclasses.replace(op, first=op.first + rows)
             return op
 

@@ -46,12 +46,17 @@ def accuracy(layers: Layers, x: jax.Array, labels: jax.Array) -> jax.Array:
     return (logits(layers, x).argmax(axis=1) == labels).mean()
 
 
+def digits() -> list[np.ndarray]:
+    """Training images, test images, and the labels of each. A fifth are for the test."""
+    images, labels = load_digits(return_X_y=True)
+    return train_test_split(images / 16, labels, test_size=0.2, random_state=0)
+
+
 def train(
     jitted_step: Callable[..., Any], jitted_accuracy: Callable[..., Any], epochs: int
 ) -> float:
-    """Returns the accuracy on a fifth of the digits, which it does not train on."""
-    images, labels = load_digits(return_X_y=True)
-    x, test_x, y, test_y = train_test_split(images / 16, labels, test_size=0.2, random_state=0)
+    """Returns the accuracy on the test digits."""
+    x, test_x, y, test_y = digits()
     layers, random, used = first_layers(), np.random.default_rng(1), len(x) // BATCH * BATCH
     batches = np.reshape([random.permutation(len(x))[:used] for _ in range(epochs)], (-1, BATCH))
     for batch in tqdm(batches, "Steps", disable=None, leave=False):

@@ -1,5 +1,8 @@
 """The whole TPU, without a host shell."""
 
+import functools
+import operator
+
 from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out, connect, flipped
@@ -7,10 +10,12 @@ from amaranth.lib.wiring import Out, connect, flipped
 from tpugen.spec import depths
 from tpugen.spec.config import Config
 from tpugen_hdl.control.registers import RegisterFile
-from tpugen_hdl.engine import PROBE, Engine
+from tpugen_hdl.engine import Engine, probe_layout
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, register_bus, write_bus
 from tpugen_hdl.host.ports import ReadPort, WritePort
-from tpugen_hdl.pipeline import delayed, named
+from tpugen_hdl.links.node import Node
+from tpugen_hdl.links.packets import link_members
+from tpugen_hdl.pipeline import delayed, fires, named
 
 
 class Core(wiring.Component):
@@ -29,8 +34,10 @@ class Core(wiring.Component):
                 "host_read": Out(read_bus(HOST_ADDRESS_BITS, config.host_port_bytes)),
                 "host_write": Out(write_bus(config.host_port_bytes)),
                 "weight_read": Out(read_bus(32, config.cols)),
-                "probe": Out(PROBE),
+                "probe": Out(probe_layout(config)),
             }
+            | ({"weight_write": Out(write_bus(config.cols, 32))} if config.sparse else {})
+            | link_members(config)
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -46,16 +53,23 @@ class Core(wiring.Component):
         ports: dict[str, wiring.Component] = {
             "host_read": ReadPort(HOST_ADDRESS_BITS, config.host_port_bytes, depths.HOST_READS),
             "host_write": WritePort(config.host_port_bytes),
-            "weight_read": ReadPort(32, config.cols, depths.weight_reads(config)),
+            "weight_read": ReadPort(
+                32, config.cols, depths.weight_reads(config), 1 + config.sparse
+            ),
         }
+        if config.sparse:
+            ports["weight_write"] = WritePort(config.cols, 32)
         for name, port in ports.items():
             m.submodules[f"{name}_port"] = port
             connect(m, getattr(engine, name), port.inner)
             connect(m, port.bus, flipped(getattr(self, name)))
             m.d.comb += port.running.eq(register_file.running)
-        connect(m, register_file.bus, flipped(self.registers))
+        if config.links:
+            self._add_node(m, engine, register_file)
+        else:
+            connect(m, register_file.bus, flipped(self.registers))
 
-        idle = ports["host_read"].idle & ports["host_write"].idle & ports["weight_read"].idle
+        idle = functools.reduce(operator.and_, (port.idle for port in ports.values()))
         ports_idle = delayed(m, idle, name="ports_idle")
         m.d.sync += stopped.eq(~register_file.running)
         m.d.comb += [
@@ -71,6 +85,11 @@ class Core(wiring.Component):
 
         if config.vector:
             m.d.comb += register_file.vector_active.eq(engine.vector_active)
+        if config.sparse:
+            m.d.comb += [
+                register_file.rows_fetched.eq(engine.rows_fetched),
+                register_file.weight_write_bytes.eq(Mux(fires(self.weight_write), config.cols, 0)),
+            ]
         gains = register_file.increments
         written = named(m, self.host_write.valid & self.host_write.ready, "beat_written")
         m.d.comb += [gains[n].eq(engine.activity[n]) for n in engine.activity.shape().members]
@@ -80,3 +99,16 @@ class Core(wiring.Component):
             gains.weight_bytes.eq(Mux(engine.weight_read.beat.valid, config.cols, 0)),
         ]
         return m
+
+    def _add_node(self, m: Module, engine: Engine, register_file: RegisterFile) -> None:
+        m.submodules.node = node = Node(self.config)
+        connect(m, node.links, flipped(self.links))
+        connect(m, engine.network, node.network)
+        for bus in (register_file.bus, node.registers):
+            pins = ("address", "write", "write_data")
+            m.d.comb += [getattr(bus, pin).eq(getattr(self.registers, pin)) for pin in pins]
+        m.d.comb += [
+            self.registers.read_data.eq(register_file.bus.read_data | node.registers.read_data),
+            register_file.sent_bytes.eq(engine.sent_bytes),
+            register_file.link_retries.eq(node.retries),
+        ]

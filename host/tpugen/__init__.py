@@ -9,6 +9,7 @@ from tpugen.compiler.program import Program, compile, load
 from tpugen.runtime.check import check
 from tpugen.runtime.device import Device, Memory
 from tpugen.runtime.driver import DeviceTimeout
+from tpugen.runtime.pod import Pod, open_pod
 from tpugen.runtime.tpu import Result, Tpu, open
 from tpugen.spec.config import Config
 from tpugen.spec.errors import CheckError, DeviceError, InputError, ToolError, TpugenError
@@ -27,6 +28,7 @@ __all__ = [
     "Estimate",
     "InputError",
     "Memory",
+    "Pod",
     "Program",
     "Result",
     "ToolError",
@@ -37,6 +39,7 @@ __all__ = [
     "estimate",
     "load",
     "open",
+    "open_pod",
     "save_timeline",
     "sweep",
 ]

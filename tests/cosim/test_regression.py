@@ -23,8 +23,9 @@ INTEGER_NAMES = names_for(Config())
         *((name, "8x8") for name in INTEGER_NAMES),
         ("native", "cramped"),
         *(large(name, "cramped") for name in INTEGER_NAMES if name != "native"),
-        ("native", "train3x2"),
-        *(large(name, "train3x2") for name in NAMES if name != "native"),
+        ("native", "pod3x2"),
+        ("pod", "pod3x2"),
+        *(large(name, "pod3x2") for name in NAMES if name not in ("native", "pod")),
     ],
 )
 def test_bench(name, config):
@@ -35,6 +36,19 @@ def test_bench(name, config):
 @pytest.mark.parametrize("config", ["1x1", "3x5", "4x4", "16x8", "bf16", "slow-train"])
 def test_the_native_bench_on_other_shapes(config):
     assert run_bench("native", SHAPES[config], seed=2) == len(TESTS)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("config", "names"),
+    [
+        (Config(rows=2, cols=2, links=2, link_bytes=8, buffer_bytes=3000), ["native", "pod"]),
+        (Config(rows=1, cols=13, bf16=1, sparse=1, links=4, link_bytes=8), ["native", "pod"]),
+    ],
+    ids=["links without floats", "words of twelve bytes"],
+)
+def test_the_options_one_without_another(config, names):
+    assert all(run_bench(name, config, seed=3) for name in names)
 
 
 @pytest.mark.parametrize("config", ["1x1", "16x8"])

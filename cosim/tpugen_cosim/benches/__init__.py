@@ -4,14 +4,14 @@ from tpugen.spec.config import Config
 from tpugen.spec.isa import WORD_BYTES
 
 HOSTS = {"pcie": "pcie", "axi": "axi", "core": "none"}  # the benches of a whole TPU
-NATIVE = "native"  # the one that does without cocotb: `tpugen_cosim.native_bench`
+NATIVE, POD = "native", "pod"  # these do without cocotb: `native_bench` and `pod_bench`
 
 NAMES = (
     *HOSTS,
     NATIVE,
     *("sequencer", "registers", "load_dma", "store_dma", "lane"),
     *("accumulators", "mxu", "pe", "setup", "buffer", "weight_fifo", "weight_rows"),
-    *("float_pe", "special"),
+    *("float_pe", "special", POD),
 )
 WHOLE_CORE = (NATIVE, "core")  # those that take a variant of the bare core
 
@@ -19,5 +19,5 @@ WHOLE_CORE = (NATIVE, "core")  # those that take a variant of the bare core
 def names_for(config: Config) -> list[str]:
     """Those whose block it has. The shells exist only for the narrow port."""
     has = dict.fromkeys(("pcie", "axi"), config.host_port_bytes == WORD_BYTES)
-    has |= {"float_pe": bool(config.bf16), "special": bool(config.vector)}
+    has |= {"float_pe": bool(config.bf16), "special": bool(config.vector), POD: config.links > 1}
     return [name for name in NAMES if has.get(name, True)]

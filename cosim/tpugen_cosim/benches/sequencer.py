@@ -26,15 +26,15 @@ def _random_program(block: Block) -> tuple[_Program, dict[int, set[int]]]:
     after: dict[int, set[int]] = defaultdict(set)
     tokens: dict[tuple[Unit, Unit], deque[int]] = defaultdict(deque)
     synced: set[int] = set()
-    kinds = isa.queued(block.config)
+    kinds, units = isa.queued(block.config), isa.units(block.config)
     for index in range(150):
         if block.chance(0.03):
             program.append(isa.Sync())
             synced = {n for n, op in enumerate(program) if isinstance(op, isa.Queued)}
             continue
         kind = kinds[block.random.integers(len(kinds))]
-        givers = [unit for unit in Unit if tokens[unit, kind.unit] and block.chance(0.7)]
-        takers = [unit for unit in Unit if unit != kind.unit and block.chance(0.2)]
+        givers = [unit for unit in units if tokens[unit, kind.unit] and block.chance(0.7)]
+        takers = [unit for unit in units if unit != kind.unit and block.chance(0.2)]
         after[index] = synced | {tokens[unit, kind.unit].popleft() for unit in givers}
         for unit in takers:
             tokens[kind.unit, unit].append(index)
@@ -47,7 +47,8 @@ async def _run(block: Block, program: _Program, after: dict[int, set[int]]) -> i
     code = assemble(program, block.config)
     await block.reset(grant={"window_bytes": len(code), "program_words": len(code) // WORD_BYTES})
     queued = [(n, op) for n, op in enumerate(program) if isinstance(op, isa.Queued)]
-    waiting = {u.name.lower(): deque(n for n, op in queued if op.unit == u) for u in Unit}
+    units = isa.units(block.config)
+    waiting = {u.name.lower(): deque(n for n, op in queued if op.unit == u) for u in units}
     running: dict[str, tuple[int, int]] = {}
     owed: deque[int] = deque()
     finished: set[int] = set()

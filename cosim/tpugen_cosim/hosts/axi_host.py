@@ -58,13 +58,20 @@ class AxiHost(BusHost):
             *(("host", end) for end in (host.read_if, host.write_if)),
             ("weights", axi.AxiSlaveRead(weight_bus, target=self.memory, **pins)),
         ]
+        if hasattr(dut, "m_axi_weights_awvalid"):
+            writes = axi.AxiWriteBus.from_prefix(dut, "m_axi_weights")
+            ends.append(("weights", axi.AxiSlaveWrite(writes, target=self.memory, **pins)))
         self._channels = {
             f"{bus}_{kind}": _Channel(f"{bus}_{kind}", getattr(end, f"{kind}_channel"))
             for bus, end in ends
             for kind in ("ar", "r", "aw", "w", "b")
             if hasattr(end, f"{kind}_channel")
         }
-        self._asked_at = {name: self._delay(name) for name in ("host_ar", "host_aw", "weights_ar")}
+        self._asked_at: dict[str, deque[int]] = {
+            name: self._delay(name)
+            for name in ("host_ar", "host_aw", "weights_ar", "weights_aw")
+            if name in self._channels
+        }
         host.write_if.w_channel.queue_occupancy_limit = 32 * _QUEUED_BURSTS
         dut.aresetn.value = 1
         await Timer(CYCLE_NS, "ns")  # the models need to see the reset begin
@@ -103,7 +110,7 @@ class AxiHost(BusHost):
     def _count(self, name: str, bus: Any) -> None:
         self.counts[name] += 1
         if name in self._asked_at:
-            kind, store = name[-2:], self.weights if name == "weights_ar" else self.host
+            kind, store = name[-2:], self.weights if name.startswith("weights") else self.host
             address, beats = (
                 int(getattr(bus, f"{kind}addr").value),
                 int(getattr(bus, f"{kind}len").value) + 1,
@@ -111,7 +118,7 @@ class AxiHost(BusHost):
             (store.writes if kind == "aw" else store.reads).append((address - store.base, beats))
             self._asked_at[name].append(self._now)
             self._open += 1 if kind == "aw" else beats
-        self._open -= name in ("host_r", "weights_r", "host_b")
+        self._open -= name in ("host_r", "weights_r", "host_b", "weights_b")
 
     async def _reset(self) -> None:
         self.dut.aresetn.value = 0

@@ -28,7 +28,7 @@ class BusHost(abc.ABC):
             logging.getLogger(name).setLevel(logging.ERROR)
         self.dut, self.timing, self.wait_cycles = dut, Timing(), WAIT_CYCLES
         self.host, self.weights = Store(base=0x12_3456_7000), Store(base=0xBA98_FFFF_F000)
-        self.memory = BusMemory(self.host, self.weights)
+        self.memory = BusMemory(self.host, self.weights, writes_weights=bool(config.sparse))
         self.counts: Counter[str] = Counter()
         self.window_at_interrupt = b""
         self._cols, self._pitch = config.cols, registers.weight_pitch(config.cols)

@@ -45,9 +45,9 @@ class _Port:
         end = offset + beats * beat_bytes
         assert 1 <= beats <= BURST_BEATS and offset % beat_bytes == 0
         assert offset >= 0 and end <= len(self.store.content), f"{self.name} left its memory"
-        if self.name != "weight_read":
+        if self.name.startswith("host"):
             assert offset // PAGE_BYTES == (end - 1) // PAGE_BYTES, f"{self.name} crossed a page"
-        (self.store.writes if self.name == "host_write" else self.store.reads).append(
+        (self.store.writes if self.name.endswith("write") else self.store.reads).append(
             (offset, beats)
         )
 
@@ -81,9 +81,9 @@ class Reader(_Port):
 class Writer(_Port):
     """A burst lands only as it is answered, so a core that reports completion early is caught."""
 
-    def __init__(self, core: Block, store: Store) -> None:
-        pins = ("address", "beats", "data", "strobe", "last")
-        super().__init__(core, "host_write", store, pins)
+    def __init__(self, core: Block, name: str, store: Store, beat_bytes: int, step: int) -> None:
+        super().__init__(core, name, store, ("address", "beats", "data", "strobe", "last"))
+        self._beat_bytes, self._step = beat_bytes, step
 
     def clear(self) -> None:
         super().clear()
@@ -97,13 +97,13 @@ class Writer(_Port):
         fails = any(offset in self.store.failing for offset in written)
         for offset in () if fails else written:
             self.store.content[offset] = written[offset]
-        answer = {"host_write_response_valid": answers, "host_write_error": fails}
+        answer = {f"{self.name}_response_valid": answers, f"{self.name}_error": fails}
         return self._offer(timing) | answer
 
     def observe(self) -> None:
         if request := self._take():
             address, beats, data, strobe, last = request
-            offset, width = address - self.store.base, self.core.config.host_port_bytes
+            offset, width = address * self._step - self.store.base, self._beat_bytes
             if self.beat == 0:
                 self._open_burst(offset, beats, width)
             assert self.store.writes[-1] == (offset, beats) and last == (self.beat == beats - 1)

@@ -45,8 +45,9 @@ class Store:
 class BusMemory:
     """The window and the weights in one address space. `strays` lists accesses outside both."""
 
-    def __init__(self, host: Store, weights: Store) -> None:
+    def __init__(self, host: Store, weights: Store, *, writes_weights: bool = False) -> None:
         self.host, self.weights = host, weights
+        self._writable = [host, weights] if writes_weights else [host]
         self.strays: list[str] = []
 
     async def read(self, address: int, length: int) -> bytes:
@@ -58,10 +59,11 @@ class BusMemory:
         return bytes(length)
 
     async def write(self, address: int, data: bytes) -> None:
-        if 0 <= address - self.host.base <= len(self.host.content) - len(data):
-            self.host.content[self._span(self.host, address, len(data))] = data
-        else:
-            self.strays.append(f"a write of {len(data)} bytes at {address:#x}")
+        for store in self._writable:
+            if 0 <= address - store.base <= len(store.content) - len(data):
+                store.content[self._span(store, address, len(data))] = data
+                return
+        self.strays.append(f"a write of {len(data)} bytes at {address:#x}")
 
     def _span(self, store: Store, address: int, length: int) -> slice:
         start = address - store.base

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpugen.compiler.binary import Binary
-from tpugen.runtime.device import Memory
+from tpugen.runtime.device import Device, Memory
 from tpugen.runtime.driver import Driver
 from tpugen.runtime.golden_device import GoldenDevice
 from tpugen.spec import isa
@@ -13,7 +13,16 @@ from tpugen.spec.config import Config
 from tpugen.spec.encoding import assemble
 from tpugen.spec.registers import PROGRAM_ALIGNMENT, Counters
 
-_UNTIMED_COUNTERS = ("macs", "host_read_bytes", "host_write_bytes", "weight_bytes", "vector_active")
+_UNTIMED_COUNTERS = (
+    "macs",
+    "host_read_bytes",
+    "host_write_bytes",
+    "weight_bytes",
+    "vector_active",
+    "rows_fetched",
+    "weight_write_bytes",
+    "sent_bytes",
+)
 
 
 def binary_of(
@@ -35,16 +44,21 @@ class Outcome:
 
     counters: dict[str, int]
     window: bytes
+    weights: bytes  # if it wrote any
 
     @classmethod
-    def of(cls, counters: Counters, window: bytes) -> "Outcome":
-        return cls({name: getattr(counters, name) for name in _UNTIMED_COUNTERS}, window)
+    def of(cls, counters: Counters, device: Device, binary: Binary) -> "Outcome":
+        written = len(binary.weights) * bool(counters.weight_write_bytes)
+        return cls(
+            {name: getattr(counters, name) for name in _UNTIMED_COUNTERS},
+            device.read_memory(Memory.HOST, 0, binary.window_bytes),
+            device.read_memory(Memory.WEIGHTS, 0, written),
+        )
 
 
 def outcome(driver: Driver, binary: Binary) -> Outcome:
     fresh = dataclasses.replace(binary)  # so that its data is uploaded again
-    counters = driver.execute(fresh)
-    return Outcome.of(counters, driver.device.read_memory(Memory.HOST, 0, binary.window_bytes))
+    return Outcome.of(driver.execute(fresh), driver.device, binary)
 
 
 def golden_outcome(binary: Binary, config: Config) -> Outcome:

@@ -34,6 +34,7 @@ class Author:
         # The window holds a table, the arena's first and last state, and room to cross pages.
         self.free = range(_TABLE_BYTES + 2 * size, _TABLE_BYTES + 8 * size + 4096)
         self.weights = bytearray()
+        self.prepared = bytearray()  # follows all that, for actions that need particular bytes
 
     def program(self, actions: int) -> Binary:
         size, first = len(self.arena), self.arena.start
@@ -45,14 +46,16 @@ class Author:
             list(transfer(isa.WriteHost, Region(True, _TABLE_BYTES + size, size), first)),
         ]
         steps = list(itertools.chain(*groups))
-        ordered = iter(place_tokens(steps, self.config.buffer_bytes, self.free.stop))
+        ordered = iter(
+            place_tokens(steps, self.config.buffer_bytes, self.free.stop + len(self.prepared))
+        )
         instructions: list[isa.Instruction] = []
         for group in groups:
             instructions += itertools.islice(ordered, len(group))
             if self.random.random() < 0.15:
                 instructions.append(self.random.choice([isa.Nop(), isa.Sync(), isa.Interrupt()]))
         table = np.array([self._signed(27) for _ in range(isa.TABLE_ENTRIES)], "<i4").tobytes()
-        data = table + self._bytes(self.free.stop - _TABLE_BYTES)
+        data = table + self._bytes(self.free.stop - _TABLE_BYTES) + self.prepared
         return binary_of([*instructions, isa.Halt()], self.config, data, bytes(self.weights))
 
     def _actions(self) -> list[Callable[[], Iterator[Step]]]:

@@ -4,14 +4,16 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from tpugen.compiler.binary import Binary
-from tpugen.spec import isa
+from tpugen.spec import isa, sparse
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import format_of
 from tpugen.spec.faults import Cause
 from tpugen.spec.formats import Format
 from tpugen.spec.isa import WORD_BYTES, Mode, Unit
+from tpugen.spec.sparse import Outside
 from tpugen.spec.vector import Access
 from tpugen_cosim.programs.assembly import binary_of
 
@@ -113,7 +115,65 @@ def _last_instruction_faults(config: Config) -> dict[str, tuple]:
     if config.rows > config.taps:
         too_tall = isa.Matmul(depthwise=1, last_rows=config.taps + 1)
         faults["too many taps"] = (Cause.ILLEGAL_INSTRUCTION, too_tall)
+    faults |= _sparse_faults(config) if config.sparse else {}
+    faults |= _link_faults(config) if config.links else {}
     return faults | _optional_faults(config)
+
+
+def _sparse_faults(config: Config) -> dict[str, tuple]:
+    """Of `_DATA`, an int32 at byte 0 is far above any table, and one at byte 252 far below."""
+    size, word, faults = config.buffer_bytes, sparse.word_bytes(config), dict[str, tuple]()
+    loaded = (isa.ReadHost(length=len(_DATA)), isa.Sync())
+    clip: dict[str, Any] = {"outside": Outside.CLIP, "address": 1}
+    last = _WEIGHT_ROWS - sparse.word_rows(config)
+    for kind in (isa.Gather, isa.Scatter):
+        for name, cause, op in (
+            ("an index above its table", Cause.INDEX_RANGE, kind(entries=sparse.MAX_ENTRIES)),
+            ("an index below its table", Cause.INDEX_RANGE, kind(indices=252, wrap=1)),
+            ("a long index", Cause.INDEX_RANGE, kind(long=1)),
+            ("indices past the buffer", Cause.BUFFER_RANGE, kind(indices=size - 7, long=1, **clip)),
+            ("an entry too far", Cause.WEIGHT_RANGE, kind(entries=2, first=last, **clip)),
+            (
+                "an entry that wraps",
+                Cause.WEIGHT_RANGE,
+                kind(entries=1 << 16, first=1 << 16, pitch=1 << 16, **clip),
+            ),
+            (
+                "rows past the buffer",
+                Cause.BUFFER_RANGE,
+                kind(count=2, stride=size - word, last_bytes=word, **clip),
+            ),
+        ):
+            faults[f"{kind.mnemonic} with {name}"] = (cause, *loaded, op)
+    bags = {"count": sparse.INDICES, "bag": 1, "words": sparse.SUM_WORDS // sparse.INDICES + 1}
+    return faults | {
+        "part of a float to pool": (Cause.ILLEGAL_INSTRUCTION, isa.Gather(bag=1, last_bytes=3)),
+        "part of a float to add": (Cause.ILLEGAL_INSTRUCTION, isa.Scatter(add=1, last_bytes=2)),
+        "too many bags": (
+            Cause.ACCUMULATOR_RANGE,
+            *loaded,
+            isa.Gather(last_bytes=4, outside=Outside.SKIP, **bags),
+        ),
+    }
+
+
+def _link_faults(config: Config) -> dict[str, tuple]:
+    """On a chip whose links are off."""
+    last = config.buffer_bytes - 1
+    faults = {
+        "SEND from past the buffer": (Cause.BUFFER_RANGE, isa.Send(address=last, length=2)),
+        "SEND to past the buffer": (Cause.BUFFER_RANGE, isa.Send(remote_address=last, length=2)),
+        "SEND without links": (Cause.DEADLOCK, isa.Send()),
+        "RECEIVE without links": (Cause.DEADLOCK, isa.Receive()),
+    }
+    if config.bf16:
+        faults["part of a float to send"] = (Cause.ILLEGAL_INSTRUCTION, isa.Send(add=1, length=6))
+    if isa.absent_tokens(config):
+        faults["a token for no unit"] = (
+            Cause.ILLEGAL_INSTRUCTION,
+            isa.Send(signal=1 << Unit.SPARSE),
+        )
+    return faults
 
 
 def _optional_faults(config: Config) -> dict[str, tuple]:

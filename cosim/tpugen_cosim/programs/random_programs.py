@@ -4,6 +4,7 @@ from tpugen.compiler.binary import Binary
 from tpugen.spec.config import Config
 from tpugen_cosim.programs.author import Author
 from tpugen_cosim.programs.float_author import FloatAuthor
+from tpugen_cosim.programs.sparse_author import SparseAuthor
 
 
 def random_program(config: Config, seed: int, actions: int = 12, *, large: bool = False) -> Binary:
@@ -11,4 +12,5 @@ def random_program(config: Config, seed: int, actions: int = 12, *, large: bool 
 
     A `large` one ranges over up to 64 KiB of the buffer, and some of its loops are long.
     """
-    return (FloatAuthor if config.bf16 else Author)(config, seed, large).program(actions)
+    author = SparseAuthor if config.sparse else FloatAuthor if config.bf16 else Author
+    return author(config, seed, large).program(actions)

@@ -9,6 +9,7 @@ from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.depths import burst_rows
 from tpugen.spec.isa import Unit
+from tpugen.spec.sparse import Outside
 from tpugen_cosim.programs.assembly import binary_of
 
 _ROUNDS = 90
@@ -18,24 +19,25 @@ _WEIGHT_ROWS = isa.PARAMETER_ROWS + 1
 def token_program(config: Config, seed: int) -> Binary:
     """Rounds of independent instructions. Tokens pile up between all units, then run down."""
     pick = random.Random(seed)
-    owed = dict.fromkeys(itertools.product(Unit, Unit), 0)
+    units = isa.units(config)
+    owed = dict.fromkeys(itertools.product(units, units), 0)
     program: list[isa.Instruction] = [isa.ReadHost(length=8), isa.Sync()]
     rows_fit = config.weight_fifo_rows >= _WEIGHT_ROWS + burst_rows(config)
     for number in range(_ROUNDS):
         eager = 0.97 if number < _ROUNDS // 2 else 0.2
         for op in _round(config, pick):
-            givers = [u for u in Unit if owed[u, op.unit] and pick.random() > eager]
+            givers = [u for u in units if owed[u, op.unit] and pick.random() > eager]
             if op.unit == Unit.MATRIX and owed[Unit.WEIGHTS, op.unit] == 1 and not rows_fit:
                 # That token may be its own rows', which come only as it takes the first of them.
                 givers = [unit for unit in givers if unit != Unit.WEIGHTS]
             takers = [
-                u for u in Unit if owed[op.unit, u] < isa.MAX_TOKENS and pick.random() < eager
+                u for u in units if owed[op.unit, u] < isa.MAX_TOKENS and pick.random() < eager
             ]
             for unit in givers:
                 owed[unit, op.unit] -= 1
             for unit in takers:
                 owed[op.unit, unit] += 1
-            wait, signal = (sum(1 << unit for unit in units) for units in (givers, takers))
+            wait, signal = (sum(1 << unit for unit in some) for some in (givers, takers))
             program.append(dataclasses.replace(op, wait=wait, signal=signal))
     weights = pick.randbytes(_WEIGHT_ROWS * config.cols)
     return binary_of([*program, isa.Halt()], config, pick.randbytes(4096), weights)
@@ -51,4 +53,6 @@ def _round(config: Config, pick: random.Random) -> list[isa.Queued]:
         isa.ReadWeights(rows=_WEIGHT_ROWS),
         isa.Matmul(inner=min(rows(), config.chunk_rows), decimation=isa.MAX_DECIMATION),
         isa.Activate(address=32),
+        *[isa.Gather(address=16, outside=Outside.SKIP)] * config.sparse,
+        *[isa.Receive(count=0)] * bool(config.links),
     ]

@@ -18,7 +18,7 @@ _SHELLS_ONLY = (Cause.NONE, Cause.UNSUPPORTED_REQUEST, Cause.COMPLETION_TIMEOUT)
 def cover_points(config: Config) -> dict[str, dict[str, str]]:
     groups = {
         "instructions": _instructions(config),
-        "hazards": _hazards(),
+        "hazards": _hazards(config),
         "stalls": _stalls(config),
     }
     return {name: dict(points) for name, points in groups.items()}
@@ -37,7 +37,8 @@ def _instructions(config: Config) -> Iterator[Point]:
             if not small:
                 yield f"{name}_stored_more", f"{taken} && {bits} != 0"
     reading = f"$past(registers_address) == {registers.FAULT_CAUSE.offset}"
-    for cause in (cause for cause in Cause if cause not in _SHELLS_ONLY):
+    absent = (*_SHELLS_ONLY, *[Cause.INDEX_RANGE] * (not config.sparse))
+    for cause in (cause for cause in Cause if cause not in absent):
         yield f"fault_{cause.name}", f"{reading} && registers_read_data == {cause.value}"
 
 
@@ -45,10 +46,10 @@ def _queue(unit: Unit) -> str:
     return f"engine.sequencer.{unit.name.lower()}_queue"
 
 
-def _hazards() -> Iterator[Point]:
-    for taker in Unit:
+def _hazards(config: Config) -> Iterator[Point]:
+    for taker in isa.units(config):
         queue = _queue(taker)
-        for giver in (unit for unit in Unit if unit != taker):
+        for giver in (unit for unit in isa.units(config) if unit != taker):
             wanted = (
                 f"!{queue}.idle && {queue}.unit__instruction__payload[{isa.OPCODE_BITS + giver}]"
             )
@@ -67,7 +68,7 @@ def _hazards() -> Iterator[Point]:
 def _stalls(config: Config) -> Iterator[Point]:
     for port in ("host_read", "host_write", "weight_read"):
         yield f"{port}_is_refused", f"{port}_valid && !{port}_ready"
-    for unit in Unit:
+    for unit in isa.units(config):
         yield f"the_{unit.name}_queue_is_full", f"!{_queue(unit)}.entry__ready"
     streamer = "engine.matrix.streamer"
     most_rows = config.weight_fifo_rows - depths.burst_rows(config)

@@ -4,7 +4,6 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec.isa import WORD_BYTES
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, Error
 
 _INCREMENTING = 0b01
@@ -37,10 +36,10 @@ def read_channels(word_bytes: int) -> Members:
     return _address_channel("ar", word_bytes) | beat | {"rvalid": In(1), "rready": Out(1, init=1)}
 
 
-def write_channels() -> Members:
-    beat = {"wdata": Out(8 * WORD_BYTES), "wstrb": Out(WORD_BYTES), "wlast": Out(1)}
+def write_channels(word_bytes: int) -> Members:
+    beat = {"wdata": Out(8 * word_bytes), "wstrb": Out(word_bytes), "wlast": Out(1)}
     answer = {"bid": In(1), "bresp": In(2), "bvalid": In(1), "bready": Out(1, init=1)}
-    return _address_channel("aw", WORD_BYTES) | beat | {"wvalid": Out(1), "wready": In(1)} | answer
+    return _address_channel("aw", word_bytes) | beat | {"wvalid": Out(1), "wready": In(1)} | answer
 
 
 def _error(response: Value) -> Value:

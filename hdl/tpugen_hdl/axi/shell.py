@@ -11,6 +11,7 @@ from tpugen_hdl.axi.masters import read_channels, read_through, write_channels, 
 from tpugen_hdl.axi.slave import LiteSlave, lite_signature
 from tpugen_hdl.host.attached import AttachedCore
 from tpugen_hdl.host.bus import require_narrow_port
+from tpugen_hdl.links.packets import link_members
 
 _WIDEST_BYTES = 128  # that AXI allows
 
@@ -22,15 +23,19 @@ class AxiShell(wiring.Component):
         require_narrow_port(config)
         self.config = config
         self.weight_word_bytes = min(weight_pitch(config.cols), _WIDEST_BYTES)
+        host = read_channels(WORD_BYTES) | write_channels(WORD_BYTES)
+        weights = read_channels(self.weight_word_bytes)
+        weights |= write_channels(self.weight_word_bytes) if config.sparse else {}
         super().__init__(
             {
                 "aclk": In(1),
                 "aresetn": In(1),
                 "s_axi": In(lite_signature()),
-                "m_axi_host": Out(wiring.Signature(read_channels(WORD_BYTES) | write_channels())),
-                "m_axi_weights": Out(wiring.Signature(read_channels(self.weight_word_bytes))),
+                "m_axi_host": Out(wiring.Signature(host)),
+                "m_axi_weights": Out(wiring.Signature(weights)),
                 "irq": Out(1),
             }
+            | link_members(config)
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -45,4 +50,8 @@ class AxiShell(wiring.Component):
         read_through(m, core.host_read, self.m_axi_host)
         write_through(m, core.host_write, self.m_axi_host)
         read_through(m, core.weight_read, self.m_axi_weights)
+        if self.config.sparse:
+            write_through(m, core.weight_write, self.m_axi_weights)
+        if self.config.links:
+            connect(m, core.links, flipped(self.links))
         return m

@@ -33,8 +33,8 @@ class Decoder(wiring.Component):
                 "fetch_fault": In(Cause),
                 "instruction": Out(_WORD_BITS * self.words_at_most),
                 "index": Out(isa.INDEX_BITS),
-                "offered": Out(len(isa.Unit)),
-                "room": In(len(isa.Unit)),
+                "offered": Out(isa.token_bits(config)),
+                "room": In(isa.token_bits(config)),
                 "units_idle": In(1),
                 "mark": Out(1),
                 "halt": Out(1),
@@ -113,7 +113,7 @@ class Decoder(wiring.Component):
     def _classify(self, m: Module) -> tuple[Value, Value, Value]:
         """The instruction's length in words; and a cycle later its legality and one-hot unit."""
         length = Signal(range(self.words_at_most + 1), init=1)
-        legal_as, unit = Signal(len(self.kinds)), Signal(len(isa.Unit))
+        legal_as, unit = Signal(len(self.kinds)), Signal(len(self.room))
         m.d.sync += [legal_as.eq(0), unit.eq(0)]
         with m.Switch(self.instruction[: isa.OPCODE_BITS]):
             for kind, legal in zip(self.kinds, legal_as, strict=True):
@@ -139,4 +139,12 @@ class Decoder(wiring.Component):
             rules.append(~op.wide | op.rows[0])
         if kind is isa.Vector:
             rules += [op.loop_first <= op.loop_last, op.loop_last <= op.last]
+        if kind in (isa.Gather, isa.Scatter):
+            rules.append(
+                ~(op.bag.any() if kind is isa.Gather else op.add) | op.last_bytes[:2].all()
+            )
+        if kind is isa.Send and self.config.bf16:
+            rules.append(~op.add | (op.length[:2] == 0))
+        if issubclass(kind, isa.Queued) and (absent := isa.absent_tokens(self.config)):
+            rules.append((op.wait | op.signal) & absent == 0)
         return rules

@@ -10,8 +10,6 @@ from tpugen.spec.faults import Cause
 from tpugen_hdl.pipeline import Fifo, delayed, fires, tally
 from tpugen_hdl.unit import instruction_bits, unit_signature, view_as
 
-_UNITS = len(isa.Unit)
-
 
 class UnitQueue(wiring.Component):
     """Starts its instructions in order, each once the tokens that it waits for are here.
@@ -22,16 +20,16 @@ class UnitQueue(wiring.Component):
     """
 
     def __init__(self, unit: isa.Unit, config: Config) -> None:
-        self.config = config
+        self.config, units = config, isa.token_bits(config)
         entry = data.StructLayout({"bits": instruction_bits(unit, config), "index": isa.INDEX_BITS})
         super().__init__(
             {
                 "entry": In(stream.Signature(entry)),
                 "unit": Out(unit_signature(unit, config)),
-                "given": Out(_UNITS),
-                "received": In(_UNITS),
-                "crowded": Out(_UNITS),
-                "blocked": In(_UNITS),
+                "given": Out(units),
+                "received": In(units),
+                "crowded": Out(units),
+                "blocked": In(units),
                 "starts": Out(1),
                 "idle": Out(1),
                 "oldest": Out(isa.INDEX_BITS),
@@ -41,7 +39,8 @@ class UnitQueue(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        record = data.StructLayout({"signal": _UNITS, "index": isa.INDEX_BITS})
+        units = len(self.given)
+        record = data.StructLayout({"signal": units, "index": isa.INDEX_BITS})
         m.submodules.waiting = waiting = Fifo(
             self.entry.payload.shape(), depths.WAITING_INSTRUCTIONS
         )
@@ -50,7 +49,7 @@ class UnitQueue(wiring.Component):
         head, instruction, done = waiting.o.payload, self.unit.instruction, self.unit.done
         op = view_as(isa.Queued, self.config, head.bits)
 
-        taken = Signal(_UNITS)
+        taken = Signal(units)
         tokens = [
             tally(
                 m,
@@ -59,7 +58,7 @@ class UnitQueue(wiring.Component):
                 down=down,
                 name=f"from_{u.name.lower()}",
             )
-            for u, up, down in zip(isa.Unit, self.received, taken, strict=True)
+            for u, up, down in zip(isa.Unit, self.received, taken, strict=False)
         ]
         missing = op.wait & Cat(count == 0 for count in tokens)
         clear = ~missing.any() & ~(op.signal & self.blocked).any()
@@ -90,8 +89,8 @@ class UnitQueue(wiring.Component):
             self.idle.eq(unfinished == 0),
         ]
         m.d.sync += [
-            taken.eq(op.wait & start.replicate(_UNITS)),
-            self.given.eq(started.o.payload.signal & done.replicate(_UNITS)),
+            taken.eq(op.wait & start.replicate(units)),
+            self.given.eq(started.o.payload.signal & done.replicate(units)),
             self.crowded.eq(Cat(count >= isa.MAX_TOKENS for count in tokens)),
             self.fault.eq(self.unit.fault),
             self.oldest.eq(head.index),

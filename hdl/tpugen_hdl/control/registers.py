@@ -17,6 +17,7 @@ INCREMENTS = data.StructLayout(
     dict.fromkeys(("array_active", "weight_stall", "weight_shift"), 1)
     | {"macs": 17, "host_read_bytes": 7, "host_write_bytes": 7, "weight_bytes": 9}
 )
+GAIN_BITS = 9  # of an optional counter, which has a port of its own
 
 
 class RegisterFile(wiring.Component):
@@ -39,7 +40,7 @@ class RegisterFile(wiring.Component):
                 "ports_idle": In(1),
                 "increments": In(INCREMENTS),
             }
-            | ({"vector_active": In(1)} if config.vector else {})
+            | {name: In(GAIN_BITS) for name in registers.optional_counters(config)}
         )
 
     def elaborate(self, platform: object) -> Elaboratable:
@@ -126,8 +127,7 @@ class RegisterFile(wiring.Component):
         gains = {name: self.increments[name] for name in INCREMENTS.members}
         gains["other"] = ~(gains["array_active"] | gains["weight_stall"] | gains["weight_shift"])
         gains["cycles"] = Value.cast(1)
-        if self.config.vector:
-            gains["vector_active"] = self.vector_active
+        gains |= {name: getattr(self, name) for name in registers.optional_counters(self.config)}
         restart = Signal(init=1)  # also their reset, so that one register drives all their bits
         m.d.sync += restart.eq(starts)
         values: dict[Register, Value] = {}

@@ -1,5 +1,7 @@
 """Runs a program: fetch, decode, a queue for each unit, and the watch for faults."""
 
+from collections.abc import Callable
+
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
@@ -7,7 +9,6 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause
-from tpugen.spec.isa import Unit
 from tpugen_hdl.control.decoder import Decoder
 from tpugen_hdl.control.fetch import Fetcher
 from tpugen_hdl.control.queue import UnitQueue
@@ -45,10 +46,10 @@ class Sequencer(wiring.Component):
                 "host": Out(ports.read_signature(config.host_port_bytes)),
                 "working": In(1),
                 "status": Out(STATUS),
-                "started": Out(len(Unit)),
-                "finished": Out(len(Unit)),
+                "started": Out(isa.token_bits(config)),
+                "finished": Out(isa.token_bits(config)),
             }
-            | {unit.name.lower(): Out(unit_signature(unit, config)) for unit in Unit}
+            | {unit.name.lower(): Out(unit_signature(unit, config)) for unit in isa.units(config)}
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -58,31 +59,36 @@ class Sequencer(wiring.Component):
         connect(m, fetcher.host, flipped(self.host))
         connect(m, fetcher.words, decoder.words)
 
-        queues = [UnitQueue(unit, self.config) for unit in Unit]
-        for unit, queue in zip(Unit, queues, strict=True):
+        by_unit = {unit.value: UnitQueue(unit, self.config) for unit in isa.units(self.config)}
+        queues = list(by_unit.values())
+
+        def of_each(bit: Callable[..., Value]) -> Value:
+            return Cat(bit(by_unit[n]) if n in by_unit else 0 for n in range(len(self.started)))
+
+        for unit, queue in zip(isa.units(self.config), queues, strict=True):
             m.submodules[f"{unit.name.lower()}_queue"] = queue
             connect(m, queue.unit, flipped(getattr(self, unit.name.lower())))
             m.d.comb += [
                 queue.entry.valid.eq(decoder.offered[unit]),
                 queue.entry.payload.bits.eq(decoder.instruction),
                 queue.entry.payload.index.eq(decoder.index),
-                queue.received.eq(Cat(other.given[unit] for other in queues)),
-                queue.blocked.eq(Cat(other.crowded[unit] for other in queues)),
+                queue.received.eq(of_each(lambda other, unit=unit: other.given[unit])),
+                queue.blocked.eq(of_each(lambda other, unit=unit: other.crowded[unit])),
             ]
         m.d.comb += [
             fetcher.window_bytes.eq(self.grant.window_bytes),
             fetcher.program_offset.eq(self.grant.program_offset),
             fetcher.program_words.eq(self.grant.program_words),
             decoder.fetch_fault.eq(fetcher.fault),
-            decoder.room.eq(delayed(m, Cat(queue.entry.ready for queue in queues), name="room")),
+            decoder.room.eq(delayed(m, of_each(lambda queue: queue.entry.ready), name="room")),
             decoder.units_idle.eq(delayed(m, Cat(q.idle for q in queues).all(), name="idle")),
         ]
         m.d.sync += [
             self.status.halt.eq(decoder.halt),
             self.status.mark.eq(decoder.mark),
             self.status.dispatched.eq(decoder.index),
-            self.started.eq(Cat(queue.starts for queue in queues)),
-            self.finished.eq(Cat(queue.unit.done for queue in queues)),
+            self.started.eq(of_each(lambda queue: queue.starts)),
+            self.finished.eq(of_each(lambda queue: queue.unit.done)),
         ]
 
         steps = Cat(fires(fetcher.words), *(queue.unit.done for queue in queues))

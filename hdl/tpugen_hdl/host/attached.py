@@ -9,7 +9,8 @@ from tpugen.spec.config import Config
 from tpugen.spec.isa import WORD_BYTES
 from tpugen_hdl.core import Core
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, register_bus, write_bus
-from tpugen_hdl.host.rows import RowReader
+from tpugen_hdl.host.rows import RowReader, RowWriter
+from tpugen_hdl.links.packets import link_members
 
 
 class AttachedCore(wiring.Component):
@@ -26,6 +27,8 @@ class AttachedCore(wiring.Component):
                 "host_write": Out(write_bus()),
                 "weight_read": Out(read_bus(HOST_ADDRESS_BITS, weight_word_bytes)),
             }
+            | ({"weight_write": Out(write_bus(weight_word_bytes))} if config.sparse else {})
+            | link_members(config)
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -36,6 +39,15 @@ class AttachedCore(wiring.Component):
         connect(m, core.host_write, flipped(self.host_write))
         connect(m, core.weight_read, rows.rows)
         connect(m, rows.bus, flipped(self.weight_read))
+        if self.config.sparse:
+            cols = self.config.cols
+            writer = RowWriter(cols, registers.weight_pitch(cols), self.weight_word_bytes)
+            m.submodules.row_writer = writer
+            connect(m, core.weight_write, writer.rows)
+            connect(m, writer.bus, flipped(self.weight_write))
+            m.d.comb += writer.base.eq(rows.base)
+        if self.config.links:
+            connect(m, core.links, flipped(self.links))
 
         bus, values, read_data = self.registers, {}, Signal(32)
         m.d.sync += read_data.eq(0)

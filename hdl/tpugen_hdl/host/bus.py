@@ -53,13 +53,15 @@ def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
     )
 
 
-def write_bus(data_bytes: int = WORD_BYTES) -> wiring.Signature:
+def write_bus(
+    data_bytes: int = WORD_BYTES, address_bits: int = HOST_ADDRESS_BITS
+) -> wiring.Signature:
     """Beats that each repeat their burst's `address` and `beats`; one response to a burst."""
     return wiring.Signature(
         {
             "valid": Out(1),
             "ready": In(1),
-            "address": Out(HOST_ADDRESS_BITS),
+            "address": Out(address_bits),
             "beats": Out(range(BURST_BEATS + 1)),
             "data": Out(8 * data_bytes),
             "strobe": Out(data_bytes),

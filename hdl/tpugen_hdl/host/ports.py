@@ -12,10 +12,10 @@ from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, flow, named, tally
 _BURST = {"offset": 32, "final_beat": range(BURST_BEATS)}
 
 
-def read_signature(data_bytes: int) -> wiring.Signature:
+def read_signature(data_bytes: int, tag_bits: int = 1) -> wiring.Signature:
     """A burst's `tag` comes back with each of its beats."""
-    beat = data.StructLayout({"data": 8 * data_bytes, "error": Error, "tag": 1, "last": 1})
-    request = data.StructLayout(_BURST | {"tag": 1})
+    beat = data.StructLayout({"data": 8 * data_bytes, "error": Error, "tag": tag_bits, "last": 1})
+    request = data.StructLayout(_BURST | {"tag": tag_bits})
     return wiring.Signature({"request": Out(stream.Signature(request)), "beat": In(flow(beat))})
 
 
@@ -29,13 +29,13 @@ def write_signature(data_bytes: int) -> wiring.Signature:
 class ReadPort(wiring.Component):
     """Reads at `base` + offset, with up to `bursts` in flight. Starts none unless `running`."""
 
-    def __init__(self, address_bits: int, data_bytes: int, bursts: int) -> None:
+    def __init__(self, address_bits: int, data_bytes: int, bursts: int, tag_bits: int = 1) -> None:
         self.bursts = bursts
         super().__init__(
             {
                 "running": In(1),
                 "base": In(address_bits),
-                "inner": In(read_signature(data_bytes)),
+                "inner": In(read_signature(data_bytes, tag_bits)),
                 "bus": Out(read_bus(address_bits, data_bytes)),
                 "idle": Out(1),
             }
@@ -44,8 +44,8 @@ class ReadPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         request, beat, bus = self.inner.request, self.inner.beat, self.bus
-        owed = Fifo(data.StructLayout({"final_beat": range(BURST_BEATS), "tag": 1}), self.bursts)
-        m.submodules.owed = owed
+        burst = {"final_beat": range(BURST_BEATS), "tag": len(request.payload.tag)}
+        m.submodules.owed = owed = Fifo(data.StructLayout(burst), self.bursts)
 
         m.d.comb += [
             request.ready.eq(self.running & ~bus.valid & owed.i.ready),
@@ -79,13 +79,13 @@ class ReadPort(wiring.Component):
 class WritePort(wiring.Component):
     """Writes at `base` + offset. If `running` falls mid-burst, empty beats complete the burst."""
 
-    def __init__(self, data_bytes: int) -> None:
+    def __init__(self, data_bytes: int, address_bits: int = HOST_ADDRESS_BITS) -> None:
         super().__init__(
             {
                 "running": In(1),
-                "base": In(HOST_ADDRESS_BITS),
+                "base": In(address_bits),
                 "inner": In(write_signature(data_bytes)),
-                "bus": Out(write_bus(data_bytes)),
+                "bus": Out(write_bus(data_bytes, address_bits)),
                 "idle": Out(1),
             }
         )

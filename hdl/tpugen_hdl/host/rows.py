@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.registers import weight_pitch
-from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus
+from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, write_bus
 from tpugen_hdl.memory.buffer import address_bits
 from tpugen_hdl.pipeline import Loop, fires, named
 
@@ -80,4 +80,38 @@ class RowReader(wiring.Component):
             m.d.sync += row.eq(Cat(row[len(bus.data) :], bus.data))
             with m.If((word.index == 0) | bus.error.any()):
                 m.d.sync += rows.error.eq(bus.error)
+        return m
+
+
+class RowWriter(wiring.Component):
+    """Writes row n, a burst of one beat, at `base` + n × `pitch`, in words of `word_bytes`."""
+
+    def __init__(self, cols: int, pitch: int, word_bytes: int) -> None:
+        self.pitch = pitch
+        super().__init__(
+            {
+                "base": In(HOST_ADDRESS_BITS),
+                "rows": In(write_bus(cols, 32)),
+                "bus": Out(write_bus(word_bytes)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        rows, bus, word_bytes = self.rows, self.bus, len(self.bus.strobe)
+        words, byte_bits = -(-len(rows.strobe) // word_bytes), address_bits(word_bytes)
+        offset = Cat(C(0, address_bits(self.pitch)), rows.address)
+        first_byte = offset[:byte_bits]  # not zero if several rows share a word
+        word = Loop(m, words - 1, fires(bus), "word")
+        m.d.comb += [
+            bus.valid.eq(rows.valid),
+            bus.address.eq(self.base + Cat(C(0, byte_bits), offset[byte_bits:])),
+            bus.beats.eq(words),
+            bus.data.eq(rows.data.word_select(word.index, 8 * word_bytes) << 8 * first_byte),
+            bus.strobe.eq(rows.strobe.word_select(word.index, word_bytes) << first_byte),
+            bus.last.eq(word.last),
+            rows.ready.eq(word.wraps),
+            rows.response_valid.eq(bus.response_valid),
+            rows.error.eq(bus.error),
+        ]
         return m

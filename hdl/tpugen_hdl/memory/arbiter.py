@@ -1,7 +1,7 @@
 """Shares the unified buffer's second port between the activation unit and the DMAs."""
 
-from amaranth import Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec.config import Config
@@ -37,14 +37,28 @@ def read_signature(config: Config, width: int) -> wiring.Signature:
     return wiring.Signature({"address": Out(address), "data": In(flow(8 * width))})
 
 
+def spare_signature(config: Config) -> wiring.Signature:
+    """An access with no mask is a read, and its data follows by `lookup_latency`."""
+    access = write_signature(config, config.banks)
+    return wiring.Signature({"access": Out(access), "data": In(flow(8 * config.banks))})
+
+
 class BufferArbiter(wiring.Component):
-    """One access a cycle. In order of priority: `lookup`, `result`, `weights`, `load`, `store`.
+    """One access a cycle. By priority: `lookup`, `result`, `weights`, `spare`, `load`, `store`.
 
     Each cycle is granted in the one before, so that no unit's `ready` depends on another's `valid`.
+    That wastes a cycle after each run of accesses, so those of `spare`, which come one at a time,
+    are taken at once. With any of those, `store` also borrows the MXU's port unless `multiplying`.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, spares: int = 0) -> None:
         self.config, self.latency = config, store_latency(config)
+        borrowing = {
+            "spare": In(spare_signature(config)).array(spares),
+            "multiplying": In(1),
+            "borrowed": Out(flow(address_bits(config.buffer_bytes))),
+            "borrowed_data": In(8 * config.host_port_bytes),
+        }
         super().__init__(
             {
                 "lookup": In(lookup_signature(config)),
@@ -56,6 +70,7 @@ class BufferArbiter(wiring.Component):
                 "busy": Out(1),
             }
             | ({"weights": In(read_signature(config, 2 * config.cols))} if config.bf16 else {})
+            | (borrowing if config.has_spare_port else {})
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -64,8 +79,15 @@ class BufferArbiter(wiring.Component):
         access = Signal.like(self.access, reset_less=True, name="granted")
         claimed = lookup.valid
         weights = [self.weights.address] if self.config.bf16 else []
-        for user in (self.result, *weights, self.load, store):
-            m.d.sync += user.ready.eq(user.valid & ~claimed)
+        spares = self.spare if self.config.has_spare_port else []
+        if spares:
+            store = self._borrow(m)
+        for user in (self.result, *weights, *spares, self.load, store):
+            if any(user is spare for spare in spares):
+                user = user.access
+                m.d.comb += user.ready.eq(~claimed)
+            else:
+                m.d.sync += user.ready.eq(user.valid & ~claimed)
             claimed |= user.valid
         looked_up = delayed(m, lookup.payload, name="looked_up")
         m.d.sync += [
@@ -87,16 +109,47 @@ class BufferArbiter(wiring.Component):
                 self.weights.data.valid.eq(pushed),
                 self.weights.data.payload.eq(self.data),
             ]
+        if spares:
+            self._serve_spares(m, access)
         for writer in (self.load, self.result):
             with m.If(writer.ready):
                 m.d.sync += access.address.eq(writer.payload.address)
                 m.d.sync += access.mask.eq(Mux(writer.valid, writer.payload.mask, 0))
 
-        stored = delayed(m, fires(store), self.latency, name="stored", reset=True)
+        stored = delayed(m, fires(self.store.address), self.latency, name="stored", reset=True)
         m.d.comb += [
             self.access.eq(access),
             self.lookup.data.eq(self.data),
             self.store.data.valid.eq(stored),
             self.store.data.payload.eq(self.data),
         ]
+        if spares:
+            with m.If(delayed(m, self.borrowed.valid, self.latency - 1, name="was_borrowed")):
+                m.d.comb += self.store.data.payload.eq(self.borrowed_data)
         return m
+
+    def _borrow(self, m: Module) -> stream.Interface:
+        """The store DMA's requests as the second port sees them."""
+        request = self.store.address
+        shared = stream.Signature(len(request.payload)).create(path=("shared",))
+        m.d.comb += [
+            shared.valid.eq(request.valid),
+            shared.payload.eq(request.payload),
+            request.ready.eq(shared.ready | ~self.multiplying),
+            self.borrowed.valid.eq(~delayed(m, self.multiplying, name="multiplied")),
+            self.borrowed.payload.eq(delayed(m, request.payload, name="borrowed_address")),
+        ]
+        return shared
+
+    def _serve_spares(self, m: Module, access: data.View) -> None:
+        taken, waits = Signal.like(access, reset_less=True, name="taken"), Signal()
+        m.d.sync += waits.eq(Cat(fires(user.access) for user in self.spare).any())
+        for number, user in reversed(list(enumerate(self.spare))):
+            with m.If(user.access.valid):
+                m.d.sync += taken.eq(user.access.payload)
+            read = delayed(
+                m, fires(user.access), self.latency + 1, name=f"read{number}", reset=True
+            )
+            m.d.comb += [user.data.valid.eq(read), user.data.payload.eq(self.data)]
+        with m.If(waits):
+            m.d.sync += access.eq(taken)

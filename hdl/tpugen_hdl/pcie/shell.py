@@ -9,6 +9,8 @@ from tpugen.spec.isa import WORD_BYTES
 from tpugen.spec.registers import EVENTS
 from tpugen_hdl.host.attached import AttachedCore
 from tpugen_hdl.host.bus import require_narrow_port
+from tpugen_hdl.host.sharing import shared_writes
+from tpugen_hdl.links.packets import link_members
 from tpugen_hdl.pcie.completer import Completer
 from tpugen_hdl.pcie.reads import Reads
 from tpugen_hdl.pcie.receiver import Receiver
@@ -37,6 +39,7 @@ class PcieShell(wiring.Component):
                 "m_axis_tx": Out(tlp_stream()),
                 "cfg": In(wiring.Signature({name: Out(bits) for name, bits in _SETTINGS.items()})),
             }
+            | link_members(config)
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -47,6 +50,11 @@ class PcieShell(wiring.Component):
         m.submodules.reads = reads = Reads()
         m.submodules.writes = writes = Writes()
         m.submodules.transmitter = transmitter = Transmitter(senders=4)
+        host_write = core.host_write
+        if self.config.sparse:
+            host_write = shared_writes(m, core.host_write, core.weight_write)
+        if self.config.links:
+            connect(m, core.links, flipped(self.links))
         for source, sink in (
             (flipped(self.s_axis_rx), receiver.rx),
             (receiver.opening, completer.opening),
@@ -54,7 +62,7 @@ class PcieShell(wiring.Component):
             (completer.registers, core.registers),
             (core.host_read, reads.readers[0]),
             (core.weight_read, reads.readers[1]),
-            (core.host_write, writes.bus),
+            (host_write, writes.bus),
             (completer.sender, transmitter.senders[0]),
             (reads.sender, transmitter.senders[2]),
             (writes.sender, transmitter.senders[3]),

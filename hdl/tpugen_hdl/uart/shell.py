@@ -10,6 +10,8 @@ from tpugen.spec.errors import InputError
 from tpugen.spec.registers import PAGE_BYTES
 from tpugen_hdl.core import Core
 from tpugen_hdl.host.bus import require_narrow_port
+from tpugen_hdl.host.rows import RowWriter
+from tpugen_hdl.host.sharing import shared_writes
 from tpugen_hdl.pipeline import delayed
 from tpugen_hdl.uart.link import Link
 from tpugen_hdl.uart.memory import BoardMemory
@@ -23,6 +25,8 @@ def require_rows_fit(config: Config) -> None:
             f"on-chip RAM is {link.RAM_WORD_BYTES} bytes wide, so cols must be at most "
             f"{link.RAM_WORD_BYTES}, not {config.cols}"
         )
+    if config.links:
+        raise InputError("the boards have no pins for links; set links=0, or use another host")
     require_narrow_port(config)
 
 
@@ -50,8 +54,9 @@ class UartShell(wiring.Component):
         m.submodules.link = host = Link(self.facts["divisor"])
         m.submodules.core = ResetInserter(resetting[0])(core)
         m.submodules.memory = ResetInserter(resetting[0])(memory)
-        for port in ("host_read", "host_write", "weight_read"):
-            connect(m, getattr(core, port), getattr(memory, port))
+        connect(m, core.host_read, memory.host_read)
+        connect(m, self._writes(m, core, resetting[0]), memory.host_write)
+        connect(m, core.weight_read, memory.weight_read)
         m.d.comb += [
             host.rx.eq(self.rx),
             self.tx.eq(host.tx),
@@ -74,6 +79,16 @@ class UartShell(wiring.Component):
             host.bus.answer.payload.eq(Mux(answers, byte, memory.link.answer.payload)),
         ]
         return m
+
+    def _writes(self, m: Module, core: Core, reset: Value) -> wiring.PureInterface:
+        if not self.config.sparse:
+            return core.host_write
+        inner, cols = Module(), self.config.cols
+        inner.submodules.rows = rows = RowWriter(cols, link.row_pitch(cols), link.RAM_WORD_BYTES)
+        connect(inner, core.weight_write, rows.rows)
+        bus = shared_writes(inner, core.host_write, rows.bus)
+        m.submodules.writes = ResetInserter(reset)(inner)
+        return bus
 
     def _words(
         self, m: Module, core: Core, valid: Value, access: Value, in_shell: Value

@@ -1,5 +1,7 @@
 """One lane of the vector unit: its registers, and the slots between them."""
 
+import itertools
+
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -24,7 +26,9 @@ SLOW_WRITE_STAGE = WRITE_STAGE + SUBLANES * (vector.SLOW - 1)
 OPERAND_STAGE = 2
 _SLOTS = ("data", "special_to", "add_to", "multiply_to", "logic_to")  # a later one wins
 TARGETS = data.StructLayout(dict.fromkeys(_SLOTS, range(vector.REGISTERS)))
-BUNDLE = layout_of(isa.SetBundle, Config.preset("train"))  # the same in every configuration
+# The last fields of SET_BUNDLE, which are the same in every configuration.
+_FIELDS = layout_of(isa.SetBundle, Config.preset("train")).members
+BUNDLE = data.StructLayout(dict(itertools.dropwhile(lambda f: f[0] != "access", _FIELDS.items())))
 
 
 class VectorLane(wiring.Component):

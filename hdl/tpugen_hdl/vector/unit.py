@@ -45,6 +45,7 @@ class VectorUnit(wiring.Component):
         m = Module()
         counter, place = self._walk(m)
         bundle = self._table(m, isa.SetBundle, vector.BUNDLES, counter)
+        bundle = lane.BUNDLE(bundle.as_value()[-lane.BUNDLE.size :])
         operand = self._table(m, isa.SetStream, vector.STREAMS, bundle.stream)
         sublane = place.row[: SUBLANES.bit_length() - 1]
         targets = Signal(lane.TARGETS)

@@ -50,24 +50,31 @@ class Work:
         """MACs for each byte from weight memory."""
         return self.macs / max(self.counters.weight_bytes, 1)
 
+    @property
+    def link_utilization(self) -> float:
+        """The share of its time that one link would need for all that a chip sends."""
+        return self.counters.sent_bytes / max(self.cycles * self.config.link_bytes, 1)
+
     def as_json(self) -> dict[str, Any]:
         figures = ("name", "cycles", "macs", "utilization", "latency_us", "tops", "intensity")
-        named = {name: getattr(self, name) for name in (*figures, "limiter")}
+        named = {name: getattr(self, name) for name in (*figures, "link_utilization", "limiter")}
         return named | {"counters": dataclasses.asdict(self.counters)}
 
 
 @dataclass(frozen=True)
 class Estimate(Work):
-    """Of one run of the whole batch. Every figure is modelled."""
+    """Of one run of the whole batch; on a pod, of one chip's share. Every figure is modelled."""
 
     batch: int
     host_ops: list[str]
     layers: list[Work]
     energy: Energy
+    pod: str | None = None
 
     def as_json(self) -> dict[str, Any]:
         return super().as_json() | {
             "batch": self.batch,
+            "pod": self.pod,
             "host_ops": self.host_ops,
             "config": dataclasses.asdict(self.config),
             "peak_tops": self.config.peak_tops,
@@ -82,6 +89,7 @@ def estimate(
     config: Config | None = None,
     *,
     batch: int = 1,
+    pod: str | None = None,
     calibration: Calibration = None,
     shapes: Shapes | None = None,
     energy: PathLike | None = None,
@@ -89,10 +97,11 @@ def estimate(
 ) -> Estimate:
     """`workload` is a model, a program or a topology file, or (M, K, N) for `tpu.matmul`.
 
-    A fourth item of that, such as "bf16", gives its format.
+    A fourth item of that, such as "bf16", gives its format. On a `pod` the chips share the batch,
+    and the workload can also be a collective and its bytes, such as ("all_reduce", 65536).
     `energy` names a table of energy for each operation, and `timeline` a Chrome trace to write.
     """
-    table, read = read_table(energy), read_workload(workload, batch, calibration, shapes)
+    table, read = read_table(energy), read_workload(workload, batch, calibration, shapes, pod)
     config = config or read.config or Config()
     if timeline is None:
         return model(read, config, table)[0]
@@ -109,7 +118,7 @@ def model(
     macs = _macs_by_layer(program)
     layers, runs, total = [], [], Counters()
     for binary in program.binaries:
-        timing = simulate(binary.code, config, dict(binary.labels), watch=watch)
+        timing = simulate(binary.code, config, dict(binary.labels), watch=watch, pod=workload.pod)
         for (_, name), (counters, cost) in zip(binary.labels, timing.stretches, strict=False):
             limiter = _limiter(counters, cost, config)
             layers.append(Work(name, config, macs.pop(name, 0), counters, limiter))
@@ -125,6 +134,7 @@ def model(
         host_ops=program.host_ops,
         layers=layers,
         energy=energy_of(total, config, table),
+        pod=str(workload.pod) if workload.pod else None,
     )
     return result, runs
 
@@ -150,6 +160,8 @@ def _limiter(counters: Counters, cost: Cost, config: Config) -> str:
         "weight memory": float(counters.weight_bytes / config.cols * config.weight_pace),
         "activation": cost.draining,
         "vector unit": counters.vector_active,
+        "SparseCore": cost.indexing,
+        "links": cost.linking,
         "host reads": cost.loading,
         "host writes": cost.storing,
         "sequencer": cost.decoding,

@@ -15,6 +15,7 @@ from tpugen.analysis.estimate import model
 from tpugen.analysis.workloads import Workload
 from tpugen.compiler.program import compile_graph
 from tpugen.runtime.driver import Driver
+from tpugen.runtime.pod import open_pod, slowest
 from tpugen.runtime.tpu import open as open_tpu
 from tpugen.spec.config import Config
 from tpugen.spec.errors import ToolError
@@ -31,7 +32,7 @@ def code_digest() -> str:
     for spec in map(importlib.util.find_spec, _PACKAGES):
         assert spec and spec.origin
         for file in sorted(Path(spec.origin).parent.rglob("*")):
-            if file.suffix in (".py", ".cpp"):
+            if file.suffix in (".py", ".cpp", ".h"):
                 content.update(file.read_bytes())
     return content.hexdigest()
 
@@ -51,7 +52,7 @@ class Job:
 
 
 def job(measure: Callable[..., Figures], *arguments: Workload | Config | str) -> Job:
-    named = [(a.digest, a.batch) if isinstance(a, Workload) else a for a in arguments]
+    named = [(a.digest, a.batch, a.pod) if isinstance(a, Workload) else a for a in arguments]
     key = hashlib.sha256(repr([code_digest(), *named]).encode()).hexdigest()[:24]
     return Job(f"{measure.__name__}-{key}", functools.partial(measure, *arguments))
 
@@ -63,6 +64,9 @@ def modelled(workload: Workload, config: Config) -> Figures:
 
 def simulated(workload: Workload, config: Config) -> Figures:
     binaries = compile_graph(workload.graph, config).binaries
+    if workload.uses_links:
+        with open_pod(str(workload.pod), "rtl", config) as pod:
+            return dataclasses.asdict(slowest(pod.execute(*binaries)))
     with open_tpu("rtl", config) as tpu:
         return dataclasses.asdict(sum(map(Driver(tpu.device).execute, binaries), Counters()))
 

@@ -44,9 +44,9 @@ def _groups(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Ro
 
 
 def pareto_front(rows: Iterable[Row], area: Measure) -> list[Row]:
-    """For each workload, the points that no other beats in both area and latency."""
+    """For each workload and pod, the points that no other beats in both area and latency."""
     front = []
-    for group in _groups(rows, lambda row: row["model"]).values():
+    for group in _groups(rows, lambda row: (row["model"], row["pod"])).values():
         best = math.inf
         for row in sorted(group, key=lambda row: (area(row), row["latency_us"])):
             if row["latency_us"] < best:
@@ -79,14 +79,15 @@ class Charts:
         return self._svg(axes, markers)
 
     def against_parameter(self, name: str) -> str:
-        axes, values = _axes(name, "Cycles"), sorted({row[name] for row in self._rows})
+        axes, values = _axes(name, "Cycles"), list(_groups(self._rows, lambda row: row[name]))
+        values = values if name == "pod" else sorted(values)
         markers = self._curves(
             axes,
             lambda row: values.index(row[name]),
             "cycles",
             lambda row: f"{_array(row)} {self._variant(row, without=name)}".strip(),
         )
-        axes.set_xticks(range(len(values)), [f"{value:,}" for value in values])
+        axes.set_xticks(range(len(values)), [f"{v:,}" if isinstance(v, int) else v for v in values])
         _logarithmic(axes, "y")
         return self._svg(axes, markers)
 
@@ -113,7 +114,7 @@ class Charts:
         for row in rows:
             axes.plot(area(row), row["latency_us"], "o", mfc="none", c=self._colours[row["model"]])
         front = pareto_front(rows, area)
-        for model, own in _groups(front, lambda row: row["model"]).items():
+        for (model, _), own in _groups(front, lambda row: (row["model"], row["pod"])).items():
             places = [(area(row), row["latency_us"]) for row in own]
             axes.step(*zip(*places, strict=True), "o-", where="post", color=self._colours[model])
         for (size, array), own in _groups(front, lambda row: (area(row), _array(row))).items():

@@ -30,6 +30,7 @@ _COUNTERS = tuple(name for name in vars(Counters()) if name not in ("cycles", "m
 COLUMNS = (
     *("model", "rows", "cols", "cycles", "cycles_from", "model_cycles", "error", "batch", "macs"),
     *("utilization", "latency_us", "tops", "intensity", "limiter", "energy_uj", "simt_energy_uj"),
+    *("pod", "link_utilization"),
     *_COUNTERS,
     *CELLS,
     *("board", "fmax_mhz", "meets_clock", *(f"board_{name}" for name in CELLS)),
@@ -73,7 +74,11 @@ class Point:
         cls, workload: Workload, settings: dict[str, Any], rtl: bool, area: bool, board: str | None
     ) -> "Point":
         row = dict.fromkeys(COLUMNS) | {"model": workload.name, "batch": workload.batch}
-        row |= {"board": board, "format_version": FORMAT_VERSION}
+        row |= {
+            "pod": workload.pod and str(workload.pod),
+            "board": board,
+            "format_version": FORMAT_VERSION,
+        }
         try:
             config = from_settings(settings)
         except InputError as error:

@@ -13,6 +13,7 @@ _DSP_LUTS, _BRAM_LUTS = 536, 402
 
 def report_html(points: Sequence[Point], varied: Sequence[str]) -> str:
     rows = [point.row for point in points if point.row["cycles"]]
+    varied = [*["pod"] * any(point.row["pod"] for point in points), *varied]
     charts: dict[str, str] = {}
     sized, area, area_label = _area(rows)
     if rows:

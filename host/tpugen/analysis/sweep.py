@@ -27,6 +27,7 @@ def sweep(
     folder: PathLike,
     *,
     arrays: Iterable[str] = (),
+    pods: Iterable[str] = (),
     vary: Mapping[str, Sequence[int]] | None = None,
     settings: Mapping[str, Any] | None = None,
     batch: int = 1,
@@ -38,15 +39,21 @@ def sweep(
     energy: PathLike | None = None,
     scheduler: str | None = None,
 ) -> list[Row]:
-    """The rows of results.csv: each workload on each array, with each combination in `vary`.
+    """The rows of results.csv: each workload on each pod and array, with each of `vary`.
 
     `settings` are the other parameters, and optionally a `preset`. What `folder` already holds of
     these points is not measured again.
     """
     from tpugen.analysis.report import report_html
 
-    table, read = read_table(energy), _read(workloads, batch, calibration, shapes)
-    base = _prepare_synthesis(area, board) | dict(settings or {})
+    table, sources = read_table(energy), list(workloads)
+    read = [
+        w
+        for pod in dict.fromkeys(pods) or [None]
+        for w in _read(sources, batch, calibration, shapes, pod)
+    ]
+    base = {"preset": "pod"} if any(workload.uses_links for workload in read) else {}
+    base |= _prepare_synthesis(area, board) | dict(settings or {})
     configurations = grid(base, arrays, vary or {}, len(read))
     points = [Point.plan(w, each, rtl, area, board) for w in read for each in configurations]
     store = make_folder(Path(folder, "points"))
@@ -61,10 +68,16 @@ def sweep(
 
 
 def _read(
-    sources: Iterable[Source], batch: int, calibration: Calibration, shapes: Shapes | None
+    sources: Iterable[Source],
+    batch: int,
+    calibration: Calibration,
+    shapes: Shapes | None,
+    pod: str | None,
 ) -> list[Workload]:
     """Those that would share a name go by their whole paths."""
-    read = {str(source): read_workload(source, batch, calibration, shapes) for source in sources}
+    read = {
+        str(source): read_workload(source, batch, calibration, shapes, pod) for source in sources
+    }
     uses = Counter(workload.name for workload in read.values())
     return [dataclasses.replace(w, name=p) if uses[w.name] > 1 else w for p, w in read.items()]
 

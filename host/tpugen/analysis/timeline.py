@@ -42,12 +42,13 @@ def chrome_trace(runs: list[tuple[Binary, Activity]], config: Config, source: st
     """Stages follow each other without the host's time. `source` says whose figures they are."""
     title = f"tpugen {config.array} at {config.clock_mhz} MHz ({source})"
     events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "args": {"name": title}}]
-    for number, track in enumerate(_TRACKS, 1):
+    tracks = [*_TRACKS, *(unit.name for unit in isa.units(config) if unit.name not in _TRACKS)]
+    for number, track in enumerate(tracks, 1):
         events.append({"ph": "M", "name": "thread_name", "tid": number, "args": {"name": track}})
     for track, name, (start, stop), details in _end_to_end(runs, config):
         # In whole nanoseconds, so that no viewer rounds two neighbours into an overlap.
         begin, end = (cycle * 1000 // config.clock_mhz for cycle in (start, stop))
-        place = {"tid": _TRACKS.index(track) + 1, "ts": begin / 1000, "dur": (end - begin) / 1000}
+        place = {"tid": tracks.index(track) + 1, "ts": begin / 1000, "dur": (end - begin) / 1000}
         details |= {"cycle": start, "cycles": stop - start}
         events.append({"ph": "X", "name": name, "cat": track, **place, "args": details})
     trace = [{"pid": 1, "tid": 0} | event for event in events]

@@ -1,4 +1,4 @@
-"""What can be estimated: a model, a program, a SCALE-Sim topology or a matrix product."""
+"""What can be estimated: a model, a program, a SCALE-Sim topology, a product or a collective."""
 
 import dataclasses
 import functools
@@ -8,22 +8,26 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 
 from tpugen.analysis.topology import topology_graph
 from tpugen.analysis.topology_file import read_topology
 from tpugen.compiler import program_file
+from tpugen.compiler.floats.exchanges import COLLECTIVES, collective_graph
 from tpugen.compiler.frontends import is_model
 from tpugen.compiler.graph import Graph, Shapes, Tensor, check_size, check_structure, matmul_graph
 from tpugen.compiler.program import Calibration, read_graph
-from tpugen.spec.config import Config, unknown_name
+from tpugen.spec.config import KIB, MIB, Config, unknown_name
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike, read_bytes
+from tpugen.spec.topology import Topology
 
 MAX_BATCH = 1 << 16
 Gemm = tuple[int, int, int] | tuple[int, int, int, str]  # M, K, N, and a format other than int8
-Source = PathLike | Gemm
+Collective = tuple[str, int]  # such as "all_reduce", and its bytes on each chip
+Source = PathLike | Gemm | Collective
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,16 @@ class Workload:
     one_sample: Callable[[], Graph]
     batch: int
     config: Config | None = None  # that it was compiled for, if it is a program
+    pod: Topology | None = None
+    uses_links: bool = False
 
     @property
     def graph(self) -> Graph:
+        """One chip's share."""
         graph = self.one_sample()
+        share = 1 if self.uses_links else -(-self.batch // (self.pod.chips if self.pod else 1))
         batched = {
-            name: dataclasses.replace(t, shape=(self.batch * t.shape[0], *t.shape[1:]))
+            name: dataclasses.replace(t, shape=(share * t.shape[0], *t.shape[1:]))
             for name, t in graph.tensors.items()
             if t.data is None and t.shape
         }
@@ -55,18 +63,46 @@ def gemm_shape(text: str) -> Gemm:
     return (m, k, n, shape[4].lower()) if shape[4] else (m, k, n)
 
 
+def collective_size(text: str) -> Collective:
+    size = re.fullmatch(r"(\w+):(\d{1,12}) ?([KM]?)(?:i?B)?", text.strip(), re.IGNORECASE)
+    if not size:
+        raise InputError(f"--collective takes NAME:BYTES, such as all_reduce:256K, not {text!r}")
+    return size[1].lower(), int(size[2]) * {"": 1, "K": KIB, "M": MIB}[size[3].upper()]
+
+
+def is_collective(source: Source) -> TypeGuard[Collective]:
+    return isinstance(source, tuple) and len(source) == 2
+
+
 def read_workload(
-    source: Source, batch: int = 1, calibration: Calibration = None, shapes: Shapes | None = None
+    source: Source,
+    batch: int = 1,
+    calibration: Calibration = None,
+    shapes: Shapes | None = None,
+    pod: str | None = None,
 ) -> Workload:
+    topology = None if pod is None else Topology.parse(pod)
     if not 1 <= batch <= MAX_BATCH:
         raise InputError(f"the batch must be from 1 to {MAX_BATCH:,}, not {batch}")
-    if isinstance(source, tuple):
+    if is_collective(source):
+        workload = _collective(*source, topology)
+    elif isinstance(source, tuple):
         name = " ".join(["gemm {}x{}x{}".format(*source), *source[3:]])
         workload = Workload(name, name, functools.partial(_gemm, *source), batch)
     else:
         workload = _from_file(Path(source), batch, calibration, shapes)
+    workload = dataclasses.replace(workload, pod=topology)
     check_structure(workload.graph)
     return workload
+
+
+def _collective(name: str, nbytes: int, pod: Topology | None) -> Workload:
+    if name.upper() not in COLLECTIVES:
+        raise unknown_name("collective", name, [op.lower() for op in COLLECTIVES])
+    if pod is None:
+        raise InputError(f"{name} needs a pod; give one, such as --pod 4x4")
+    make, title = functools.partial(collective_graph, name.upper(), pod, nbytes), f"{name} {nbytes}"
+    return Workload(title, title, make, 1, Config.preset("pod"), uses_links=True)
 
 
 def _from_file(path: Path, batch: int, calibration: Calibration, shapes: Shapes | None) -> Workload:

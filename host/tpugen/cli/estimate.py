@@ -12,16 +12,20 @@ from tpugen.spec.errors import InputError
 def configure(parser: argparse.ArgumentParser) -> None:
     workload.add_flags(parser)
     hardware.add_flags(parser)
+    parser.add_argument("--pod", metavar="4x4", help="chips that share the batch or the collective")
     parser.add_argument("--timeline", metavar="FILE.json", help="write a Chrome trace")
 
 
 def execute(arguments: argparse.Namespace) -> Report:
     if len(sources := workload.chosen(arguments)) != 1:
-        raise InputError("give one workload: a file or --gemm MxKxN; `tpugen sweep` takes several")
+        raise InputError(
+            "give one workload: a file, --gemm or --collective; `tpugen sweep` takes several"
+        )
     result = tpugen.estimate(
         sources[0],
-        hardware.chosen(arguments),
+        hardware.chosen(arguments, "pod" if arguments.collective else "default"),
         batch=arguments.batch,
+        pod=arguments.pod,
         energy=arguments.energy,
         **model.options(arguments),
         timeline=arguments.timeline,
@@ -55,6 +59,13 @@ def _energy(energy: Energy) -> str:
 
 def _summary(result: tpugen.Estimate) -> str:
     config = result.config
+    pod = [
+        ("pod", f"{result.pod}; the figures are one chip's"),
+        (
+            "links",
+            f"{result.counters.sent_bytes:,} bytes sent, {result.link_utilization:.1%} of one link",
+        ),
+    ]
     return aligned(
         [
             ("modelled on", f"{config} at {config.clock_mhz} MHz"),
@@ -64,6 +75,7 @@ def _summary(result: tpugen.Estimate) -> str:
             ("utilisation", f"{result.utilization:.1%}"),
             ("TOPS", f"{result.tops:.3g}, of a peak of {config.peak_tops:.3g}"),
             ("intensity", f"{result.intensity:,.1f} MACs a weight byte; ridge {config.ridge:,.0f}"),
+            *(pod if result.pod else []),
             ("limited by", result.limiter),
             ("on the host", ", ".join(result.host_ops) or "nothing"),
         ]

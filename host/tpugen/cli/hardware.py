@@ -30,9 +30,9 @@ def add_flags(
     )
 
 
-def chosen(arguments: argparse.Namespace) -> Config | None:
+def chosen(arguments: argparse.Namespace, preset: str = "default") -> Config | None:
     """None if no flag was given."""
-    return from_settings(given) if (given := settings(arguments)) else None
+    return from_settings({"preset": preset} | given) if (given := settings(arguments)) else None
 
 
 def settings(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     workload.add_flags(parser)
     hardware.add_flags(parser, board_help="also route each point on it, starting from its core")
     parser.add_argument("--arrays", metavar="4x4,8x8", action="append", default=[])
+    parser.add_argument("--pods", "--pod", metavar="2x2,4x4", action="append", default=[])
     parser.add_argument(
         "--vary", metavar="KEY=A,B", action="append", default=[], help="may be repeated"
     )
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Report:
     if not (sources := workload.chosen(arguments)):
-        raise InputError("give at least one workload: a file or --gemm MxKxN")
+        raise InputError("give at least one workload: a file, --gemm or --collective")
     vary: dict[str, list[int]] = {}
     for text in arguments.vary:
         key, _, values = text.partition("=")
@@ -40,6 +41,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         sources,
         arguments.output,
         arrays=[array for text in arguments.arrays for array in text.split(",")],
+        pods=[pod for text in arguments.pods for pod in text.split(",")],
         vary=vary,
         settings=hardware.settings(arguments),
         batch=arguments.batch,
@@ -54,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> Report:
     failed = sum(row["error"] is not None for row in rows)
     text = "\n".join(
         [
-            _table(rows, list(vary)),
+            _table(rows, [*["pod"] * bool(arguments.pods), *vary]),
             f"\n{len(rows) - failed} of {len(rows)} points succeeded.",
             "Wrote {results} and {report}".format(**files),
         ]

@@ -14,6 +14,7 @@ class Binary:
     constants: bytes = field(default=b"", repr=False)
     weights: bytes = field(default=b"", repr=False)
     offsets: Mapping[str, int] = field(default_factory=dict)  # of the tensors that the host uses
+    tables: Mapping[str, int] = field(default_factory=dict)  # of those in weight memory instead
     labels: tuple[tuple[int, str], ...] = ()  # where each layer's instructions start
 
     @property

@@ -1,8 +1,9 @@
 """The compiler's passes, in order."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tpugen.compiler import floats
 from tpugen.compiler.allocation import Allocation, allocate
@@ -49,14 +50,16 @@ def plan(graph: Graph, config: Config, *, keep_layers: bool = False) -> tuple[St
         _refuse_float_products(graph)
     if keep_layers:
         graph = _with_every_output(graph, floats_too=real)
+    builder: Callable[[Graph, Config], Binary]
     if real and config.bf16:
-        parts, builder = split_graph(graph, floats.runs_on_device), build_floats
+        on_device = functools.partial(floats.runs_on_device, config)
+        parts, builder = split_graph(graph, on_device), build_floats
     else:
         parts, builder = split_graph(fold_padding(tabulate(graph)), runs_on_device), build
-    stages = [(Stage(part), on_device) for part, on_device in parts]
+    stages = [(Stage(part), placed) for part, placed in parts]
     return tuple(
-        Stage(stage.graph, builder(stage.bound(stage.stand_ins()), config)) if on_device else stage
-        for stage, on_device in stages
+        Stage(stage.graph, builder(stage.bound(stage.stand_ins()), config)) if placed else stage
+        for stage, placed in stages
     )
 
 
@@ -71,16 +74,19 @@ def build(graph: Graph, config: Config) -> Binary:
     return _link(layers, allocation, weights, offsets, config)
 
 
-def build_floats(graph: Graph, config: Config) -> Binary:
-    """For one stage of the device's, on floats."""
-    lowered = floats.lower(graph, config)
+def build_floats(graph: Graph, config: Config, *, resident: bool = False) -> Binary:
+    """For one stage of the device's, on floats. Only a `resident` one can have `tables`."""
+    lowered = floats.lower(floats.fuse_bags(graph), config, resident=resident)
     kernels = floats.fuse_epilogues(lowered.kernels)
+    kernels = floats.pair_lookups(kernels, config)
     allocation = floats.allocate(kernels, list(lowered.exposed.values()), config)
     scheduler = floats.Scheduler(config, weights := WeightMemory(config.cols))
     work = zip(counted(kernels, "Compiling"), allocation.scratch, strict=True)
     layers = ((kernel.name, scheduler.steps(kernel, scratch)) for kernel, scratch in work)
     offsets = {name: storage.address for name, storage in lowered.exposed.items()}
-    return _link(layers, allocation, weights, offsets, config)
+    binary = _link(layers, allocation, weights, offsets, config)
+    tables = {name: (t.first_row or 0) * config.cols for name, t in lowered.tables.items()}
+    return dataclasses.replace(binary, tables=tables)
 
 
 def _refuse_float_products(graph: Graph) -> None:

@@ -14,10 +14,17 @@ class WeightMemory:
     def __init__(self, cols: int) -> None:
         self.cols = cols
         self._first_rows: dict[bytes, int] = {}
+        self._parts: list[bytes] = []
         self._rows = 0
 
     def content(self) -> bytes:
-        return b"".join(self._first_rows)
+        return b"".join(self._parts)
+
+    def append(self, rows: bytes) -> int:
+        """Returns the first of them. Nothing else shares them, so a program may write there."""
+        first, self._rows = self._rows, self._rows + len(rows) // self.cols
+        self._parts.append(rows)
+        return first
 
     def read(
         self, layer: Layer, channels: range, taps: Box, term: int, walk: Walk, *, parameters: bool
@@ -48,6 +55,5 @@ class WeightMemory:
         stream = rows.reshape(len(rows), -1, self.cols).swapaxes(0, 1).tobytes()
         count = len(stream) // self.cols
         if stream not in self._first_rows:
-            self._first_rows[stream] = self._rows
-            self._rows += count
+            self._first_rows[stream] = self.append(stream)
         return isa.ReadWeights(first=self._first_rows[stream], rows=count, wide=rows.itemsize - 1)

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from tpugen.golden import floats
 from tpugen.golden.arithmetic import Integers, clamp, rescale, wrap
+from tpugen.golden.links import Node
+from tpugen.golden.sparse import Bytes, SparseCore
 from tpugen.golden.vector import VectorUnit
 from tpugen.spec import isa
 from tpugen.spec.config import Config
@@ -20,8 +22,6 @@ from tpugen.spec.encoding import decode
 from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.formats import Format
 from tpugen.spec.vector import SUBLANES
-
-Bytes = NDArray[np.int8]
 
 
 class Machine:
@@ -33,10 +33,12 @@ class Machine:
         self.banks = np.zeros((2, config.chunk_rows, config.cols), np.int32)
         self.table = np.zeros(isa.TABLE_ENTRIES, np.int64)
         self.vector = VectorUnit(config, self.buffer, self._span)
+        self.sparse = SparseCore(config, self.buffer, self._span, self._require)
+        self.node = Node(self.buffer, self._require)
         self.begin(np.zeros(0, np.int8), np.zeros((0, config.cols), np.int8))
 
     def begin(self, window: Bytes, weights: Bytes) -> None:
-        """Start a run on this DMA window, which it changes in place, and these weight rows."""
+        """Start a run on this DMA window and these weight rows, which it changes in place."""
         self.window = window
         self.weights = weights
         self.weight_fifo: deque[Bytes] = deque()
@@ -46,14 +48,16 @@ class Machine:
         self.bank = 0
         self.index = 0
         self.marked = False
+        self.node.flags = [0] * len(self.node.flags)
 
-    def run(self, code: bytes, window: Bytes, weights: Bytes) -> None:
-        """Run `code` to its HALT, or raise `DeviceFault`."""
-        self.begin(window, weights)
+    def run(self, code: bytes) -> Iterator[int]:
+        """Run `code` to its HALT, or raise `DeviceFault`. It yields while a RECEIVE must wait."""
         self.counts["host_read_bytes"] = len(code) + -len(code) % self.config.host_port_bytes
         for instruction in decode(code, self.config):
             if isinstance(instruction, isa.Halt):
                 return
+            while isinstance(instruction, isa.Receive) and self.node.must_wait(instruction):
+                yield self.index
             self.execute(instruction)
         raise DeviceFault(Cause.NO_HALT, self.index)
 
@@ -81,6 +85,15 @@ class Machine:
                 self.vector.bundles[instruction.index] = instruction
             case isa.Vector():
                 self._vector(instruction)
+            case isa.Gather():
+                self.sparse.gather(instruction, self.weights, self.counts)
+            case isa.Scatter():
+                self.sparse.scatter(instruction, self.weights, self.counts)
+            case isa.Send():
+                self.node.send(instruction)
+                self.counts["sent_bytes"] += instruction.length
+            case isa.Receive():
+                self.node.flags[instruction.flag] -= instruction.count
         self.index += 1
 
     def _require(self, condition: object, cause: Cause) -> None:

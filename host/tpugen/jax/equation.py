@@ -1,13 +1,27 @@
 """What the rule for a JAX primitive is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
+from jax.extend import core
 
 from tpugen.compiler.builder import Builder
 from tpugen.compiler.graph import Tensor
+from tpugen.spec.topology import Topology
+
+IR_PREFIX = "tpugen."
+
+
+def ir_primitive(op: str, shape: Callable[..., Sequence[int]]) -> Callable[..., jax.Array]:
+    """Lets an expansion use an operator of the IR. Its result has the type of its first operand."""
+    primitive = core.Primitive(IR_PREFIX + op)
+    primitive.def_abstract_eval(
+        lambda *operands, **_: jax.core.ShapedArray(tuple(shape(*operands)), operands[0].dtype)
+    )
+    return primitive.bind
 
 
 class Unsupported(Exception):
@@ -22,6 +36,7 @@ class Equation:
     operands: list[Tensor]
     results: list[Tensor]
     parameters: Mapping[str, Any]
+    pod: Topology | None = None
 
     def __getitem__(self, name: str) -> Any:
         return self.parameters[name]
@@ -44,6 +59,11 @@ class Equation:
 
     def number(self, value: float) -> Tensor:
         return self.builder.constant("constant", np.asarray(value, np.float32))
+
+    def constants(self, first: int) -> list[np.ndarray] | None:
+        """The operands from `first` on, if all are known."""
+        known = [tensor.data for tensor in self.operands[first:] if tensor.data is not None]
+        return known if len(known) == len(self.operands) - first else None
 
     def constant(self, position: int, role: str) -> np.ndarray:
         if (data := self.operands[position].data) is None:

@@ -12,6 +12,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from tpugen.jax import indexing
+from tpugen.jax.collectives import COLLECTIVES
 from tpugen.jax.equation import Equation, Unsupported
 
 MAX_UNROLLED = 1024  # steps of a scan, or elements of a window
@@ -47,13 +49,6 @@ def _cumsum(e: Equation, x: Array) -> Array:
         margins = [(shift, -shift, 0) if n == e["axis"] else (0, 0, 0) for n in range(x.ndim)]
         x += lax.pad(x, x.dtype.type(0), margins)
     return x
-
-
-def _dynamic_update_slice(e: Equation, x: Array, update: Array, *_: Array) -> Array:
-    slack = np.subtract(x.shape, update.shape)
-    starts = np.clip([e.constant(2 + axis, "index") for axis in range(x.ndim)], 0, slack)
-    margins = list(zip(starts.tolist(), (slack - starts).tolist(), strict=True))
-    return jnp.where(np.pad(np.ones(update.shape, bool), margins), jnp.pad(update, margins), x)
 
 
 def _taps(e: Equation, x: Array, fill: float, shape: Sequence[int]) -> Iterator[tuple[Any, Array]]:
@@ -122,7 +117,12 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "scan": _scan,
     "cond": _cond,
     "cumsum": _cumsum,
-    "dynamic_update_slice": _dynamic_update_slice,
+    "gather": indexing.gather,
+    "scatter": functools.partial(indexing.scatter, add=False),
+    "scatter-add": functools.partial(indexing.scatter, add=True),
+    "dynamic_slice": indexing.dynamic_slice,
+    "dynamic_update_slice": indexing.dynamic_update_slice,
+    **COLLECTIVES,
     "reduce_window_sum": _reduce_window(operator.add, 0),
     "reduce_window_max": _reduce_window(jnp.maximum, -np.inf),
     "reduce_window_min": _reduce_window(jnp.minimum, np.inf),

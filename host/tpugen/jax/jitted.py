@@ -2,29 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
-import numpy as np
 
-from tpugen.compiler.graph import Graph, Tensor
-from tpugen.compiler.pipeline import build_floats
-from tpugen.jax.tracing import read_jaxpr
+from tpugen.jax.compiled import Compiled, flattened, require_floats
 from tpugen.runtime.device import connect
 from tpugen.runtime.driver import Driver
-from tpugen.runtime.resident import Resident
 from tpugen.spec.config import Config, require_match
-from tpugen.spec.errors import InputError
 from tpugen.spec.registers import Counters
-
-
-@dataclass(frozen=True)
-class _Compiled:
-    graph: Graph
-    results: list[Tensor]
-    structure: Any
-    program: Resident | None  # none if every result is a constant
 
 
 class Jitted:
@@ -34,25 +20,24 @@ class Jitted:
         functools.update_wrapper(self, fn)
         self.config, self.counters = config, Counters()
         self._fn, self._device = fn, device
-        self._compiled: dict[Any, _Compiled] = {}
+        self._compiled: dict[Any, Compiled] = {}
         self._driver: Driver | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        leaves, structure = jax.tree.flatten((args, kwargs))
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            raise InputError("tpugen.jax.jit must be outermost: write jit(jax.grad(fn))")
+        leaves, structure = flattened((args, kwargs), "jit")
         types = tuple(map(jax.typeof, leaves))
         if (key := (structure, types)) not in self._compiled:
-            self._compiled[key] = self._compile(args, kwargs)
-        compiled, values, self.counters = self._compiled[key], dict[str, Any](), Counters()
-        if compiled.program:
-            self._driver = self._driver or Driver(connect(self._device, self.config))
-            require_match(self.config, self._driver.config)
-            arrays = (np.asarray(leaf, own.dtype) for leaf, own in zip(leaves, types, strict=True))
-            given = dict(zip(compiled.graph.inputs, arrays, strict=True))
-            values, self.counters = compiled.program.run(self._driver, given)
-        results = (jax.numpy.asarray(values.get(t.name, t.data)) for t in compiled.results)
-        return jax.tree.unflatten(compiled.structure, results)
+            self._compiled[key] = Compiled(self._fn, structure, types, self.config)
+        compiled, self.counters = self._compiled[key], Counters()
+        if compiled.binary:
+            self._driver = driver = self._driver or Driver(connect(self._device, self.config))
+            require_match(self.config, driver.config)
+            (results,), (self.counters,) = compiled.run(
+                [driver], lambda binary: [driver.execute(binary)], [leaves]
+            )
+        else:
+            results = compiled.results({})
+        return jax.tree.unflatten(compiled.structure, map(jax.numpy.asarray, results))
 
     def close(self) -> None:
         """Release the device. A later call opens it again."""
@@ -66,14 +51,6 @@ class Jitted:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _compile(self, args: tuple, kwargs: dict[str, Any]) -> _Compiled:
-        jaxpr, shapes = jax.make_jaxpr(self._fn, return_shape=True)(*args, **kwargs)
-        graph, results = read_jaxpr(jaxpr)
-        program = None
-        if graph.outputs:
-            program = Resident(graph, build_floats(graph, self.config), self.config)
-        return _Compiled(graph, results, jax.tree.structure(shapes), program)
-
 
 def jit(fn: Callable[..., Any], device: str = "rtl", config: Config | None = None) -> Jitted:
     """`fn` over pytrees of arrays, all on the device, by default with the `train` preset.
@@ -82,6 +59,5 @@ def jit(fn: Callable[..., Any], device: str = "rtl", config: Config | None = Non
     as an argument or a result of the call before, is not sent again.
     """
     config = config or Config.preset("train")
-    if not config.bf16:
-        raise InputError(f"JAX needs floating point, which {config} lacks; use the train preset")
+    require_floats(config, "train")
     return Jitted(fn, device, config)

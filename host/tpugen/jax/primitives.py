@@ -81,13 +81,6 @@ def _slice(e: Equation) -> None:
     e.emit("SLICE", slices=list(zip(e["start_indices"], e["limit_indices"], steps, strict=False)))
 
 
-def _dynamic_slice(e: Equation) -> None:
-    x, sizes = e.operands[0], e["slice_sizes"]
-    starts = [int(e.constant(axis + 1, "index")) for axis in range(len(sizes))]
-    starts = np.clip(starts, 0, np.subtract(x.shape, sizes)).tolist()
-    e.emit("SLICE", x, slices=[[n, n + size] for n, size in zip(starts, sizes, strict=True)])
-
-
 def _reverse(e: Equation) -> None:
     axes = range(len(e.result.shape))
     e.emit("SLICE", slices=[[None, None, -1 if axis in e["dimensions"] else 1] for axis in axes])
@@ -144,7 +137,6 @@ RULES: dict[str, Rule] = {
     "transpose": products.transpose,
     "tile": _tile,
     "slice": _slice,
-    "dynamic_slice": _dynamic_slice,
     "rev": _reverse,
     "concatenate": lambda e: e.emit(
         "CONCATENATION", *(t for t in e.operands if t.size), axis=e["dimension"]

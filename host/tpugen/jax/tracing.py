@@ -1,7 +1,7 @@
 """Reads a jaxpr into the graph IR. JAX itself works out whatever depends on no argument."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, cast
 
 import jax
@@ -9,13 +9,15 @@ import numpy as np
 from jax.extend import core, source_info_util
 
 from tpugen.compiler.builder import Builder
-from tpugen.compiler.graph import Graph, Tensor, check_size
-from tpugen.jax.equation import Equation, Unsupported
+from tpugen.compiler.graph import Graph, Node, Tensor, check_size
+from tpugen.jax.equation import IR_PREFIX, Equation, Unsupported
 from tpugen.jax.expansions import EXPANSIONS, precise_product, terms_of
 from tpugen.jax.primitives import RULES
 from tpugen.spec.errors import InputError
 from tpugen.spec.formats import TYPES
+from tpugen.spec.topology import Topology
 
+AxisSizes = Sequence[tuple[Hashable, int]]
 # These only wrap another jaxpr, which is traced in their place.
 _CALLS = {
     **dict.fromkeys(("jit", "pjit", "checkpoint", "remat", "remat2"), "jaxpr"),
@@ -23,11 +25,17 @@ _CALLS = {
 }
 
 
-def read_jaxpr(closed: core.ClosedJaxpr) -> tuple[Graph, list[Tensor]]:
-    """The graph, and the tensor of each result. A result that is a constant is no output."""
-    tracer = _Tracer()
+def read_jaxpr(
+    closed: core.ClosedJaxpr, pod: Topology | None = None, axes: AxisSizes = ()
+) -> tuple[Graph, list[Tensor]]:
+    """The graph, and the tensor of each result. A result that is a constant is no output.
+
+    On a pod, the graph has one more input, the chip's rank.
+    """
+    tracer = _Tracer(pod, axes)
     inputs = [tracer.argument(n, var.aval) for n, var in enumerate(closed.jaxpr.invars)]
     results = tracer.call(closed, inputs)
+    inputs += [tracer.rank] * bool(pod)
     if tracer.refusals:
         raise InputError(
             f"cannot compile {'; '.join(tracer.refusals)}. "
@@ -55,8 +63,10 @@ def _needed(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
 class _Tracer:
     """It goes on past what it cannot compile, so that one message lists it all."""
 
-    def __init__(self) -> None:
-        self.builder = Builder()
+    def __init__(self, pod: Topology | None, axes: AxisSizes) -> None:
+        self._pod, self._axes = pod, axes
+        self.rank = Tensor("rank", (), "int32")
+        self.builder = Builder([self.rank])
         self.refusals: dict[str, None] = {}
         self._place = "an unknown line"
 
@@ -96,17 +106,21 @@ class _Tracer:
         name, parameters = equation.primitive.name, equation.params
         if name in _CALLS:
             return self.call(parameters[_CALLS[name]], operands)
+        if name == "axis_index":
+            return [self.rank]
         results = [
             Tensor(self.builder.fresh(name), *_described(var.aval)) for var in equation.outvars
         ]
         if results and not any(tensor.size for tensor in results):
             return [self._constant(np.zeros(tensor.shape, tensor.dtype)) for tensor in results]
-        if not equation.effects and all(tensor.data is not None for tensor in operands):
+        is_pure = not equation.effects and not name.startswith(IR_PREFIX)
+        if is_pure and all(tensor.data is not None for tensor in operands):
             with jax.ensure_compile_time_eval():
                 values = equation.primitive.bind(*(t.data for t in operands), **parameters)
             return list(map(self._constant, jax.tree.leaves(values)))
         try:
-            return self._translate(equation, Equation(self.builder, operands, results, parameters))
+            e = Equation(self.builder, operands, results, parameters, self._pod)
+            return self._translate(equation, e)
         except Unsupported as how:
             what = f"{name} {how}".strip()
             self.refusals[f"the primitive {what} at {self._place}"] = None
@@ -122,10 +136,21 @@ class _Tracer:
             types = (
                 jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in cast(Any, equation.invars)
             )
-            return self.call(jax.make_jaxpr(functools.partial(expansion, e))(*types), e.operands)
-        if name not in RULES:
+            trace = jax.make_jaxpr(functools.partial(expansion, e), axis_env=self._axes)
+            return self.call(trace(*types), e.operands)
+        if name not in RULES and not name.startswith(IR_PREFIX):
             raise Unsupported
         if odd := {tensor.dtype for tensor in e.results} - {*TYPES}:
             raise Unsupported(f"to {min(odd)}")
-        RULES[name](e)
+        if name in RULES:
+            RULES[name](e)
+        else:
+            node = Node(
+                name.removeprefix(IR_PREFIX),
+                tuple(t.name for t in e.operands),
+                (e.result.name,),
+                e.parameters,
+            )
+            self.builder.nodes.append(node)
+            self.builder.tensors[e.result.name] = e.result
         return [self.builder.tensors[tensor.name] for tensor in e.results]

@@ -2,13 +2,16 @@
 
 import enum
 import inspect
+from collections.abc import Sequence
 from importlib.metadata import entry_points
 from typing import Any, Protocol
 
 from tpugen.spec.config import Config, unknown_name
 from tpugen.spec.errors import InputError
+from tpugen.spec.topology import Cable, End
 
 ENTRY_POINT_GROUP = "tpugen.devices"
+FABRIC_GROUP = "tpugen.fabrics"
 WAIT_CYCLES = 100_000
 
 
@@ -40,6 +43,38 @@ class Device(Protocol):
         """Whether it came. Give up after no fewer than `WAIT_CYCLES` of the core's clock."""
 
     def close(self) -> None: ...
+
+
+class Fabric(Protocol):
+    """Chips on one clock, and a switch between their links. It is given a `Config` and a count."""
+
+    @property
+    def chips(self) -> Sequence[Device]: ...
+
+    def wire(self, cables: Sequence[Cable]) -> None:
+        """In place of all earlier ones, and of any word that is still on them."""
+
+    def start(self, chips: Sequence[int]) -> None:
+        """Write START to them all in one cycle."""
+
+    def wait(self, chips: Sequence[int], cycles: int) -> bool:
+        """Whether they all interrupt within that time."""
+
+    def idle(self, cycles: int) -> None: ...
+
+    def cut(self, end: End, after: int) -> None:
+        """For good, that many cycles from now."""
+
+    def set_bit_errors(self, rate: float, seed: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def connect_fabric(name: str, config: Config, count: int) -> Fabric:
+    known = entry_points(group=FABRIC_GROUP)
+    if name not in known.names:
+        raise unknown_name("pod device", name, sorted(known.names))
+    return known[name].load()(config, count)
 
 
 def device_names() -> list[str]:

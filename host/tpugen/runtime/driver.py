@@ -14,6 +14,7 @@ from tpugen.spec.registers import Command, Counters, Event, Register
 _SIGNS_OF_LIFE = (
     *("array_active", "vector_active"),
     *("host_read_bytes", "host_write_bytes", "weight_bytes"),
+    *("weight_write_bytes", "sent_bytes"),
 )
 _RESET_POLLS = 2000
 
@@ -70,6 +71,10 @@ class Driver:
         self.device.write_register(registers.COMMAND.offset, Command.START)
         if not self.device.wait_for_interrupt():
             self._watch(binary)
+        return self.finish()
+
+    def finish(self) -> Counters:
+        """Acknowledge the end of a run, and raise its fault if it had one."""
         events, cause, index = self.read(
             registers.EVENTS, registers.FAULT_CAUSE, registers.FAULT_INDEX
         )
@@ -99,20 +104,27 @@ class Driver:
         if all(self.read(registers.BUSY)[0] for _ in range(_RESET_POLLS)):
             self.device.reset()
 
+    @property
+    def longest_quiet(self) -> int:
+        """Cycles in which a sound run may show no sign of life: it drains both banks."""
+        return self.config.accumulator_rows * self.config.cols
+
+    def signs_of_life(self) -> list[int]:
+        """DISPATCHED, and the counters that move as a program does."""
+        counters = self._counters()
+        return [*self.read(registers.DISPATCHED), *(getattr(counters, n) for n in _SIGNS_OF_LIFE)]
+
     def _watch(self, binary: Binary) -> None:
         """Wait for as long as the counters move, so that no length of program is too long."""
-        # Draining both accumulator banks moves no counter.
-        longest_drain = self.config.accumulator_rows * self.config.cols
         seen, quiet_cycles = None, 0
         with bar("Running", total=binary.instructions) as progress:
             while not self.device.wait_for_interrupt():
-                busy, dispatched = self.read(registers.BUSY, registers.DISPATCHED)
-                counters = self._counters()
+                dispatched, *_ = life = self.signs_of_life()
                 progress.update(dispatched - progress.n)
-                life = [dispatched, *(getattr(counters, name) for name in _SIGNS_OF_LIFE)]
                 seen, quiet_cycles = life, (quiet_cycles + WAIT_CYCLES if life == seen else 0)
-                if quiet_cycles > longest_drain:
-                    status = f"BUSY={busy}, DISPATCHED={dispatched}"
+                if quiet_cycles > self.longest_quiet:
+                    status = f"BUSY={self.read(registers.BUSY)[0]}, DISPATCHED={dispatched}"
+                    counters = self._counters()
                     self.device.reset()
                     self._loaded = None
                     raise DeviceTimeout(
@@ -121,7 +133,7 @@ class Driver:
                     )
 
     def _counters(self) -> Counters:
-        halves = self.read(*itertools.chain(*registers.counters_of(self.config).values()))
-        return Counters(
-            *(low | high << 32 for low, high in zip(halves[::2], halves[1::2], strict=True))
-        )
+        present = registers.counters_of(self.config)
+        halves = self.read(*itertools.chain(*present.values()))
+        values = zip(present, halves[::2], halves[1::2], strict=True)
+        return Counters(**{name: low | high << 32 for name, low, high in values})

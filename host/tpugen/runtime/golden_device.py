@@ -1,41 +1,55 @@
 """The `golden` device: the numpy model behind the core's registers. It counts no cycles."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tpugen.golden.machine import Machine
 from tpugen.runtime.device import Memory
-from tpugen.spec import isa, registers
+from tpugen.spec import isa, packets, registers
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.registers import Command, Event
 
-_BY_OFFSET = {register.offset: register for register in registers.ALL}
+_BY_OFFSET = {register.offset: register for register in (*registers.ALL, *registers.LINKS)}
 
 
 class GoldenDevice:
     def __init__(self, config: Config | None) -> None:
         self._machine = Machine(config or Config())
+        self.node = self._machine.node
         self.reserve(0, 0)
         self.reset()
 
     def reset(self) -> None:
         config = self._machine.config
+        self._running: Iterator[int] = iter(())
         self._values = dict.fromkeys(registers.ALL, 0)
         self._values |= {registers.ID: registers.MAGIC, registers.ISA_VERSION: isa.VERSION}
         self._values |= {reg: getattr(config, name) for name, reg in registers.CONFIG.items()}
 
     def read_registers(self, offset: int, count: int) -> list[int]:
         values = {register.offset: value for register, value in self._values.items()}
+        values[registers.LINKS_ENABLE.offset] = int(self.node.enabled)
+        values[registers.LINKS_HEARD.offset] = sum(1 << port for port in self.node.neighbours)
         return [values.get(offset + 4 * n, 0) for n in range(count)]
 
     def write_register(self, offset: int, value: int) -> None:
         register = _BY_OFFSET[offset]
-        if register.access == "RW":
+        index, entry = divmod(value, 1 << registers.TABLE_SHIFT)
+        if register == registers.LINKS_ENABLE:
+            self.node.enabled = bool(value & register.mask)
+        elif register == registers.ROUTE:
+            self.node.routes[index] = entry % (1 << packets.PORT_BITS)
+        elif register == registers.PEER:
+            self.node.peers[index] = entry % packets.MAX_CHIPS
+        elif register.access == "RW":
             self._values[register] = value & register.mask
         elif register == registers.EVENTS:
             self._values[register] &= ~int(value)
         elif register == registers.COMMAND and value == Command.START:
-            self._run()
+            self.begin()
+            self.advance()
         elif register == registers.COMMAND and value & Command.RESET:
             self.reset()
 
@@ -55,21 +69,32 @@ class GoldenDevice:
     def close(self) -> None:
         self.reserve(0, 0)
 
-    def _run(self) -> None:
+    def begin(self) -> None:
+        """As START, but nothing runs until `advance`."""
         values, machine = self._values, self._machine
         window = self._memories[Memory.HOST][: values[registers.WINDOW_BYTES]]
         weights = self._memories[Memory.WEIGHTS].reshape(-1, machine.config.cols)
+        machine.begin(window, weights[: values[registers.WEIGHT_ROWS]])
+        values[registers.BUSY], values[registers.EVENTS] = 1, 0
+        self._running = self._run()
+
+    def advance(self) -> int | None:
+        """Run to the end, or to a RECEIVE that must wait, whose index it returns."""
+        return next(self._running, None)
+
+    def _run(self) -> Iterator[int]:
+        values, machine, window = self._values, self._machine, self._machine.window
         size = values[registers.PROGRAM_WORDS] * isa.WORD_BYTES
         code = window[values[registers.PROGRAM_OFFSET] :][:size].tobytes()
         event, cause, index = Event.DONE, Cause.NONE, 0
         try:
             if len(code) < size:
                 raise DeviceFault(Cause.WINDOW_RANGE, 0)
-            machine.run(code, window, weights[: values[registers.WEIGHT_ROWS]])
+            yield from machine.run(code)
         except DeviceFault as fault:
             event, cause, index = Event.FAULT, fault.cause, fault.index
         values[registers.EVENTS] = int(event | Event.MARK * machine.marked)
         values[registers.FAULT_CAUSE], values[registers.FAULT_INDEX] = cause, index
-        values[registers.DISPATCHED] = machine.index
+        values[registers.BUSY], values[registers.DISPATCHED] = 0, machine.index
         for name, (low, high) in registers.COUNTERS.items():
             values[high], values[low] = divmod(machine.counts[name], 1 << 32)

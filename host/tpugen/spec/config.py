@@ -48,8 +48,9 @@ PRESETS: dict[str, dict[str, int]] = {
         "host_bandwidth": 14_000,
         "whole_tiles": 1,
     },
-    "train": {"bf16": 1, "fp8": 1, "vector": 1, "clock_mhz": 50},
+    "train": {"bf16": 1, "fp8": 1, "vector": 1, "sparse": 1, "clock_mhz": 50},
 }
+PRESETS["pod"] = PRESETS["train"] | {"links": 6}
 
 
 def _parameter(low: int, high: int, doc: str, default: int | None = None) -> Any:
@@ -80,6 +81,9 @@ class Config:
     bf16: int = _parameter(0, 1, "1 lets the MXU multiply in bfloat16 too, with fp32 sums", 0)
     fp8: int = _parameter(0, 1, "1 adds E4M3 and E5M2 to those formats", 0)
     vector: int = _parameter(0, 1, "1 adds the fp32 vector unit", 0)
+    sparse: int = _parameter(0, 1, "1 adds the SparseCore", 0)
+    links: int = _parameter(0, 8, "Ports to other chips: two for each axis of a pod", 0)
+    link_bytes: int = _parameter(0, 32, "Bytes that a link moves each way in a cycle")
 
     clock_mhz: int = _setting(1, 10_000, "The clock, for bandwidths and times", 75)
     weight_bandwidth: int = _setting(0, 10**8, "Of weight memory, in MB/s; 0 is a row a cycle", 0)
@@ -88,6 +92,7 @@ class Config:
         0, 10**8, "To the host, in MB/s each way; 0 is a beat a cycle", 0
     )
     host_latency: int = _setting(1, 10_000, "Cycles that the host takes to answer", 32)
+    link_latency: int = _setting(1, 10_000, "Cycles that a word spends between two chips", 32)
     whole_tiles: int = _setting(0, 1, "1 pads each dense weight tile to R rows, as TPU v1 does", 0)
 
     def __post_init__(self) -> None:
@@ -96,6 +101,7 @@ class Config:
             "lanes": lambda: (self.cols + 1) // 2,
             "weight_fifo_rows": lambda: max(4 * self.rows, 256),
             "sum_latency": lambda: ADDER_LATENCY if self.bf16 else 1,
+            "link_bytes": lambda: 4 if self.links else 0,
         }
         for field in sorted(dataclasses.fields(self), key=lambda field: field.name in scaled):
             value = getattr(self, field.name)
@@ -110,8 +116,14 @@ class Config:
         self._check_combination()
 
     def _check_combination(self) -> None:
-        if (self.fp8 or self.vector) and not self.bf16:
-            raise InputError("fp8 and vector build on bf16; set bf16=1, or both of them to 0")
+        if (self.fp8 or self.vector or self.sparse) and not self.bf16:
+            raise InputError("fp8, vector and sparse build on bf16; set bf16=1, or all three to 0")
+        widths = [n for n in (4, 8, 16, 32) if n <= self.banks] if self.links else [0]
+        if self.link_bytes not in widths:
+            raise InputError(
+                f"on a {self.array} array with {self.links} links, link_bytes must be "
+                f"{' or '.join(map(str, widths))}, not {self.link_bytes}"
+            )
         if self.bf16 and self.sum_latency < ADDER_LATENCY:
             raise InputError(
                 f"with bf16, sum_latency must be at least {ADDER_LATENCY}, not {self.sum_latency}"
@@ -174,6 +186,11 @@ class Config:
         return self.vector * self.banks // 4
 
     @property
+    def has_spare_port(self) -> bool:
+        """Whether the buffer has users beyond the five units of every core."""
+        return bool(self.sparse or self.links)
+
+    @property
     def chunk_rows(self) -> int:
         """Rows in one accumulator bank."""
         return self.accumulator_rows // 2
@@ -208,14 +225,14 @@ class Config:
         return Fraction(port, min(bandwidth or port, port))
 
     def __str__(self) -> str:
-        options = "".join(f", {name}=1" for name in OPTIONS if getattr(self, name))
+        options = "".join(f", {name}={n}" for name in OPTIONS if (n := getattr(self, name)))
         return (
             f"{self.array} (buffer_bytes={self.buffer_bytes}, "
             f"accumulator_rows={self.accumulator_rows}{options})"
         )
 
 
-OPTIONS = ("bf16", "fp8", "vector")
+OPTIONS = ("bf16", "fp8", "vector", "sparse", "links")
 PARAMETERS = tuple(field.name for field in dataclasses.fields(Config))
 CORE_PARAMETERS = tuple(f.name for f in dataclasses.fields(Config) if "setting" not in f.metadata)
 

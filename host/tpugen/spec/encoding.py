@@ -86,7 +86,7 @@ def assemble(instructions: Iterable[isa.Instruction], config: Config) -> bytes:
 
 def decode(code: bytes, config: Config) -> Iterator[isa.Instruction]:
     """Yield the instructions in turn, and fault where the core's decoder would."""
-    position = index = 0
+    position, index, absent = 0, 0, isa.absent_tokens(config)
     kinds = {kind.opcode: kind for kind in isa.instructions(config)}
     while position < len(code):
         kind = kinds.get(code[position] % (1 << isa.OPCODE_BITS))
@@ -99,6 +99,8 @@ def decode(code: bytes, config: Config) -> Iterator[isa.Instruction]:
         bits = int.from_bytes(code[position:end], "little")
         values = {field.name: field.unpack(bits) for field in layout.fields}
         if bits >> layout.bits or any(values[f.name] not in f.values for f in layout.fields):
+            raise DeviceFault(Cause.ILLEGAL_INSTRUCTION, index)
+        if (values.get("wait", 0) | values.get("signal", 0)) & absent:
             raise DeviceFault(Cause.ILLEGAL_INSTRUCTION, index)
         yield kind(**values)
         position, index = end, index + 1

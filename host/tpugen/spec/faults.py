@@ -20,6 +20,7 @@ class Cause(enum.IntEnum):
     ABORTED = 9
     UNSUPPORTED_REQUEST = 10
     COMPLETION_TIMEOUT = 11
+    INDEX_RANGE = 12
 
 
 MEANINGS = {
@@ -27,7 +28,7 @@ MEANINGS = {
     Cause.ILLEGAL_INSTRUCTION: "an unknown opcode, a field out of range or a reserved bit set",
     Cause.NO_HALT: "the program ended without a HALT",
     Cause.BUFFER_RANGE: "an address outside the unified buffer",
-    Cause.ACCUMULATOR_RANGE: "more rows than an accumulator bank holds",
+    Cause.ACCUMULATOR_RANGE: "more rows than an accumulator bank, or the SparseCore, holds",
     Cause.WINDOW_RANGE: "a host address outside the DMA window",
     Cause.WEIGHT_RANGE: "a row outside the weight memory that was granted",
     Cause.BUS_ERROR: "a memory answered with an error",
@@ -35,16 +36,20 @@ MEANINGS = {
     Cause.ABORTED: "the host stopped the program",
     Cause.UNSUPPORTED_REQUEST: "the host refused a read, as nothing is mapped at its address",
     Cause.COMPLETION_TIMEOUT: "the host did not answer a read in time",
+    Cause.INDEX_RANGE: "an index outside its table",
 }
 
 
 class DeviceFault(DeviceError):
-    """The core stopped with `cause`, at the instruction numbered `index` from 0."""
+    """The core stopped with `cause`, at the instruction numbered `index` from 0.
 
-    def __init__(self, cause: Cause, index: int) -> None:
-        super().__init__(cause, index)
-        self.cause = cause
-        self.index = index
+    In a pod, `chip` is its rank.
+    """
+
+    def __init__(self, cause: Cause, index: int, chip: int | None = None) -> None:
+        super().__init__(cause, index, chip)
+        self.cause, self.index, self.chip = cause, index, chip
 
     def __str__(self) -> str:
-        return f"{self.cause.name} at instruction {self.index}: {MEANINGS[self.cause]}"
+        place = "" if self.chip is None else f" of chip {self.chip}"
+        return f"{self.cause.name} at instruction {self.index}{place}: {MEANINGS[self.cause]}"

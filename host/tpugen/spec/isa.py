@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tpugen.spec import vector
+from tpugen.spec import packets, sparse, vector
 from tpugen.spec.config import Config
 from tpugen.spec.formats import Format
 
@@ -44,6 +44,22 @@ class Unit(enum.IntEnum):
     WEIGHTS = 2
     MATRIX = 3
     ACTIVATE = 4
+    SPARSE = 5
+    LINK = 6
+
+
+def units(config: Config) -> list[Unit]:
+    optional = {Unit.SPARSE: config.sparse, Unit.LINK: config.links}
+    return [unit for unit in Unit if optional.get(unit, True)]
+
+
+def token_bits(config: Config) -> int:
+    """Of `wait` and `signal`. The bit of a unit that the core lacks must be zero."""
+    return max(units(config)) + 1
+
+
+def absent_tokens(config: Config) -> int:
+    return sum(1 << unit for unit in range(token_bits(config)) if unit not in units(config))
 
 
 class Mode(enum.IntEnum):
@@ -105,6 +121,14 @@ def _operand_format(doc: str) -> Any:
     return _choice(Format, doc, lambda c: range(len(c.formats)))
 
 
+def _tokens(doc: str) -> Any:
+    return _field(lambda c: range(1 << token_bits(c)), doc, 0)
+
+
+def _peer(doc: str) -> Any:
+    return _field(range(packets.PEERS), doc, 0)
+
+
 def _register(doc: str) -> Any:
     return _field(range(vector.REGISTERS), doc, vector.IMMEDIATE)
 
@@ -153,8 +177,8 @@ class Queued(Instruction):
     """An instruction that waits in a unit's queue."""
 
     unit: ClassVar[Unit]
-    wait: int = _unsigned(len(Unit), "Before starting, take a token from each of these units")
-    signal: int = _unsigned(len(Unit), "On finishing, give a token to each of these units")
+    wait: int = _tokens("Before starting, take a token from each of these units")
+    signal: int = _tokens("On finishing, give a token to each of these units")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -338,10 +362,85 @@ class Vector(Queued):
         return blocks * (self.last + 1 + (self.steps - 1) * (self.loop_last - self.loop_first + 1))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Indexed(Queued):
+    """A move between entries of a table in weight memory and rows in the buffer."""
+
+    unit, option = Unit.SPARSE, "sparse"
+    first: int = _unsigned(32, "Weight row of the first word of entry 0")
+    entries: int = _count(sparse.MAX_ENTRIES, "Entries in the table")
+    pitch: int = _count(sparse.MAX_PITCH, "Weight rows from entry to entry")
+    words: int = _count(sparse.ROW_WORDS, "Words to move of each entry")
+    last_bytes: int = _count(sparse.word_bytes, "Bytes in the last of them")
+    indices: int = _address("First byte of the indices")
+    count: int = _count(sparse.INDICES, "Indices")
+    long: int = _unsigned(1, "They are int64, not int32")
+    wrap: int = _unsigned(1, "A negative one counts from the table's end")
+    outside: int = _choice(sparse.Outside, "What becomes of one that is not in the table")
+    address: int = _address("First byte of the first row in the buffer")
+    stride: int = _address("Bytes from row to row")
+
+    def length(self, config: Config) -> int:
+        """Of a row, in bytes."""
+        return (self.words - 1) * sparse.word_bytes(config) + self.last_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gather(Indexed):
+    """Fetch each distinct entry once, and give a row for each index or for each bag of them."""
+
+    opcode, mnemonic = 20, "GATHER"
+    fill: int = _unsigned(32, "The bits that fill the row of an index that is skipped")
+    bag: int = _field(range(sparse.INDICES + 1), "Indices that are summed as fp32; 0 copies", 0)
+    scale: int = _unsigned(32, "The fp32 that multiplies each sum")
+    accumulate: int = _unsigned(1, "Start from the sums that the GATHER before kept")
+    keep: int = _unsigned(1, "Keep the sums, and write nothing")
+
+    @property
+    def results(self) -> int:
+        """Rows in the buffer."""
+        return -(-self.count // (self.bag or 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scatter(Indexed):
+    """Put a row into the entry of each index, and write each distinct entry once."""
+
+    opcode, mnemonic = 21, "SCATTER"
+    add: int = _unsigned(1, "Add the rows to the entry as fp32; otherwise the last replaces it")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Send(Queued):
+    """Write bytes of this unified buffer into that of any chip, this one included."""
+
+    opcode, mnemonic, unit, option = 24, "SEND", Unit.LINK, "links"
+    to: int = _peer("The peer that gets them")
+    length: int = _field(lambda c: range(c.buffer_bytes + 1), "Bytes", 0)
+    address: int = _address("First byte here, of block 0")
+    block: int = _peer("The peer whose rank numbers the block to read")
+    stride: int = _address("Bytes from block to block")
+    remote_address: int = _address("As `address`, on the other chip")
+    remote_block: int = _peer("As `block`, and looked up on this chip")
+    remote_stride: int = _address("As `stride`")
+    add: int = _field(lambda c: range(1 + c.bf16), "Add them, as fp32, to what is there", 0)
+    notify: int = _unsigned(1, "Once they have all landed, add 1 to a flag there")
+    flag: int = _field(range(packets.FLAGS), "Which", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receive(Queued):
+    """Wait until a flag has reached a count, and take that from it."""
+
+    opcode, mnemonic, unit, option = 25, "RECEIVE", Unit.LINK, "links"
+    flag: int = _field(range(packets.FLAGS), "Which", 0)
+    count: int = _field(range(packets.MAX_CHIPS + 1), "How much", 1)
+
+
 # Opcode 0 stays illegal, so that blank memory faults; 16 and up are for optional units.
 INSTRUCTIONS: tuple[type[Instruction], ...] = (
     *(Nop, Sync, Interrupt, Halt, ReadHost, WriteHost, ReadWeights, Matmul, Activate, LoadTable),
-    *(PushWeights, SetStream, SetBundle, Vector),
+    *(PushWeights, SetStream, SetBundle, Vector, Gather, Scatter, Send, Receive),
 )
 
 

@@ -47,8 +47,9 @@ class Register:
     init: int = 0
 
 
-def _counter(doc: str) -> Any:
-    return dataclasses.field(default=0, metadata={"doc": doc})
+def _counter(doc: str, option: str | None = None) -> Any:
+    """Without its `option`, it reads as zero."""
+    return dataclasses.field(default=0, metadata={"doc": doc, "option": option})
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,11 @@ class Counters:
     host_read_bytes: int = _counter("Bytes read on the host port, instructions included")
     host_write_bytes: int = _counter("Bytes written on the host port, in whole beats")
     weight_bytes: int = _counter("Bytes read on the weight port")
-    vector_active: int = _counter("Cycles in which the vector unit issued; 0 without one")
+    vector_active: int = _counter("Cycles in which the vector unit issued", "vector")
+    rows_fetched: int = _counter("Entries of tables that the SparseCore read", "sparse")
+    weight_write_bytes: int = _counter("Bytes written on the weight port", "sparse")
+    sent_bytes: int = _counter("Bytes that SEND took from this buffer", "links")
+    link_retries: int = _counter("Times that a link went back to send packets again", "links")
 
     def __add__(self, other: "Counters") -> "Counters":
         return Counters(**{name: n + getattr(other, name) for name, n in vars(self).items()})
@@ -105,6 +110,14 @@ READ_TIMEOUT = Register(
 )
 SHELL = (WEIGHTS_LOW, WEIGHTS_HIGH, READ_TIMEOUT)
 
+# Only a core with links has these. A soft reset leaves them alone too.
+LINKS_ENABLE = Register("LINKS_ENABLE", 0x70, "RW", "0 empties the router and silences it", 1)
+LINKS_HEARD = Register("LINKS_HEARD", 0x74, "W1C", "A bit for each port that got a sound frame")
+ROUTE = Register("ROUTE", 0x78, "W", "For the rank in bits 16 up: bits 0 to 3 a port, 4 a channel")
+PEER = Register("PEER", 0x7C, "W", "For the peer in bits 16 up: its rank, in bits 0 to 11")
+LINKS = (LINKS_ENABLE, LINKS_HEARD, ROUTE, PEER)
+TABLE_SHIFT = 16
+
 CONFIG = {
     field.name: Register(f"CONFIG_{field.name.upper()}", 0x80 + 4 * n, "R", field.metadata["doc"])
     for n, field in enumerate(dataclasses.fields(Config))
@@ -120,8 +133,14 @@ COUNTERS = {
 }
 
 
+def optional_counters(config: Config) -> list[str]:
+    options = {field.name: field.metadata["option"] for field in dataclasses.fields(Counters)}
+    return [name for name, option in options.items() if option and getattr(config, option)]
+
+
 def counters_of(config: Config) -> dict[str, tuple[Register, Register]]:
-    return {name: n for name, n in COUNTERS.items() if config.vector or name != "vector_active"}
+    basic = [field.name for field in dataclasses.fields(Counters) if not field.metadata["option"]]
+    return {name: COUNTERS[name] for name in (*basic, *optional_counters(config))}
 
 
 ALL = (

@@ -69,12 +69,13 @@ def encoder(tmp_path):
     return tmp_path / "encoder.onnx"
 
 
-def test_a_transformer_runs_on_the_rtl_but_for_its_look_up_and_mask(encoder, tmp_path):
+def test_a_transformer_runs_on_the_rtl_but_for_its_mask(encoder, tmp_path):
     tpugen.compile(encoder, TRAIN, shapes={"ids": (1, 6)}).save(tmp_path / "p.tpu")
     program = tpugen.load(tmp_path / "p.tpu")
     with tpugen.open("rtl", TRAIN) as tpu:
         result = tpugen.check(tpu, program, TOKENS)
-    assert program.host_ops == ["GATHER", "RESHAPE", "CAST"]
+    assert program.host_ops == ["RESHAPE", "CAST"]
+    assert result.counters.rows_fetched == 5
     assert cosine(result.outputs, onnx_runtime_outputs(onnx.load(encoder), TOKENS)["y"]) > 0.9999
     assert_agrees(tpugen.estimate(encoder, TRAIN, shapes={"ids": (1, 6)}), result.counters)
 

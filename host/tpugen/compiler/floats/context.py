@@ -9,30 +9,52 @@ import numpy as np
 
 from tpugen.compiler.floats import bundles
 from tpugen.compiler.floats.functions import REDUCTIONS
-from tpugen.compiler.floats.kernels import Kernel, Lazy, Map, Move, NoView, View
+from tpugen.compiler.floats.kernels import Kernel, Lazy, Lookup, Map, Move, NoView, Table, View
 from tpugen.compiler.floats.values import Value, constant
 from tpugen.compiler.graph import Tensor
 from tpugen.compiler.quantization import to_real
-from tpugen.spec import vector
+from tpugen.spec import isa, vector
 from tpugen.spec.config import Config
 
 _CHEAP = 2  # operations that are worth repeating, to save a kernel
 
 
 class Context:
-    """Kernels go by `name`, that of the tensor in hand."""
+    """Kernels go by `name`, that of the tensor in hand. A tensor may lie in `tables` instead.
+
+    Those in `spent` are read by nothing after the operator in hand.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config, self.name = config, ""
         self.kernels: list[Kernel] = []
         self.tensors: dict[str, Lazy] = {}
+        self.tables: dict[str, Table] = {}
+        self.spent: set[str] = set()
 
     def lazy(self, tensor: Tensor) -> Lazy:
-        if tensor.name not in self.tensors:
+        if tensor.name not in self.tensors and tensor.data is None:
+            view = View.fresh(tensor.shape, tensor.dtype)
+            self.copy_table(isa.Gather(), self.tables[tensor.name], view)
+            self.tensors[tensor.name] = Lazy.of(view)
+        elif tensor.name not in self.tensors:
             dtype = tensor.dtype if tensor.is_real or tensor.dtype == "int32" else "float32"
             data = to_real(tensor, np.asarray(tensor.data))
             self.tensors[tensor.name] = Lazy.of(View.of(data.astype(dtype, copy=False)))
         return self.tensors[tensor.name]
+
+    def copy_table(self, rule: isa.Indexed, table: Table, whole: View) -> None:
+        """All of it, to or from `whole`."""
+        every = View.of(np.arange(table.shape[0], dtype=np.int32))
+        rows = whole.through(lambda x: x.reshape(len(x), -1))
+        self.kernels.append(Lookup(self.name, rule, table, every, rows))
+
+    def in_order(self, source: Lazy, dtype: str) -> View:
+        """As one run of bytes, which may be its own."""
+        view = source.view
+        if view and view.array.flags.c_contiguous and view.array.dtype.name == dtype:
+            return view
+        return self.stored(source, dtype, in_order=True).views[0]
 
     def write(self, source: Lazy, target: View, reduction: str | None = None) -> None:
         self.kernels.append(Map(self.name, source.with_immediates(), target, reduction))

@@ -15,8 +15,9 @@ def fuse_epilogues(kernels: list[Kernel]) -> list[Kernel]:
             users[view.storage].add(number)
     fused: dict[int, Kernel] = dict(enumerate(kernels))
     for number, product in enumerate(kernels):
-        storage = product.target.storage
-        if isinstance(product, Product) and not storage.exposed and len(users[storage]) == 2:
+        if not isinstance(product, Product):
+            continue
+        if not (storage := product.target.storage).exposed and len(users[storage]) == 2:
             place = max(users[storage])
             if isinstance(reader := fused[place], Map) and (epilogue := _aligned(reader, product)):
                 fused[place] = dataclasses.replace(product, name=reader.name, epilogue=epilogue)

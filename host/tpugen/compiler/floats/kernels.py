@@ -1,4 +1,4 @@
-"""What a float graph is lowered to: maps for the vector unit, and products for the MXU."""
+"""What a float graph is lowered to: maps, products, look-ups in tables and exchanges."""
 
 import dataclasses
 import math
@@ -9,6 +9,8 @@ import numpy as np
 
 from tpugen.compiler.floats.values import Value, constant
 from tpugen.compiler.graph import Array
+from tpugen.spec import isa
+from tpugen.spec.topology import Topology
 
 Move = Callable[[Array], Array]  # any of numpy's ways to make a view
 
@@ -165,4 +167,64 @@ class Product:
         return [self.x, *weights, *(results or [self.target])]
 
 
-Kernel = Map | Product
+@dataclass(eq=False)
+class Table:
+    """A tensor in weight memory, with an entry for each index of its first axis."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    data: Array | None = dataclasses.field(default=None, repr=False)
+    first_row: int | None = None
+
+    @property
+    def entry_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """For the SparseCore. `rule` is an instruction that lacks only its sizes and places.
+
+    `rows` has a row for each of `indices`, or with a `bag` for each that many of them.
+    """
+
+    name: str
+    rule: isa.Indexed
+    table: Table
+    indices: View
+    rows: View
+    bag: int = 0
+
+    @property
+    def views(self) -> list[View]:
+        return [self.indices, self.rows]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A collective. Each view has a row for each chip, or one row. A sum spoils its `source`."""
+
+    name: str
+    op: str
+    pod: Topology
+    source: View
+    target: View
+
+    @property
+    def views(self) -> list[View]:
+        return [self.source, self.target]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A look-up and a product that do not depend on each other, and share the scratch."""
+
+    name: str
+    parts: tuple[Lookup | Product, Lookup | Product]
+
+    @property
+    def views(self) -> list[View]:
+        return [view for part in self.parts for view in part.views]
+
+
+Kernel = Map | Product | Lookup | Exchange | Pair

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tpugen.compiler.floats import functions, products
+from tpugen.compiler.floats import functions, products, tables
 from tpugen.compiler.floats.context import Context
+from tpugen.compiler.floats.exchanges import COLLECTIVES, exchange
 from tpugen.compiler.floats.functions import FUNCTIONS, REDUCTIONS, equal
-from tpugen.compiler.floats.kernels import Kernel, Lazy, Storage, View
+from tpugen.compiler.floats.kernels import Kernel, Lazy, Storage, Table, View
 from tpugen.compiler.floats.values import Value, select
 from tpugen.compiler.graph import PRODUCTS, Graph, Node, Tensor
 from tpugen.compiler.kernels.call import Call
@@ -21,10 +22,11 @@ from tpugen.spec.formats import TYPES
 
 @dataclass(frozen=True)
 class Kernels:
-    """`exposed` has the graph's inputs and outputs."""
+    """`exposed` has the graph's inputs and outputs, but for those that are only `tables`."""
 
     kernels: list[Kernel]
     exposed: dict[str, Storage]
+    tables: dict[str, Table]
 
 
 def is_real(graph: Graph) -> bool:
@@ -37,23 +39,39 @@ def is_real(graph: Graph) -> bool:
     )
 
 
-def runs_on_device(graph: Graph, node: Node) -> bool:
+def runs_on_device(config: Config, graph: Graph, node: Node) -> bool:
     """A product always does, or is refused."""
+    if node.op in tables.LOOKUPS:
+        return tables.fits(graph, node, config)
     tensors = (*graph.operands(node), graph.result(node))
     known = all(t.dtype in TYPES and not t.quantization for t in tensors if t.data is None)
     plain = node.attributes.get("mode", "constant") == "constant"
     return node.op in PRODUCTS or (node.op in _RULES and known and plain)
 
 
-def lower(graph: Graph, config: Config) -> Kernels:
+def lower(graph: Graph, config: Config, *, resident: bool = False) -> Kernels:
+    """With `resident`, the host writes and reads tables where they are, in weight memory."""
     context, shared, exposed = Context(config), _shared(graph), {}
+    readers, exposed_tables = graph.readers(), {}
     for tensor in (graph.tensors[name] for name in graph.inputs):
+        if resident and tables.only_indexed(tensor, readers[tensor.name]):
+            table = Table(tensor.shape, tensor.dtype)
+            context.tables[tensor.name] = exposed_tables[tensor.name] = table
+            continue
         view = View.fresh(tensor.shape, tensor.dtype)
         context.tensors[tensor.name], exposed[tensor.name] = Lazy.of(view), view.storage
         view.storage.exposed = True
     for node in graph.nodes:
         call = Call.of(graph, node)
         tensor, context.name = call.result, call.result.name
+        context.spent = {name for name in node.inputs if readers[name][-1] is node}
+        if node.op in tables.LOOKUPS and not tables.fits(graph, node, config):
+            raise node.refusal(tables.LIMITS)
+        if node.op == "SCATTER":
+            context.tables[tensor.name] = tables.scatter(context, call)
+            if tensor.name in graph.outputs:
+                exposed_tables[tensor.name] = context.tables[tensor.name]
+            continue
         with node.blamed():
             result = _result(context, call)
             if tensor.name in graph.outputs:
@@ -64,14 +82,17 @@ def lower(graph: Graph, config: Config) -> Kernels:
             elif tensor.name in shared and result.operations:
                 result = context.stored(result, tensor.dtype if tensor.is_real else "float32")
         context.tensors[tensor.name] = result
-    return Kernels(context.kernels, exposed)
+    return Kernels(context.kernels, exposed, exposed_tables)
 
 
 def _result(context: Context, call: Call) -> Lazy:
     node, bounds = call.node, activation_range(call.node)
     if node.op in PRODUCTS and any(t.data is None and not t.is_real for t in call.operands):
         raise node.refusal("its operands must all be floats, or all be quantised")
-    result = _RULES[node.op](context, call, *map(context.lazy, call.operands))
+    if node.op == "GATHER":  # its table is no expression
+        result = tables.gather(context, call)
+    else:
+        result = _RULES[node.op](context, call, *map(context.lazy, call.operands))
     result = context.reshaped(result, call.result.shape)
     if bounds == (-math.inf, math.inf):
         return result
@@ -176,6 +197,7 @@ _RULES: dict[str, Callable[..., Lazy]] = {
     **dict.fromkeys(("FULLY_CONNECTED", "BATCH_MATMUL"), products.matmul),
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"), products.convolution),
     **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), products.pool),
+    **dict.fromkeys(COLLECTIVES, exchange),
     "PAD": _pad,
     "CONCATENATION": _concatenation,
 }

@@ -25,7 +25,8 @@ def allocate(kernels: list[Kernel], exposed: list[Storage], config: Config) -> A
         fixed = _end(storage)
 
     # A product reads its left operand again for each group of columns, so those come first.
-    reused = {kernel.x.storage for kernel in kernels if isinstance(kernel, Product)}
+    single = (part for kernel in kernels for part in getattr(kernel, "parts", [kernel]))
+    reused = {kernel.x.storage for kernel in single if isinstance(kernel, Product)}
     movable = (storage for storage in lives if not (storage.constant or storage.exposed))
     buffer, window = ([list[Storage]() for _ in kernels] for _ in range(2))
     for storage in sorted(movable, key=lambda own: (own not in reused, -own.values.nbytes)):

@@ -1,4 +1,4 @@
-"""Turns kernels into instructions: products here, and maps by `MapScheduler`."""
+"""Turns kernels into instructions: products here, and the others in modules of their own."""
 
 import dataclasses
 import itertools
@@ -6,8 +6,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tpugen.compiler.floats.kernels import Kernel, Lazy, Map, Product, Storage, View
+from tpugen.compiler.floats.exchanges import exchange_steps
+from tpugen.compiler.floats.kernels import (
+    Exchange,
+    Kernel,
+    Lazy,
+    Lookup,
+    Map,
+    Pair,
+    Product,
+    Storage,
+    View,
+)
+from tpugen.compiler.floats.lookups import lookup_steps
 from tpugen.compiler.floats.maps import MapScheduler
+from tpugen.compiler.floats.overlap import interleaved
 from tpugen.compiler.floats.tiles import Slots, Tile
 from tpugen.compiler.floats.values import Value
 from tpugen.compiler.layers import pieces
@@ -28,6 +41,13 @@ class Scheduler:
     def steps(self, kernel: Kernel, scratch: range) -> Iterator[Step]:
         if isinstance(kernel, Map):
             return self._maps.steps(kernel, Slots(scratch))
+        if isinstance(kernel, Lookup):
+            return lookup_steps(kernel, scratch, self._weights, self._config)
+        if isinstance(kernel, Exchange):
+            return exchange_steps(kernel, scratch)
+        if isinstance(kernel, Pair):
+            halves = pieces(scratch, len(scratch) // 2)
+            return interleaved(map(self.steps, kernel.parts, halves), self._config)
         return self._product(kernel, scratch)
 
     def _product(self, kernel: Product, scratch: range) -> Iterator[Step]:

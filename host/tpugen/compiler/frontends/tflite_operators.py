@@ -215,7 +215,7 @@ def _gather(operator: Operator) -> None:
     options = operator.options("Gather")
     if options.BatchDims():
         raise operator.node.refusal("its batch_dims must be 0")
-    operator.emit(operands=operator.operands, axis=options.Axis())
+    operator.emit(operands=operator.operands, axis=options.Axis(), outside="fault")
 
 
 # These keep their operands, and have their options read.

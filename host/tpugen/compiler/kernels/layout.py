@@ -33,10 +33,18 @@ def _pad(call: Call, x: Array) -> Array:
     return np.pad(x, call["widths"], call["mode"])
 
 
+def gathered_shape(call: Call) -> tuple[int, ...]:
+    table, indices = call.operands
+    axis = call["axis"] % len(table.shape)
+    return (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
+
+
 def _gather(call: Call, x: Array, indices: Array) -> Array:
-    axis = call["axis"] % x.ndim
-    call.require_shape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
-    return x.take(indices, axis)
+    """A negative index counts from the end, unless what lies `outside` is a "fault"."""
+    call.require_shape(gathered_shape(call))
+    if call.node.attributes.get("outside") == "fault" and indices.min() < 0:
+        raise IndexError(f"index {indices.min()} is negative")
+    return x.take(indices, call["axis"] % x.ndim)
 
 
 # These give views, so the device can do them by addressing.

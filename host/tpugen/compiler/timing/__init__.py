@@ -11,9 +11,11 @@ from tpugen.compiler.timing.activation import ActivationUnit
 from tpugen.compiler.timing.costs import Cost, Timing
 from tpugen.compiler.timing.dma import LoadDma, StoreDma
 from tpugen.compiler.timing.events import Clock
+from tpugen.compiler.timing.links import LinkUnit
 from tpugen.compiler.timing.matrix import MatrixUnit
-from tpugen.compiler.timing.ports import Claims, HostReads, JointClaims, Rivals
+from tpugen.compiler.timing.ports import Claims, HostReads, JointClaims, Rivals, SpareClaims
 from tpugen.compiler.timing.sequencer import Sequencer
+from tpugen.compiler.timing.sparse import SparseCore
 from tpugen.compiler.timing.weights import FloatWeights, WeightDma
 from tpugen.spec import isa
 from tpugen.spec.activity import Activity
@@ -23,12 +25,18 @@ from tpugen.spec.errors import InputError
 from tpugen.spec.isa import Unit
 from tpugen.spec.progress import bar
 from tpugen.spec.registers import Counters
+from tpugen.spec.topology import Topology
 
 __all__ = ["Cost", "Timing", "simulate"]
 
 
 def simulate(
-    code: bytes, config: Config, starts: Iterable[int] = (), *, watch: bool = False
+    code: bytes,
+    config: Config,
+    starts: Iterable[int] = (),
+    *,
+    watch: bool = False,
+    pod: Topology | None = None,
 ) -> Timing:
     """A stretch begins at each instruction of `starts`. `watch` adds the array and the lanes."""
     costs = {index: Cost() for index in sorted({0, *starts})}
@@ -43,6 +51,15 @@ def simulate(
     matrix = MatrixUnit(clock, config, queues[Unit.MATRIX], weights)
     activation = ActivationUnit(clock, config, matrix, claims)
     load = LoadDma(clock, config, queues[Unit.LOAD])
+    before_store, optional = (rivals, load.claims), []
+    if config.has_spare_port:
+        spare = SpareClaims(clock, rivals)
+        # The store DMA then has either port, and is taken never to find both in use.
+        rivals, before_store = JointClaims(rivals, spare), (Claims(clock), Claims(clock))
+        if config.sparse and isinstance(weights, FloatWeights):
+            optional.append(SparseCore(clock, config, weights.port, spare).run(queues[Unit.SPARSE]))
+        if pod:
+            optional.append(LinkUnit(clock, config, pod, spare).run(queues[Unit.LINK]))
     cycles = clock.run(
         sequencer.decode(_charged(code, config, costs)),
         sequencer.fetch(host, len(code) // isa.WORD_BYTES),
@@ -52,7 +69,8 @@ def simulate(
         activation.run(queues[Unit.ACTIVATE], activity.lanes if watch else None),
         load.ask(host),
         load.write(rivals),
-        StoreDma(clock, config, queues[Unit.STORE], rivals, load.claims).run(),
+        StoreDma(clock, config, queues[Unit.STORE], *before_store).run(),
+        *optional,
     )
     if cycles is None:
         raise InputError("the program never reaches a HALT; compile it again")

@@ -11,7 +11,7 @@ class Cost:
     """Of one stretch of a program. Most are the RTL's counters of the same names."""
 
     array_done: int = 0  # the cycle after its last vector
-    vector_done: int = 0  # and after its last bundle
+    vector_done: int = 0  # and after its last bundle, look-up or exchange
     array_active: int = 0
     weight_stall: int = 0
     weight_shift: int = 0
@@ -20,11 +20,17 @@ class Cost:
     host_write_bytes: int = 0
     weight_bytes: int = 0
     vector_active: int = 0
+    rows_fetched: int = 0
+    weight_write_bytes: int = 0
+    sent_bytes: int = 0
+    link_retries: int = 0
     # Cycles that it would take of each other unit, if that never had to wait.
     draining: int = 0
     loading: float = 0
     storing: float = 0
     decoding: int = 0
+    indexing: int = 0
+    linking: int = 0
 
     def counters(self, cycles: int) -> Counters:
         other = cycles - self.array_active - self.weight_stall - self.weight_shift

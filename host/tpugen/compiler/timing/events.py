@@ -1,6 +1,7 @@
 """Runs the model's processes. Each keeps its own time, and runs ahead until it needs another's."""
 
 import heapq
+import itertools
 import types
 from collections import deque
 from collections.abc import Coroutine, Generator, Iterable
@@ -17,6 +18,10 @@ class Clock:
     def __init__(self) -> None:
         self.now = 0
         self.runnable: deque[tuple[int, Process]] = deque()
+        self._ranks = itertools.count()
+
+    def spawn(self, process: Process) -> None:
+        self.runnable.append((next(self._ranks), process))
 
     @types.coroutine
     def until(self, cycle: int) -> Waiting[None]:
@@ -24,7 +29,8 @@ class Clock:
 
     def run(self, *processes: Process) -> Any:
         """What the first process returns, or None if it never does. Ties go by this order."""
-        self.runnable.extend(enumerate(processes))
+        for process in processes:
+            self.spawn(process)
         sleeping: list[tuple[int, int, Process]] = []
         result = None
         while self.runnable or sleeping:

@@ -86,10 +86,30 @@ class Claims:
         return self._first + (free if free >= 0 else len(self._cycles))
 
 
+class SpareClaims(Claims):
+    """Those of the SparseCore and the links, which take single cycles that `rivals` leave."""
+
+    def __init__(self, clock: Clock, rivals: "Rivals") -> None:
+        super().__init__(clock)
+        self._rivals = rivals
+
+    async def take(self, cycle: int, count: int, spacing: int = 1) -> int:
+        """Access n is wanted `spacing` × n after `cycle`. Returns when the last is made."""
+        await self._clock.until(cycle)
+        taken, granted = self._cycles, cycle - 1
+        for wanted in range(cycle, cycle + count * spacing, spacing):
+            granted = max(wanted, granted + 1)
+            while granted != (granted := self.next_free(self._rivals.next_free(granted))):
+                pass
+            taken += bytes(max(granted + 1 - len(taken), 0))
+            taken[granted] = 1
+        return granted
+
+
 class JointClaims:
     """Those of two units, of which the second asks only where the first leaves it room."""
 
-    def __init__(self, first: Claims, second: Claims) -> None:
+    def __init__(self, first: "Rivals", second: Claims) -> None:
         self._first, self._second = first, second
 
     def count(self, cycle: int, length: int) -> int:

@@ -41,9 +41,7 @@ class FloatWeights(WeightDma):
     def __init__(self, clock: Clock, config: Config, rival: Claims) -> None:
         super().__init__(clock, config)
         self._clock, self._places = clock, [0] * config.weight_fifo_rows
-        self._port = ReadPort(
-            config.weight_latency, config.weight_pace, depths.weight_reads(config)
-        )
+        self.port = ReadPort(config.weight_latency, config.weight_pace, depths.weight_reads(config))
         self.popped = Channel(clock)
         self._rival, self.claims = rival, Claims(clock)
 
@@ -74,12 +72,12 @@ class FloatWeights(WeightDma):
         most = depths.burst_rows(self._config)
         for first in range(0, op.rows, most):
             planned, rows = await self._room(most, cycle + 1), min(most, op.rows - first)
-            answers = [answer + 2 for answer in self._port.read(planned + 1, rows)]
+            answers = [answer + 2 for answer in self.port.read(planned + 1, rows)]
             del self._places[:rows]
             for halved in answers[::2] if op.wide else ():
                 bisect.insort(self._places, halved)
             self.rows.extend(answers[op.wide :: 1 + op.wide])
-            cycle = self._port.asked
+            cycle = self.port.asked
         cost.weight_bytes += op.rows * self._config.cols
         return cycle, answers[-1]
 

@@ -1,0 +1,126 @@
+// One tpugen_top, with its two memories.
+
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
+#include "Vtpugen_top.h"
+#include "cables.h"
+#include "memories.h"
+#if VM_TRACE
+#include "verilated_fst_c.h"
+#endif
+
+template <typename Top, typename = void> constexpr bool kWritesWeights = false;
+template <typename Top>
+constexpr bool kWritesWeights<Top, std::void_t<decltype(Top::weight_write_valid)>> = true;
+template <typename Top, typename = void> constexpr bool kHasLinks = false;
+template <typename Top>
+constexpr bool kHasLinks<Top, std::void_t<decltype(Top::links_tx_first)>> = true;
+
+// It is a template so that the ports of optional blocks need not exist.
+template <typename Top>
+class Chip {
+ public:
+  Memory host, weights;
+  Timing timing;
+  Top top;
+  bool watching = false;
+  std::vector<uint64_t> changes;  // of the probe: a cycle, then its value from that cycle on
+  std::array<uint64_t, 8> cut_at;  // the cycle in which each port dies
+
+  Chip(unsigned cols, const char* trace_path) : cols_(cols) {
+    // Power-up state is random, and Verilator wants the unused bits of a port to be zero.
+    std::memset(&top.weight_read_data, 0, sizeof top.weight_read_data);
+    top.registers_write = 0;
+    top.rst = 1;
+    cut_at.fill(UINT64_MAX);
+    unplug();
+#if VM_TRACE
+    top.trace(&trace_, 99);
+    trace_.open(trace_path);
+#endif
+  }
+
+  void unplug() {
+    if constexpr (kHasLinks<Top>) {
+      std::memset(&top.links_rx_data, 0, sizeof top.links_rx_data);
+      top.links_rx_first = 0;
+    }
+  }
+
+  Word sends(unsigned port, unsigned size) const {
+    Word word;
+    if constexpr (kHasLinks<Top>) {
+      std::memcpy(word.data, reinterpret_cast<uint8_t*>(&top.links_tx_data) + port * size, size);
+      word.first = top.links_tx_first >> port & 1;
+    }
+    return timing.now < cut_at[port] ? word : Word();
+  }
+
+  void gets(unsigned port, unsigned size, Word word) {
+    if (timing.now >= cut_at[port]) word = Word();
+    if constexpr (kHasLinks<Top>) {
+      std::memcpy(reinterpret_cast<uint8_t*>(&top.links_rx_data) + port * size, word.data, size);
+      top.links_rx_first = (top.links_rx_first & ~(1 << port)) | word.first << port;
+    }
+  }
+
+  // The core's outputs all come from registers, so they can be read before the inputs settle.
+  void tick() {
+    if (top.rst)
+      host_reader_.clear(), weight_reader_.clear(), host_writer_.clear(), weight_writer_.clear();
+    host_reader_.answer(timing, top.host_read_data_valid, top.host_read_data, top.host_read_error);
+    weight_reader_.answer(timing, top.weight_read_data_valid, top.weight_read_data,
+                          top.weight_read_error);
+    host_writer_.answer(timing, top.host_write_response_valid, top.host_write_error);
+    top.host_read_ready = timing.goes();
+    top.weight_read_ready = timing.goes();
+    top.host_write_ready = host_writer_.ready(timing);
+    if (top.host_read_valid && top.host_read_ready)
+      host_reader_.request(timing, top.host_read_address, top.host_read_beats);
+    if (top.weight_read_valid && top.weight_read_ready)
+      weight_reader_.request(timing, uint64_t{top.weight_read_address} * cols_,
+                             top.weight_read_beats);
+    if (top.host_write_valid && top.host_write_ready)
+      host_writer_.take(timing, top.host_write_address, &top.host_write_data,
+                        &top.host_write_strobe, top.host_write_last);
+    if constexpr (kWritesWeights<Top>) {
+      weight_writer_.answer(timing, top.weight_write_response_valid, top.weight_write_error);
+      top.weight_write_ready = weight_writer_.ready(timing);
+      if (top.weight_write_valid && top.weight_write_ready)
+        weight_writer_.take(timing, uint64_t{top.weight_write_address} * cols_,
+                            &top.weight_write_data, &top.weight_write_strobe, top.weight_write_last);
+    }
+    if (watching && (changes.empty() || changes.back() != top.probe))
+      changes.insert(changes.end(), {timing.now, top.probe});
+    for (int level : {0, 1}) {
+      top.clk = level;
+      top.eval();
+#if VM_TRACE
+      trace_.dump(2 * timing.now + level);
+#endif
+    }
+    top.registers_write = 0;
+    ++timing.now;
+  }
+
+  // It takes effect with the next tick.
+  void access(uint64_t offset, bool write, uint32_t value) {
+    top.registers_address = offset;
+    top.registers_write = write;
+    top.registers_write_data = value;
+  }
+
+ private:
+  static constexpr unsigned kPortBytes = sizeof Top::host_read_data;
+  const unsigned cols_;
+  Reader host_reader_{host, kPortBytes}, weight_reader_{weights, cols_};
+  Writer<kPortBytes> host_writer_{host, kPortBytes};
+  Writer<sizeof Top::weight_read_data> weight_writer_{weights, cols_};
+#if VM_TRACE
+  VerilatedFstC trace_;
+#endif
+};

@@ -1,0 +1,104 @@
+"""Adds gathers and scatters to the random programs."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tpugen.compiler.regions import Region
+from tpugen.compiler.schedule import transfer
+from tpugen.compiler.tokens import Step
+from tpugen.spec import isa, sparse
+from tpugen.spec.config import Config
+from tpugen.spec.sparse import Outside
+from tpugen_cosim.programs.float_author import FloatAuthor
+
+_TABLE_WORDS = 1024
+
+
+class SparseAuthor(FloatAuthor):
+    """All its tables overlap, at the start of weight memory, so each sees the others' writes."""
+
+    def __init__(self, config: Config, seed: int, large: bool) -> None:
+        super().__init__(config, seed, large)
+        self._word, self._word_rows = sparse.word_bytes(config), sparse.word_rows(config)
+        self.weights += self._bytes(_TABLE_WORDS * self._word_rows * config.cols)
+
+    def _actions(self) -> list[Callable[[], Iterator[Step]]]:
+        return [*super()._actions(), self._gather, self._gather, self._scatter]
+
+    def _gather(self) -> Iterator[Step]:
+        pick = self.random
+        bag = pick.choice([0, 0, self._up_to(4), self._up_to(sparse.INDICES)])
+        fields = self._shape(floats=bool(bag))
+        op = isa.Gather(bag=bag, fill=pick.choice(self._immediates), **fields)
+        length = op.length(self.config)
+        most = min(
+            len(self.arena) // length, sparse.SUM_WORDS // op.words if bag else sparse.INDICES
+        )
+        op = dataclasses.replace(op, count=min(op.count, most * (bag or 1)))
+        stride = pick.randint(length, max(len(self.arena) // op.results, length))
+        rows = self._rows(op.results, stride, length)
+        scale = pick.choice([0x3F80_0000, 0x3E2A_AAAB, pick.choice(self._immediates)])
+        op = dataclasses.replace(
+            op, address=rows.start, stride=stride % self.config.buffer_bytes, scale=scale
+        )
+        parts = pick.choice([1, 1, 2, 3]) if bag else 1
+        for number in range(parts):
+            flags = {"accumulate": int(number > 0), "keep": int(number < parts - 1)}
+            yield from self._indexed(dataclasses.replace(op, **flags), (), (rows,))
+        host = Region(True, pick.choice(self.free[: -rows.length]), rows.length)
+        yield from transfer(isa.WriteHost, host, rows.start)
+
+    def _scatter(self) -> Iterator[Step]:
+        add = self.random.random() < 0.7
+        op = isa.Scatter(add=int(add), **self._shape(floats=add))
+        length = op.length(self.config)
+        stride = self.random.randint(0, (len(self.arena) - length) // op.count)
+        rows = self._rows(op.count, stride, length)
+        yield from self._indexed(
+            dataclasses.replace(op, address=rows.start, stride=stride), (rows,), ()
+        )
+
+    def _shape(self, *, floats: bool) -> dict[str, Any]:
+        pick = self.random
+        words = self._count(10, min(sparse.ROW_WORDS, len(self.arena) // self._word // 2))
+        pitch = words * self._word_rows + pick.choice([0, 0, 1, 5])
+        room = _TABLE_WORDS * self._word_rows
+        entries = self._up_to(min(room // pitch, pick.choice([3, 20, 1000])))
+        return {
+            "first": pick.randint(0, room - entries * pitch),
+            "entries": entries,
+            "pitch": pitch,
+            "words": words,
+            "last_bytes": 4 * self._up_to(self._word // 4) if floats else self._up_to(self._word),
+            "count": self._up_to(pick.choice([6, sparse.INDICES])),
+            "long": pick.getrandbits(1),
+            "wrap": pick.getrandbits(1),
+            "outside": pick.choice(list(Outside)),
+        }
+
+    def _rows(self, count: int, stride: int, length: int) -> Region:
+        span = (count - 1) * stride + length
+        return Region(False, self._place(span, self.arena), span)
+
+    def _indexed(
+        self, op: isa.Indexed, reads: tuple[Region, ...], writes: tuple[Region, ...]
+    ) -> Iterator[Step]:
+        """Loads its indices first. Some are outside by one, and some by a single high bit."""
+        pick, bits, least = self.random, 32 << op.long, -op.entries * op.wrap
+
+        def index() -> int:
+            inside = pick.randrange(least, op.entries)
+            if op.outside == Outside.FAULT or pick.random() < 0.8:
+                return inside
+            far = inside + pick.choice([-1, 1]) * (1 << pick.randrange(bits - 1))
+            return pick.choice([least - 1, op.entries, -1 << bits - 1, far, far])
+
+        data = np.array([index() for _ in range(op.count)], f"<i{bits // 8}").tobytes()
+        host = Region(True, self.free.stop + len(self.prepared), len(data))
+        self.prepared += data
+        local = Region(False, self._place(len(data), self.arena), len(data))
+        yield from transfer(isa.ReadHost, host, local.start)
+        yield Step(dataclasses.replace(op, indices=local.start), (local, *reads), writes)

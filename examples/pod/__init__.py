@@ -1,0 +1,1 @@
+"""Data-parallel training and a mixture of experts, on a pod."""

@@ -1,0 +1,80 @@
+"""What a link, a frame and a packet look like. docs/pods.md describes them."""
+
+from amaranth import Module, Value
+from amaranth.lib import crc, data, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec import packets
+from tpugen.spec.config import Config
+from tpugen_hdl.parts import emitted_once
+from tpugen_hdl.pipeline import flow
+
+COUNT_BITS = packets.SLOTS.bit_length()  # counts of packets wrap, with one bit more than a slot has
+
+# The first word of a packet. Its second is a buffer address.
+HEADER = data.StructLayout(
+    {"to": packets.CHIP_BITS, "final_word": range(packets.SLOT_WORDS), "final_byte": 5}
+    | {"add": 1, "notify": 1, "flag": range(packets.FLAGS)}
+)
+# What one end says of the traffic that it gets. Every frame repeats it, so none need arrive.
+ANSWER = data.StructLayout(
+    {"expected": COUNT_BITS, "epoch": 1, "freed": data.ArrayLayout(COUNT_BITS, packets.CHANNELS)}
+)
+PACKET = data.StructLayout(
+    {"channel": range(packets.CHANNELS), "final_word": range(packets.SLOT_WORDS)}
+)
+# The first word of a frame. `number` is that of its packet, or else of the next to be sent.
+FRAME = data.StructLayout(
+    {"answer": ANSWER, "number": COUNT_BITS, "epoch": 1, "has_packet": 1, "packet": PACKET}
+)
+ROUTE = data.StructLayout({"port": packets.PORT_BITS, "channel": range(packets.CHANNELS)})
+
+
+def header_of(word: Value) -> data.View:
+    return HEADER(word[: HEADER.size])
+
+
+def wire_signature(word_bytes: int, ports: int = 1) -> wiring.Signature:
+    """One way of each port, side by side. `first` marks the word that opens a frame."""
+    return wiring.Signature({"data": Out(8 * word_bytes * ports), "first": Out(ports)})
+
+
+def links_signature(config: Config) -> wiring.Signature:
+    wires = wire_signature(config.link_bytes, config.links)
+    return wiring.Signature({"tx": Out(wires), "rx": In(wires)})
+
+
+def link_members(config: Config) -> dict[str, wiring.Member]:
+    """For the signature of a core or a shell."""
+    return {"links": Out(links_signature(config))} if config.links else {}
+
+
+def beat_signature(word_bytes: int) -> wiring.Signature:
+    """A packet crosses the router in consecutive cycles, bound for `channel` of its next link."""
+    fields = {"data": 8 * word_bytes, "index": range(packets.SLOT_WORDS), "last": 1}
+    return flow(data.StructLayout(fields | {"channel": range(packets.CHANNELS)}))
+
+
+def entry_signature(value_bits: int) -> wiring.Signature:
+    """The host's write to a table."""
+    return flow(data.StructLayout({"index": range(packets.PEERS), "value": value_bits}))
+
+
+class Checksum(wiring.Component):
+    """The CRC-32 of all the words from the last `start` to that of the cycle before."""
+
+    def __init__(self, word_bytes: int) -> None:
+        self.word_bytes = word_bytes
+        super().__init__({"start": In(1), "word": In(8 * word_bytes), "value": Out(32)})
+
+    @emitted_once
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.crc = processor = crc.catalog.CRC32_ETHERNET(len(self.word)).create()
+        m.d.comb += [
+            processor.start.eq(self.start),
+            processor.valid.eq(1),
+            processor.data.eq(self.word),
+            self.value.eq(processor.crc),
+        ]
+        return m

@@ -1,0 +1,1 @@
+"""The SparseCore: indices lose their duplicates, and rows are fetched, summed and written."""

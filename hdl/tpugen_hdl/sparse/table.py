@@ -1,0 +1,125 @@
+"""The SparseCore's two ends of weight memory. A word takes one weight row, or a few."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.spec import isa, sparse
+from tpugen.spec.config import Config
+from tpugen.spec.depths import BURST_BEATS
+from tpugen.spec.faults import Cause
+from tpugen_hdl.host import ports
+from tpugen_hdl.host.bus import cause_of
+from tpugen_hdl.pipeline import Loop, delayed, fires, flow, tally
+from tpugen_hdl.sparse.dedup import FIRST
+from tpugen_hdl.unit import layout_of
+
+ENTRY = data.StructLayout({"row": 32, "skipped": 1, "position": range(sparse.INDICES)})
+
+
+class TableReader(wiring.Component):
+    """Finds each key's weight rows and, if it `fetches`, asks for them as far as the ring has room.
+
+    It never waits for an answer, so as many reads are in flight as the port allows.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.word_rows = sparse.word_rows(config)
+        super().__init__(
+            {
+                "op": In(layout_of(isa.Indexed, config)),
+                "fetches": In(1),
+                "granted_rows": In(32),
+                "firsts": In(stream.Signature(FIRST)),
+                "entries": Out(flow(ENTRY)),
+                "memory": Out(ports.read_signature(config.cols)),
+                "words": Out(flow(8 * sparse.word_bytes(config))),
+                "freed": In(1),
+                "fetched": Out(1),
+                "fault": Out(Cause),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        op, request, entry = self.op, self.memory.request, self.entries.payload
+        words, rows = op.words + 1, delayed(m, (op.words + 1) * self.word_rows, name="rows")
+        first = delayed(m, self.firsts.payload, name="first")
+        product = self.firsts.payload.key.entry * op.pitch
+        start = delayed(
+            m, delayed(m, product, name="product") + first.key.entry + op.first, name="start"
+        )
+        left = Signal.like(rows)
+        claimed, freed = Mux(self.fetched, words, 0), Mux(self.freed, words, 0)
+        reserved = tally(m, sparse.RING_WORDS, up=claimed, down=freed, name="reserved")
+        m.d.comb += [
+            entry.row.eq(start),
+            entry.skipped.eq(first.key.skipped),
+            entry.position.eq(first.position),
+            request.payload.final_beat.eq(Mux(left > BURST_BEATS, BURST_BEATS, left) - 1),
+        ]
+        with m.FSM():
+            with m.State("IDLE"), m.If(self.firsts.valid):
+                m.next = "LOCATE"
+            with m.State("LOCATE"):
+                m.next = "CHECK"
+            with m.State("CHECK"):
+                m.d.sync += [request.payload.offset.eq(start), left.eq(rows)]
+                reads = self.fetches & ~first.key.skipped
+                with m.If(~first.key.skipped & (start + rows > self.granted_rows)):
+                    m.d.sync += self.fault.eq(Cause.WEIGHT_RANGE)
+                with m.Elif(~reads | (reserved + words <= sparse.RING_WORDS)):
+                    m.d.comb += [self.firsts.ready.eq(1), self.entries.valid.eq(1)]
+                    m.d.comb += self.fetched.eq(reads)
+                    with m.If(reads):
+                        m.next = "SEND"
+                    with m.Else():
+                        m.next = "IDLE"
+            with m.State("SEND"):
+                m.d.comb += request.valid.eq(1)
+                with m.If(request.ready):
+                    m.d.sync += request.payload.offset.eq(request.payload.offset + BURST_BEATS)
+                    m.d.sync += left.eq(left - BURST_BEATS)
+                    with m.If(left <= BURST_BEATS):
+                        m.next = "IDLE"
+        self._join(m)
+        return m
+
+    def _join(self, m: Module) -> None:
+        beat = self.memory.beat
+        part = Loop(m, self.word_rows - 1, beat.valid, "part")
+        word = Signal(self.word_rows * len(beat.payload.data), reset_less=True)
+        with m.If(beat.valid):
+            m.d.sync += word.eq(Cat(word[len(beat.payload.data) :], beat.payload.data))
+            with m.If(beat.payload.error):
+                m.d.sync += self.fault.eq(cause_of(beat.payload.error))
+        m.d.sync += self.words.valid.eq(part.wraps)
+        m.d.comb += self.words.payload.eq(word)
+
+
+def result_layout(config: Config) -> data.StructLayout:
+    """`address` is a byte of the buffer, or a weight row."""
+    width = sparse.word_bytes(config)
+    return data.StructLayout({"address": 32, "mask": width, "data": 8 * width})
+
+
+class TableWriter(wiring.Component):
+    """Writes whole weight rows, each as a burst of its own."""
+
+    def __init__(self, config: Config) -> None:
+        self.word_rows = sparse.word_rows(config)
+        words = In(stream.Signature(result_layout(config)))
+        super().__init__({"words": words, "memory": Out(ports.write_signature(config.cols))})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        word, beat = self.words.payload, self.memory.beat
+        part = Loop(m, self.word_rows - 1, fires(beat), "part")
+        m.d.comb += [
+            beat.valid.eq(self.words.valid),
+            beat.payload.offset.eq(word.address + part.index),
+            beat.payload.data.eq(word.data.word_select(part.index, len(beat.payload.data))),
+            beat.payload.strobe.eq(-1),
+            self.words.ready.eq(part.wraps),
+        ]
+        return m

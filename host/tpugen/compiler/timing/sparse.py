@@ -1,0 +1,67 @@
+"""The SparseCore, a row at a time. Indices are data, so it takes them all to be distinct."""
+
+from collections import deque
+
+from tpugen.compiler.layers import pieces
+from tpugen.compiler.timing.costs import Cost
+from tpugen.compiler.timing.events import Clock
+from tpugen.compiler.timing.ports import Pace, ReadPort, SpareClaims
+from tpugen.compiler.timing.sequencer import Queue
+from tpugen.spec import depths, isa, sparse
+from tpugen.spec.config import Config
+
+_PLANNING = 4  # cycles for each row, at least
+
+
+class SparseCore:
+    def __init__(self, clock: Clock, config: Config, port: ReadPort, spare: SpareClaims) -> None:
+        self._clock, self._config, self._port, self._spare = clock, config, port, spare
+        self._writes, self._word_rows = Pace(config.weight_pace), sparse.word_rows(config)
+        self._depth = config.buffer_latency + 9  # from a word's issue to its result's wait
+
+    async def run(self, queue: Queue) -> None:
+        while True:
+            op, cost, cycle = await queue.start()
+            done = await self._execute(op, cost, cycle)
+            cost.indexing += done - cycle
+            cost.vector_done = done
+            queue.release(done)
+            queue.finish(done)
+
+    async def _execute(self, op: isa.Gather | isa.Scatter, cost: Cost, cycle: int) -> int:
+        config, scatters = self._config, isinstance(op, isa.Scatter)
+        fetches, pools = getattr(op, "add", True), bool(getattr(op, "bag", 0))
+        first_key = await self._spare.take(cycle + 2, 1) + config.buffer_latency + 8
+        indexed = await self._spare.take(cycle + 3, op.count - 1) + config.buffer_latency + 7
+        free, end = indexed + _PLANNING, 0
+        ring, asked = deque([0] * (sparse.RING_WORDS // op.words)), first_key - 1
+        rows = op.words * self._word_rows
+        for _ in range(op.count):
+            asked = max(asked + 3, ring.popleft())
+            start = max(free, asked + 2 + _PLANNING)
+            if fetches:
+                await self._clock.until(asked)
+                for burst in pieces(range(rows), depths.BURST_BEATS):
+                    arrived = self._port.read(asked + 1, len(burst))[-1] + 3
+                    asked = self._port.asked
+                start = max(start, arrived - op.words + 1)
+                cost.rows_fetched += 1
+                cost.weight_bytes += rows * config.cols
+            if scatters:
+                issued = await self._spare.take(start, op.words)
+                written = self._writes.take(issued - op.words + 1 + self._depth, rows)[-1]
+                issued, end = max(issued, written - sparse.RESULTS * self._word_rows), written
+                cost.weight_write_bytes += rows * config.cols
+            elif pools:
+                issued = start + max(op.words, sparse.SUM_CYCLES - 1) - 1
+                end = start + op.words + self._depth - 3
+            else:
+                end = await self._spare.take(start + self._depth, op.words)
+                issued = end - self._depth
+            free = max(issued + 2, start + _PLANNING)
+            ring.append(issued + self._depth - 4)
+        if isinstance(op, isa.Gather) and pools and not op.keep:
+            for _ in range(op.results):
+                end = await self._spare.take(free + self._depth, op.words)
+                free = end - self._depth + 2
+        return end + 2 + (config.weight_latency + 2) * scatters

@@ -1,0 +1,54 @@
+"""A chip's place in a pod. What it sends lands at once, wherever the routing tables take it."""
+
+import numpy as np
+
+from tpugen.golden import floats
+from tpugen.golden.sparse import Bytes, Require
+from tpugen.spec import isa, packets
+from tpugen.spec.faults import Cause
+
+
+class Node:
+    """`routes` has the port for each rank, and `neighbours` the chip behind each live port."""
+
+    def __init__(self, buffer: Bytes, require: Require) -> None:
+        self._buffer, self._require = buffer, require
+        self.enabled = False
+        self.routes: dict[int, int] = {}
+        self.peers = [0] * packets.PEERS
+        self.neighbours: dict[int, Node] = {}
+        self.flags = [0] * packets.FLAGS
+
+    def send(self, op: isa.Send) -> None:
+        self._require(not (op.add and op.length % 4), Cause.ILLEGAL_INSTRUCTION)
+        source = op.address + self.peers[op.block] * op.stride
+        target = op.remote_address + self.peers[op.remote_block] * op.remote_stride
+        self._require(max(source, target) + op.length <= len(self._buffer), Cause.BUFFER_RANGE)
+        self._require(self.enabled, Cause.DEADLOCK)
+        if far := self._reached(self.peers[op.to]):
+            data, place = (
+                self._buffer[source:][: op.length].copy(),
+                far._buffer[target:][: op.length],
+            )
+            if op.add:
+                data = floats.add(place.copy().view(np.float32), data.view(np.float32)).view(
+                    np.int8
+                )
+            place[:] = data
+            far.flags[op.flag] += op.notify
+
+    def must_wait(self, op: isa.Receive) -> bool:
+        waits = self.flags[op.flag] < op.count
+        self._require(self.enabled or not waits, Cause.DEADLOCK)
+        return waits
+
+    def _reached(self, rank: int) -> "Node | None":
+        """None if a packet for `rank` never arrives."""
+        node: Node | None = self
+        passed = set()
+        while node and node not in passed:
+            passed.add(node)
+            if (port := node.routes.get(rank, -1)) == packets.HOME:
+                return node
+            node = node.neighbours.get(port)
+        return None

@@ -1,0 +1,93 @@
+"""The SparseCore, an instruction at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tpugen.golden import floats
+from tpugen.golden.vector import Span
+from tpugen.spec import isa, sparse
+from tpugen.spec.config import Config
+from tpugen.spec.faults import Cause
+from tpugen.spec.sparse import Outside
+
+Bytes = NDArray[np.int8]
+Require = Callable[[object, Cause], None]
+
+
+class SparseCore:
+    """It takes the distinct indices in the order that they first come, each with all its copies."""
+
+    def __init__(self, config: Config, buffer: Bytes, span: Span, require: Require) -> None:
+        self._config, self._buffer, self._span, self._require = config, buffer, span, require
+        self._width = sparse.word_bytes(config)
+        self._sums = np.zeros(sparse.SUM_WORDS * self._width // 4, np.float32)
+
+    def gather(self, op: isa.Gather, weights: Bytes, counts: Counter[str]) -> None:
+        length, size = op.length(self._config), op.words * self._width // 4
+        self._require(not (op.bag and length % 4), Cause.ILLEGAL_INSTRUCTION)
+        rows, sums = np.empty((op.count, 4 * size), np.int8), self._sums[: op.results * size]
+        order = []
+        for words, positions in self._entries(op, weights):
+            if words is None:
+                rows[positions] = np.full(size, op.fill, "<u4").view(np.int8)
+            else:
+                rows[positions] = self._fetch(words, counts)
+            order += positions
+        if op.bag:
+            self._require(len(sums) == op.results * size, Cause.ACCUMULATOR_RANGE)
+            sums = sums.reshape(-1, size)
+            sums[:] = sums if op.accumulate else -0.0
+            for position in order:
+                bag = position // op.bag
+                sums[bag] = floats.add(sums[bag], rows[position].view(np.float32))
+            rows = floats.multiply(sums, np.array(op.scale, "<u4").view(np.float32)).view(np.int8)
+        places = self._span(op.address + np.arange(op.results)[:, None] * op.stride, length)
+        if not (op.bag and op.keep):
+            self._buffer[places] = rows[:, :length]
+
+    def scatter(self, op: isa.Scatter, weights: Bytes, counts: Counter[str]) -> None:
+        length = op.length(self._config)
+        self._require(not (op.add and length % 4), Cause.ILLEGAL_INSTRUCTION)
+        entries = list(self._entries(op, weights))
+        rows = np.zeros((op.count, op.words * self._width), np.int8)
+        places = self._span(op.address + np.arange(op.count)[:, None] * op.stride, length)
+        rows[:, :length] = self._buffer[places]
+        for words, positions in entries:
+            if words is None:
+                continue
+            result = rows[positions[-1]]
+            if op.add:
+                total = self._fetch(words, counts).view(np.float32)
+                for position in positions:
+                    total = floats.add(total, rows[position].view(np.float32))
+                result = total.view(np.int8)
+            words[:] = 0
+            words[:, : self._width] = result.reshape(op.words, -1)
+            counts["weight_write_bytes"] += words.size
+
+    def _fetch(self, words: Bytes, counts: Counter[str]) -> Bytes:
+        counts.update(rows_fetched=1, weight_bytes=words.size)
+        return words[:, : self._width].flatten()
+
+    def _entries(self, op: isa.Indexed, weights: Bytes) -> Iterator[tuple[Bytes | None, list[int]]]:
+        """The weight rows of each distinct entry, a word to a line, and its indices' positions."""
+        dtype = np.dtype("<i8" if op.long else "<i4")
+        indices = self._buffer[self._span(np.array(op.indices), op.count * dtype.itemsize)]
+        groups: dict[int | None, list[int]] = {}
+        for position, index in enumerate(indices.view(dtype).tolist()):
+            index += op.entries * (op.wrap and index < 0)
+            nearest = min(max(index, 0), op.entries - 1)
+            self._require(index == nearest or op.outside != Outside.FAULT, Cause.INDEX_RANGE)
+            skipped = index != nearest and op.outside == Outside.SKIP
+            groups.setdefault(None if skipped else nearest, []).append(position)
+        rows = op.words * sparse.word_rows(self._config)
+        for entry, positions in groups.items():
+            if entry is None:
+                yield None, positions
+                continue
+            own = weights[op.first + entry * op.pitch :][:rows]
+            self._require(len(own) == rows, Cause.WEIGHT_RANGE)
+            yield own.reshape(op.words, -1), positions

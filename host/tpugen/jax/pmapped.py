@@ -1,0 +1,137 @@
+"""`pmap`: a JAX function as one program on every chip of a pod."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self, cast
+
+import jax
+import numpy as np
+
+from tpugen.compiler.timing import simulate
+from tpugen.jax.compiled import Compiled, flattened, require_floats
+from tpugen.runtime.pod import Pod, open_pod, slowest
+from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError
+from tpugen.spec.registers import Counters
+from tpugen.spec.topology import Topology
+
+
+def _axes(prefix: Any, tree: Any, name: str) -> list[int | None]:
+    """One for each leaf of `tree`."""
+    try:
+        each = jax.tree.broadcast(prefix, tree, is_leaf=lambda axis: axis is None)
+        axes = cast(Any, jax.tree.structure(tree)).flatten_up_to(each)
+    except ValueError as error:
+        raise InputError(
+            f"{name} must be a prefix of the tree that it describes: {error}"
+        ) from None
+    if odd := [axis for axis in axes if axis is not None and type(axis) is not int]:
+        raise InputError(f"{name} must hold whole numbers or None, not {odd[0]!r}")
+    return axes
+
+
+class Pmapped:
+    """Get one from `pmap`. `counters` are those of the slowest chip in its last call."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        axis_name: Hashable,
+        pod: str | Pod,
+        axes: tuple[Any, Any],
+        device: str,
+        config: Config,
+    ) -> None:
+        functools.update_wrapper(self, fn)
+        self.config, self.counters = config, Counters()
+        self._fn, self._axis_name, self._device = fn, axis_name, device
+        self._in_axes, self._out_axes = axes
+        self._lent = self._pod = pod if isinstance(pod, Pod) else None
+        self._topology = pod.topology if isinstance(pod, Pod) else Topology.parse(pod)
+        self._topology.require_ports(config)
+        self._compiled: dict[Any, Compiled] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        compiled, leaves, axes = self._prepare(args, kwargs)
+        ranks, self.counters = range(self._topology.chips), Counters()
+        if compiled.binary:
+            self._pod = pod = self._pod or open_pod(str(self._topology), self._device, self.config)
+            pairs = list(zip(map(np.asarray, leaves), axes, strict=True))
+            shares = [
+                [*(x if axis is None else x.take(rank, axis) for x, axis in pairs), rank]
+                for rank in ranks
+            ]
+            results, counters = compiled.run(pod.drivers, pod.execute, shares)
+            self.counters = slowest(counters)
+        else:
+            results = [compiled.results({}) for _ in ranks]
+        first = jax.tree.unflatten(compiled.structure, results[0])
+        columns = zip(
+            zip(*results, strict=True), _axes(self._out_axes, first, "out_axes"), strict=True
+        )
+        stacked = (each[0] if axis is None else np.stack(each, axis) for each, axis in columns)
+        return jax.tree.unflatten(compiled.structure, map(jax.numpy.asarray, stacked))
+
+    def estimate(self, *args: Any, **kwargs: Any) -> Counters:
+        """A chip's counters by the cycle model, from the arguments' shapes and types alone."""
+        binary = self._prepare(args, kwargs)[0].binary
+        return (
+            simulate(binary.code, self.config, pod=self._topology).counters
+            if binary
+            else Counters()
+        )
+
+    def close(self) -> None:
+        """Release a pod that it opened itself. A later call opens another."""
+        if self._pod and not self._lent:
+            self._pod.close()
+        self._pod = self._lent
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _prepare(
+        self, args: tuple, kwargs: dict[str, Any]
+    ) -> tuple[Compiled, Sequence[Any], Sequence[int | None]]:
+        leaves, structure = flattened((args, kwargs), "pmap")
+        prefix = tuple(self._in_axes) if isinstance(self._in_axes, list) else self._in_axes
+        axes = _axes((prefix, 0), (args, kwargs), "in_axes")
+        types = tuple(map(self._share_type, leaves, axes))
+        if (key := (structure, types)) not in self._compiled:
+            pod, name = self._topology, self._axis_name
+            self._compiled[key] = Compiled(self._fn, structure, types, self.config, pod, name)
+        return self._compiled[key], leaves, axes
+
+    def _share_type(self, leaf: Any, axis: int | None) -> Any:
+        whole, pod = jax.typeof(leaf), self._topology
+        if axis is None:
+            return whole
+        shape = list(whole.shape)
+        if not -len(shape) <= axis < len(shape) or shape.pop(axis) != pod.chips:
+            raise InputError(
+                f"on a {pod} pod, axis {axis} of an argument must have {pod.chips} elements, and "
+                f"its shape is {list(whole.shape)}; in_axes=None gives every chip all of one"
+            )
+        return whole.update(shape=tuple(shape))
+
+
+def pmap(
+    fn: Callable[..., Any],
+    axis_name: Hashable = None,
+    pod: str | Pod = "2x2",
+    *,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    device: str = "rtl",
+    config: Config | None = None,
+) -> Pmapped:
+    """As `jax.pmap`, with its collectives on the links. The chips have the `pod` preset by default.
+
+    `pod` is a shape, or a pod from `tpugen.open_pod`, which has its own device and configuration.
+    """
+    config = pod.config if isinstance(pod, Pod) else config or Config.preset("pod")
+    require_floats(config, "pod")
+    return Pmapped(fn, axis_name, pod, (in_axes, out_axes), device, config)

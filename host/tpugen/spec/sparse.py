@@ -1,0 +1,37 @@
+"""The SparseCore's sizes, and how a table lies in weight memory."""
+
+import enum
+
+from tpugen.spec.config import Config
+
+INDICES = 64  # of one instruction, among which it finds the duplicates
+MAX_ENTRIES = 1 << 24  # of a table; the vector unit's integers are exact up to here
+MAX_PITCH = 1 << 18
+ROW_WORDS = 128  # that one instruction moves for each index, at most
+RING_WORDS = 512  # of fetched rows, in flight or in use
+SUM_WORDS = 512
+RESULTS = 16  # covers the datapath's latency
+SUM_CYCLES = 8  # from adding to a sum until it can be read again
+
+
+class Outside(enum.IntEnum):
+    """What becomes of an index that is not in the table."""
+
+    FAULT = 0
+    CLIP = 1  # it takes the nearest entry
+    SKIP = 2  # GATHER gives `fill`, and SCATTER drops the row
+
+
+def word_bytes(config: Config) -> int:
+    """The SparseCore moves a word a cycle: as many fp32 values as a weight row holds, or one."""
+    return 4 * max(config.cols // 4, 1)
+
+
+def word_rows(config: Config) -> int:
+    """Each word starts a weight row, and takes this many."""
+    return -(-word_bytes(config) // config.cols)
+
+
+def pitch(entry_bytes: int, config: Config) -> int:
+    """Weight rows from one entry of a table to the next, without gaps."""
+    return -(-entry_bytes // word_bytes(config)) * word_rows(config)
