@@ -1,6 +1,6 @@
 """Collectives on RTL pods beside the cycle model, and the model's projections for large pods."""
 
-import numpy as np
+import itertools
 
 import tpugen
 from tpugen.analysis.workloads import read_workload
@@ -8,9 +8,10 @@ from tpugen.compiler.program import compile_graph
 from tpugen.runtime.pod import slowest
 from tpugen.spec.config import KIB, MIB
 
-MEASURED = [("all_reduce", 4 * KIB), ("all_reduce", 512 * KIB)]
+MEASURED = [("all_reduce", 4 * KIB), ("all_reduce", 256 * KIB)]
 MEASURED += [(name, 64 * KIB) for name in ("reduce_scatter", "all_gather", "all_to_all")]
-PROJECTED = [("all_reduce", size) for size in (16 * KIB, 512 * KIB, 16 * MIB)]
+LARGE_PODS = {"16x16": 256, "16x16x16": 4096}
+PROJECTED = [("all_reduce", size) for size in (16 * KIB, 256 * KIB, 4 * MIB)]
 
 
 def measure(pod: tpugen.Pod, collective: tuple[str, int]) -> tpugen.Counters:
@@ -21,6 +22,12 @@ def measure(pod: tpugen.Pod, collective: tuple[str, int]) -> tpugen.Counters:
 def bound(chips: int, nbytes: int, config: tpugen.Config) -> float:
     """Cycles in which one link carries what each chip sends in a ring all-reduce."""
     return 2 * (chips - 1) / chips * nbytes / config.link_bytes
+
+
+def projection(shape: str, collective: tuple[str, int]) -> str:
+    result, chips = tpugen.estimate(collective, pod=shape), LARGE_PODS[shape]
+    share = bound(chips, collective[1], result.config) / result.cycles
+    return f"| {shape} | {chips:,} | {collective[1] // KIB:,} | {result.cycles:,} | {share:.1%} |"
 
 
 def main() -> None:
@@ -34,12 +41,8 @@ def main() -> None:
                 figures = f"{cycles:,} | {modelled:,} | {modelled / cycles - 1:+.1%} | {share:.1%}"
                 print(f"| {shape} | {name} | {size // KIB:,} | {figures} |", flush=True)
     print("\n| Pod | Chips | KiB | Cycles (projected) | Of the bound |")
-    for shape in ("16x16", "16x16x16"):
-        for collective in PROJECTED:
-            result = tpugen.estimate(collective, pod=shape)
-            chips, size = np.prod([int(n) for n in shape.split("x")]), collective[1]
-            share = bound(chips, size, result.config) / result.cycles
-            print(f"| {shape} | {chips:,} | {size // KIB:,} | {result.cycles:,} | {share:.1%} |")
+    for shape, collective in itertools.product(LARGE_PODS, PROJECTED):
+        print(projection(shape, collective))
 
 
 if __name__ == "__main__":

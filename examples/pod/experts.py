@@ -8,7 +8,7 @@ import numpy as np
 
 import tpugen.jax
 
-TOKENS, WIDTH, HIDDEN, CAPACITY = 32, 32, 64, 12  # the last is for each pair of chips
+TOKENS, WIDTH, HIDDEN, CAPACITY = 32, 32, 64, 10  # the last is for each pair of chips
 IN_AXES = (None, 0, 0, 0)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tpugen.compiler import floats
 from tpugen.compiler.allocation import Allocation, allocate
 from tpugen.compiler.binary import Binary
+from tpugen.compiler.floats.exchanges import COLLECTIVES
 from tpugen.compiler.fusion import fuse
 from tpugen.compiler.graph import PRODUCTS, Graph, check_structure
 from tpugen.compiler.layers import Network
@@ -91,6 +92,8 @@ def build_floats(graph: Graph, config: Config, *, resident: bool = False) -> Bin
 
 def _refuse_float_products(graph: Graph) -> None:
     for node in graph.nodes:
+        if node.op in COLLECTIVES:
+            raise node.refusal("it needs a core with bf16=1 and links; use --preset pod")
         if node.op in PRODUCTS:
             if not (source := graph.operands(node)[0]).is_float:
                 raise node.refusal(f"{source.dtype} needs a core with bf16; use --preset train")

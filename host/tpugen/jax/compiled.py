@@ -46,9 +46,9 @@ class Compiled:
     ) -> None:
         axes = [(axis_name, pod.chips)] if pod and axis_name is not None else []
         args, kwargs = jax.tree.unflatten(structure, types)
-        jaxpr, shapes = jax.make_jaxpr(fn, axis_env=axes, return_shape=True)(*args, **kwargs)
+        jaxpr, self.shapes = jax.make_jaxpr(fn, axis_env=axes, return_shape=True)(*args, **kwargs)
         self._graph, self._results = read_jaxpr(jaxpr, pod, axes)
-        self.structure, self._config = jax.tree.structure(shapes), config
+        self.structure, self._config = jax.tree.structure(self.shapes), config
         self.binary: Binary | None = None
         if self._graph.outputs:
             binary = build_floats(self._graph, config, resident=True)

@@ -53,6 +53,10 @@ class Pmapped:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         compiled, leaves, axes = self._prepare(args, kwargs)
+        out_axes = _axes(self._out_axes, compiled.shapes, "out_axes")
+        for result, axis in zip(jax.tree.leaves(compiled.shapes), out_axes, strict=True):
+            if axis is not None and not -result.ndim - 1 <= axis <= result.ndim:
+                raise InputError(f"out_axes has {axis}, for a result of shape {list(result.shape)}")
         ranks, self.counters = range(self._topology.chips), Counters()
         if compiled.binary:
             self._pod = pod = self._pod or open_pod(str(self._topology), self._device, self.config)
@@ -65,10 +69,7 @@ class Pmapped:
             self.counters = slowest(counters)
         else:
             results = [compiled.results({}) for _ in ranks]
-        first = jax.tree.unflatten(compiled.structure, results[0])
-        columns = zip(
-            zip(*results, strict=True), _axes(self._out_axes, first, "out_axes"), strict=True
-        )
+        columns = zip(zip(*results, strict=True), out_axes, strict=True)
         stacked = (each[0] if axis is None else np.stack(each, axis) for each, axis in columns)
         return jax.tree.unflatten(compiled.structure, map(jax.numpy.asarray, stacked))
 

@@ -133,13 +133,14 @@ class Topology:
 
     def group(self, axis: int, steps: int) -> int:
         """The peer that is that neighbour, but with 0 for its place on every later axis."""
-        return self.chips + sum(self.sizes[:axis]) + steps % self.sizes[axis]
+        before = sum(self.sizes[earlier] for earlier in self.axes if earlier < axis)
+        return self.chips + before + steps % self.sizes[axis]
 
     def peers(self, rank: int) -> list[int]:
         """The ranks that SEND's peers stand for on that chip, so that one program suits all."""
         near = [self.moved(rank, offset) for offset in range(self.chips)]
         return near + [
             near[self.neighbour(axis, steps)] // self.span(axis) * self.span(axis)
-            for axis, size in enumerate(self.sizes[: max(self.axes, default=-1) + 1])
-            for steps in range(size)
+            for axis in self.axes
+            for steps in range(self.sizes[axis])
         ]

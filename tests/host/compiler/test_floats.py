@@ -80,6 +80,21 @@ def test_a_transformer_runs_on_the_rtl_but_for_its_mask(encoder, tmp_path):
     assert_agrees(tpugen.estimate(encoder, TRAIN, shapes={"ids": (1, 6)}), result.counters)
 
 
+def test_an_index_counts_from_the_end_or_faults(encoder):
+    program = tpugen.compile(encoder, TRAIN, shapes={"ids": (1, 6)})
+    with tpugen.open("rtl", TRAIN) as tpu:
+        for index in (9, -10, 1 << 32):
+            with pytest.raises(tpugen.DeviceFault, match="INDEX_RANGE"):
+                tpu.run(program, TOKENS | {"ids": np.array([[3, 1, index, 1, 5, 0]])})
+        from_the_end = tpu.run(program, TOKENS | {"ids": TOKENS["ids"] - 9}).outputs
+        np.testing.assert_array_equal(from_the_end, tpu.run(program, TOKENS).outputs)
+
+
+def test_without_the_sparse_core_the_host_looks_up(encoder):
+    config = Config.preset("train", sparse=0)
+    assert "GATHER" in tpugen.compile(encoder, config, shapes={"ids": (1, 6)}).host_ops
+
+
 def test_an_estimate_charges_the_vector_unit_to_its_own_layers(encoder):
     result = tpugen.estimate(encoder, PRESET, shapes={"ids": (1, 64)})
     (softmax,) = (layer for layer in result.layers if layer.name == "shares")

@@ -75,7 +75,11 @@ class LinkUnit:
             cycle, accesses = start + HEADER_WORDS + len(payload) - 1, -(-len(payload) // parts)
             if payload:
                 ahead = start - packets.SENDING_ACCESSES * parts
-                read = await self._spare.take(max(read + 1, ahead), accesses, parts)
+                # A few at a time, as the packets that land meanwhile come first.
+                for few in pieces(range(accesses), 4):
+                    read = await self._spare.take(
+                        max(read + 1, ahead + few.start * parts), len(few)
+                    )
                 cycle = max(cycle, read + fetching + (len(payload) - 1) % parts)
             notifies = bool(op.notify) and payload == words[-1]
             self._inboxes[HOME].put(
