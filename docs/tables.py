@@ -19,7 +19,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _having(kind: type[isa.Instruction]) -> Config:
-    return Config.preset("train" if kind.option else "default")
+    return Config.preset({None: "default", "links": "pod"}.get(kind.option, "train"))
 
 
 def parameters() -> str:
@@ -53,7 +53,7 @@ def opcodes() -> str:
 def fields(kind: str) -> str:
     instruction = getattr(isa, kind)
     every = format_of(instruction, _having(instruction)).fields
-    shared = 0 if kind == "Queued" else len(dataclasses.fields(isa.Queued))
+    shared = len(dataclasses.fields(instruction.__base__))
     rows = [
         [f"`{f.name}`", f"{f.offset}+{f.width}", f"{f.values[0]} to {f.values[-1]}", f.doc]
         for f in every[shared:]

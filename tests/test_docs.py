@@ -31,10 +31,18 @@ def test_the_python_example_runs(monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("[0 1 2 3 4 5 6 7 8 9]")
 
 
-def test_the_jax_example_runs(capsys):
-    page = (ROOT / "docs/training.md").read_text()
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("training", "[0. 1. 2. 3.]"),
+        ("sparse", "[420. 168. 112. 168. 420.] 3"),
+        ("pods", "[0.1 0.2 0.3 0.4]"),
+    ],
+)
+def test_the_jax_examples_run(capsys, name, start):
+    page = (ROOT / f"docs/{name}.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace('"rtl"', '"golden"'), {})
-    assert capsys.readouterr().out.startswith("[0. 1. 2. 3.]")
+    assert capsys.readouterr().out.startswith(start)
 
 
 def test_the_table_of_primitives_lists_those_of_the_jax_front_end():

@@ -67,8 +67,10 @@ class Lander(wiring.Component):
         begins = named(m, words.valid & (in_header | (part == 0)), "begins")
         claimed = tally(m, self.depth, up=begins, down=fires(self.writes.access), name="claimed")
         mask = Mux(last, first_n(header.final_byte + 1, width), -1)
+        # Between runs, packets stay in the router: their sender may have started first.
+        awake = delayed(m, Value.cast(1), name="awake", reset=True)
         m.d.comb += [
-            self.words.ready.eq((claimed != self.depth) | (~in_header & (part != 0))),
+            self.words.ready.eq(awake & ((claimed != self.depth) | (~in_header & (part != 0)))),
             words.valid.eq(fires(self.words) & (last | ~in_header)),
             word.address.eq(address),
             word.notify.eq(header.notify & last),

@@ -24,6 +24,7 @@ def _sections(config: Config) -> Iterator[tuple[str, list[tuple[str, object, str
     for title, group in (
         ("Byte offsets of the registers. Each takes whole 32-bit accesses.", registers.ALL),
         ("Those of the PCIe and AXI shells.", registers.SHELL),
+        ("Those of a core with links.", registers.LINKS),
     ):
         yield title, [(f"REG_{r.name}", f"{r.offset:#05x}", f"{r.access}: {r.doc}") for r in group]
     yield "Bits of COMMAND.", [(f"COMMAND_{b.name}", b.value, "") for b in registers.Command]

@@ -16,6 +16,7 @@ from tpugen.spec.topology import Topology
 from tpugen_cosim.pod_bench import must_equal_golden
 from tpugen_cosim.programs.assembly import binary_of
 from tpugen_cosim.programs.pod_programs import saturating
+from tpugen_cosim.rtl_fabric import RtlFabric
 
 X = np.random.default_rng(0).normal(size=(6, 6, 80)).astype(np.float32)
 
@@ -74,6 +75,18 @@ def test_a_spare_takes_the_place_of_a_failed_chip(pod, expected):
     assert_same_bits(parallel(X), expected)
     with pytest.raises(InputError, match="no spare"):
         pod.replace(0)
+
+
+def test_chips_need_not_start_together(pod, expected, monkeypatch):
+    start = RtlFabric.start
+
+    def one_by_one(fabric, chips):
+        for chip in chips:
+            start(fabric, [chip])
+            fabric.idle(1000)
+
+    monkeypatch.setattr(RtlFabric, "start", one_by_one)
+    assert_same_bits(pmap(mixed, "i", pod)(X), expected)
 
 
 def test_a_fault_on_one_chip_stops_them_all_and_leaves_them_fit(pod, expected):
