@@ -95,18 +95,11 @@ class Lander(wiring.Component):
     def _add(self, m: Module, words: stream.Interface) -> tuple[Value, data.View]:
         word = words.payload
         m.submodules.own = own = Fifo(self.parts * len(word.data), self.depth)
-        pairs = zip(
-            *(
-                split(v, 32)
-                for v in (own.o.payload.word_select(word.part, len(word.data)), word.data)
-            ),
-            strict=True,
-        )
+        here = own.o.payload.word_select(word.part, len(word.data))
+        pairs = zip(split(here, 32), split(word.data, 32), strict=True)
         total = Cat(Adder().of(m, a, b, f"adder{n}") for n, (a, b) in enumerate(pairs))
-        later, result = (
-            delayed(m, word, ADDER_LATENCY, name="later"),
-            Signal.like(word, name="result"),
-        )
+        later = delayed(m, word, ADDER_LATENCY, name="later")
+        result = Signal.like(word, name="result")
         m.d.comb += [
             own.i.valid.eq(self.reads.data.valid),
             own.i.payload.eq(self.reads.data.payload),

@@ -79,12 +79,11 @@ class BufferArbiter(wiring.Component):
         access = Signal.like(self.access, reset_less=True, name="granted")
         claimed = lookup.valid
         weights = [self.weights.address] if self.config.bf16 else []
-        spares = self.spare if self.config.has_spare_port else []
+        spares = [user.access for user in self.spare] if self.config.has_spare_port else []
         if spares:
             store = self._borrow(m)
         for user in (self.result, *weights, *spares, self.load, store):
-            if any(user is spare for spare in spares):
-                user = user.access
+            if user in spares:
                 m.d.comb += user.ready.eq(~claimed)
             else:
                 m.d.sync += user.ready.eq(user.valid & ~claimed)

@@ -24,11 +24,13 @@ def test_the_projections_in_the_docs_are_the_model_s():
         assert benchmark.projection(shape, benchmark.PROJECTED[0]) in page
 
 
-def test_chips_share_a_batch(cli):
-    status, out, _ = cli("estimate", DIGITS, "--batch", 10, "--pod", "2x2", "--json")
+@pytest.mark.parametrize("preset", ["default", "train"])
+def test_chips_share_a_batch(cli, preset):
+    flags = ("--batch", 10, "--pod", "2x2", "--preset", preset, "--json")
+    status, out, _ = cli("estimate", DIGITS, *flags)
     report = json.loads(out)
     assert (status, report["pod"], report["batch"]) == (0, "2x2", 10)
-    assert report["cycles"] == tpugen.estimate(DIGITS, batch=3).cycles
+    assert report["cycles"] == tpugen.estimate(DIGITS, tpugen.Config.preset(preset), batch=3).cycles
 
 
 def test_a_sweep_checks_pods_on_the_rtl(cli, tmp_path):

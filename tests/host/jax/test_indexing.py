@@ -159,7 +159,7 @@ def test_speed_and_the_model(name, config, count):
 def test_the_model_keeps_the_weight_port_busy_on_a_large_gather():
     on_device = jit(benchmark.CASES["Gather"], "golden")
     on_device(*benchmark.arguments())
-    assert 256 * benchmark.INDICES >= 0.8 * PRESET.cols * modelled(on_device)
+    assert 0.8 * PRESET.cols * modelled(on_device) <= 256 * benchmark.INDICES
 
 
 def test_the_sparse_core_pools_by_itself():

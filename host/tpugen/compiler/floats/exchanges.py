@@ -67,17 +67,17 @@ def exchange_steps(kernel: Exchange, scratch: range) -> Iterator[Step]:
         raise InputError(f"the buffer is too small for {kernel.op} on a {kernel.pod} pod")
     later: list[Step] = []
     for cut in _cuts(range(width), column, slots.size) if column else [range(width)]:
-        homes = [_tile(view, cut, any_order=in_place) for view in kernel.views]
-        free = slots.take()
-        made = homes[1].copy_at(free) if homes[1].on_host else homes[1]
-        free += homes[1].nbytes * homes[1].on_host
-        given = made if in_place else homes[0].copy_at(free) if homes[0].on_host else homes[0]
-        if homes[0].on_host:
-            yield from homes[0].transfers(isa.ReadHost, given.start)
+        given, made = (_tile(view, cut, any_order=in_place) for view in kernel.views)
+        free, stores = slots.take(), list[Step]()
+        if made.on_host:
+            stores += made.transfers(isa.WriteHost, free)
+            made, free = made.copy_at(free), free + made.nbytes
+        if given.on_host:
+            place = made.start if in_place else free
+            yield from given.transfers(isa.ReadHost, place)
+            given = given.copy_at(place)
         yield from later
-        later = list(_on_the_links(kernel, _blocks(given), _blocks(made)))
-        if homes[1].on_host:
-            later += homes[1].transfers(isa.WriteHost, made.start)
+        later = [*_on_the_links(kernel, _blocks(given), _blocks(made)), *stores]
     yield from later
 
 

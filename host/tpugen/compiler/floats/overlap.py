@@ -10,6 +10,7 @@ from tpugen.spec import isa
 from tpugen.spec.config import Config
 
 _LEAST_BUFFER = 4096  # bytes for each bank; with less, half the scratch might be too little
+_REACH = 32  # kernels that one may wait for, while its operands take up the buffer
 
 
 def pair_lookups(kernels: list[Kernel], config: Config) -> list[Kernel]:
@@ -20,7 +21,7 @@ def pair_lookups(kernels: list[Kernel], config: Config) -> list[Kernel]:
     for number in range(len(kernels)):
         if not isinstance(kernel := paired[number], Lookup | Product):
             continue
-        for place in range(number + 1, len(kernels)):
+        for place in range(number + 1, len(kernels))[:_REACH]:
             if _depend(kernel, other := paired[place]):
                 break
             if isinstance(other, Lookup | Product) and type(other) is not type(kernel):

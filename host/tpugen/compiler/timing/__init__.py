@@ -58,7 +58,7 @@ def simulate(
         rivals, before_store = JointClaims(rivals, spare), (Claims(clock), Claims(clock))
         if config.sparse and isinstance(weights, FloatWeights):
             optional.append(SparseCore(clock, config, weights.port, spare).run(queues[Unit.SPARSE]))
-        if pod:
+        if pod and config.links:
             optional.append(LinkUnit(clock, config, pod, spare).run(queues[Unit.LINK]))
     cycles = clock.run(
         sequencer.decode(_charged(code, config, costs)),
