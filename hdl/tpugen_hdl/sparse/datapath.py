@@ -43,7 +43,8 @@ class SparseDatapath(wiring.Component):
 
         issue, resting = Signal(), Signal(range(sparse.SUM_CYCLES))
         word = Loop(m, op.words, issue, "word")
-        frees = named(m, word.wraps & work.fetched & work.frees, "frees")
+        # A cycle late, which the gap between passes hides.
+        frees = delayed(m, word.wraps & work.fetched & work.frees, name="frees", reset=True)
         released = Mux(frees, op.words + 1, 0)
         level = tally(m, sparse.RING_WORDS, up=self.words.valid, down=released, name="level")
         promised = tally(
@@ -67,7 +68,7 @@ class SparseDatapath(wiring.Component):
             self.buffer.access.valid.eq(can_go & scatters),
             self.buffer.access.payload.address.eq(in_buffer),
             self.passes.ready.eq(word.wraps),
-            self.freed.eq(delayed(m, frees, latency, name="freed", reset=True)),
+            self.freed.eq(delayed(m, frees, latency - 1, name="freed", reset=True)),
             step.address.eq(
                 Mux(scatters, work.row + word.index * sparse.word_rows(config), in_buffer)
             ),

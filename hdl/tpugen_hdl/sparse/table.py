@@ -15,10 +15,47 @@ from tpugen_hdl.sparse.dedup import FIRST
 from tpugen_hdl.unit import layout_of
 
 ENTRY = data.StructLayout({"row": 32, "skipped": 1, "position": range(sparse.INDICES)})
+LOCATED = data.StructLayout({"entry": ENTRY, "beyond": 1})
+
+
+class TableLocator(wiring.Component):
+    """Finds each key's first weight row, and whether its last is `beyond` those granted."""
+
+    def __init__(self, config: Config) -> None:
+        self.word_rows = sparse.word_rows(config)
+        super().__init__(
+            {
+                "op": In(layout_of(isa.Indexed, config)),
+                "granted_rows": In(32),
+                "firsts": In(flow(FIRST)),
+                "located": Out(flow(LOCATED)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        op, key = self.op, self.firsts.payload.key
+        rows = delayed(m, (op.words + 1) * self.word_rows, name="rows")
+        # The field holds the pitch less one.
+        product = delayed(m, key.entry * op.pitch, name="product")
+        start = delayed(m, product + delayed(m, key.entry + op.first, name="rest"), name="start")
+        first = delayed(m, self.firsts.payload, 2, name="first")
+        located = Signal(LOCATED, reset_less=True)
+        m.d.sync += [
+            located.entry.row.eq(start),
+            located.entry.skipped.eq(first.key.skipped),
+            located.entry.position.eq(first.position),
+            located.beyond.eq(~first.key.skipped & (start + rows > self.granted_rows)),
+        ]
+        m.d.comb += [
+            self.located.valid.eq(delayed(m, self.firsts.valid, 3, name="known", reset=True)),
+            self.located.payload.eq(located),
+        ]
+        return m
 
 
 class TableReader(wiring.Component):
-    """Finds each key's weight rows and, if it `fetches`, asks for them as far as the ring has room.
+    """Passes each entry on and, if it `fetches`, asks for its rows as far as the ring has room.
 
     It never waits for an answer, so as many reads are in flight as the port allows.
     """
@@ -29,8 +66,7 @@ class TableReader(wiring.Component):
             {
                 "op": In(layout_of(isa.Indexed, config)),
                 "fetches": In(1),
-                "granted_rows": In(32),
-                "firsts": In(stream.Signature(FIRST)),
+                "located": In(stream.Signature(LOCATED)),
                 "entries": Out(flow(ENTRY)),
                 "memory": Out(ports.read_signature(config.cols)),
                 "words": Out(flow(8 * sparse.word_bytes(config))),
@@ -42,34 +78,27 @@ class TableReader(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        op, request, entry = self.op, self.memory.request, self.entries.payload
-        words, rows = op.words + 1, delayed(m, (op.words + 1) * self.word_rows, name="rows")
-        first = delayed(m, self.firsts.payload, name="first")
-        product = self.firsts.payload.key.entry * op.pitch
-        start = delayed(
-            m, delayed(m, product, name="product") + first.key.entry + op.first, name="start"
-        )
-        left = Signal.like(rows)
+        request, words = self.memory.request, delayed(m, self.op.words + 1, name="words")
+        head = delayed(m, self.located.payload, name="head")
+        left = Signal(range(sparse.ROW_WORDS * self.word_rows + 1))
         claimed, freed = Mux(self.fetched, words, 0), Mux(self.freed, words, 0)
         reserved = tally(m, sparse.RING_WORDS, up=claimed, down=freed, name="reserved")
+        has_room = delayed(m, reserved + words <= sparse.RING_WORDS, name="has_room")
         m.d.comb += [
-            entry.row.eq(start),
-            entry.skipped.eq(first.key.skipped),
-            entry.position.eq(first.position),
+            self.entries.payload.eq(head.entry),
             request.payload.final_beat.eq(Mux(left > BURST_BEATS, BURST_BEATS, left) - 1),
         ]
         with m.FSM():
-            with m.State("IDLE"), m.If(self.firsts.valid):
-                m.next = "LOCATE"
-            with m.State("LOCATE"):
+            with m.State("IDLE"), m.If(self.located.valid):
                 m.next = "CHECK"
             with m.State("CHECK"):
-                m.d.sync += [request.payload.offset.eq(start), left.eq(rows)]
-                reads = self.fetches & ~first.key.skipped
-                with m.If(~first.key.skipped & (start + rows > self.granted_rows)):
+                m.d.sync += request.payload.offset.eq(head.entry.row)
+                m.d.sync += left.eq(words * self.word_rows)
+                reads = self.fetches & ~head.entry.skipped
+                with m.If(head.beyond):
                     m.d.sync += self.fault.eq(Cause.WEIGHT_RANGE)
-                with m.Elif(~reads | (reserved + words <= sparse.RING_WORDS)):
-                    m.d.comb += [self.firsts.ready.eq(1), self.entries.valid.eq(1)]
+                with m.Elif(~reads | has_room):
+                    m.d.comb += [self.located.ready.eq(1), self.entries.valid.eq(1)]
                     m.d.comb += self.fetched.eq(reads)
                     with m.If(reads):
                         m.next = "SEND"

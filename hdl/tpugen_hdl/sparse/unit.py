@@ -13,9 +13,9 @@ from tpugen_hdl.host.bus import cause_of
 from tpugen_hdl.memory.arbiter import spare_signature
 from tpugen_hdl.pipeline import Fifo, StreamRegister, delayed, fires, tally
 from tpugen_hdl.sparse.datapath import SparseDatapath
-from tpugen_hdl.sparse.dedup import FIRST, Deduplicator
+from tpugen_hdl.sparse.dedup import Deduplicator
 from tpugen_hdl.sparse.passes import PassPlanner, pass_layout
-from tpugen_hdl.sparse.table import ENTRY, TableReader, TableWriter
+from tpugen_hdl.sparse.table import ENTRY, LOCATED, TableLocator, TableReader, TableWriter
 from tpugen_hdl.unit import unit_signature, view_as
 
 
@@ -44,14 +44,16 @@ class SparseCore(wiring.Component):
         dedup, planner, stopped = Deduplicator(config), PassPlanner(config), Signal(init=1)
         m.submodules.dedup = ResetInserter(stopped)(dedup)
         m.submodules.planner = ResetInserter(stopped)(planner)
-        m.submodules.firsts = firsts = Fifo(FIRST, INDICES)
+        m.submodules.locator = locator = TableLocator(config)
+        m.submodules.located = located = Fifo(LOCATED, INDICES)
         m.submodules.reader = reader = TableReader(config)
         m.submodules.entries = entries = Fifo(ENTRY, INDICES)
         m.submodules.passes = passes = StreamRegister(pass_layout(config), half_rate=True)
         m.submodules.datapath = datapath = SparseDatapath(config)
         m.submodules.writer = writer = TableWriter(config)
         for source, sink in (
-            (firsts.o, reader.firsts),
+            (dedup.firsts, locator.firsts),
+            (located.o, reader.located),
             (reader.memory, flipped(self.reads)),
             (reader.words, datapath.words),
             (planner.passes, passes.i),
@@ -63,14 +65,14 @@ class SparseCore(wiring.Component):
         keys = tally(m, INDICES, up=dedup.firsts.valid, down=fires(entries.o), name="keys")
         indexed = dedup.finished & (dedup.fault == Cause.NONE)
         m.d.comb += [
-            *(block.op.eq(instruction.payload) for block in (dedup, reader)),
+            *(block.op.eq(instruction.payload) for block in (dedup, locator, reader)),
             *(block.instruction.eq(instruction.payload) for block in (planner, datapath)),
             dedup.bag.eq(Mux(scatters, 0, op.bag)),
             dedup.position.eq(planner.position),
-            firsts.i.valid.eq(dedup.firsts.valid),
-            firsts.i.payload.eq(dedup.firsts.payload),
+            locator.granted_rows.eq(self.granted_rows),
+            located.i.valid.eq(locator.located.valid),
+            located.i.payload.eq(locator.located.payload),
             reader.fetches.eq(~scatters | scatter.add),
-            reader.granted_rows.eq(self.granted_rows),
             reader.freed.eq(datapath.freed),
             entries.i.valid.eq(reader.entries.valid),
             entries.i.payload.eq(reader.entries.payload),

@@ -147,5 +147,5 @@ def test_a_dask_cluster_gives_the_same_rows(tmp_path):
 
 def test_the_pareto_front_leaves_out_what_is_beaten():
     places = [("a", 1, 9), ("a", 2, 9), ("a", 3, 4), ("a", 3, 5), ("a", 4, 6), ("b", 5, 20)]
-    rows = [dict(zip(("model", "area", "latency_us"), place, strict=True)) for place in places]
+    rows = [{"model": m, "pod": None, "area": a, "latency_us": us} for m, a, us in places]
     assert pareto_front(rows, lambda row: row["area"]) == [rows[0], rows[2], rows[5]]

@@ -120,7 +120,7 @@ def assert_as_jax(name, device, config):
 
 def binary_of(on_device):
     (compiled,) = on_device._compiled.values()
-    return compiled.program._binary
+    return compiled.binary
 
 
 @pytest.mark.parametrize("config", [TRAIN, large(Config.preset("train"))], ids=lambda c: c.array)

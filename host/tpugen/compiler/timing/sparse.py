@@ -1,10 +1,8 @@
 """The SparseCore, a row at a time. Indices are data, so it takes them all to be distinct."""
 
-from collections import deque
-
 from tpugen.compiler.layers import pieces
 from tpugen.compiler.timing.costs import Cost
-from tpugen.compiler.timing.events import Clock
+from tpugen.compiler.timing.events import Channel, Clock, room
 from tpugen.compiler.timing.ports import Pace, ReadPort, SpareClaims
 from tpugen.compiler.timing.sequencer import Queue
 from tpugen.spec import depths, isa, sparse
@@ -28,25 +26,32 @@ class SparseCore:
             queue.release(done)
             queue.finish(done)
 
+    async def _fetch(
+        self, op: isa.Indexed, cost: Cost, asked: int, ring: Channel[int], ready: Channel[int]
+    ) -> None:
+        """Asks for each row as the `ring` has room, and says when a pass over it can start."""
+        rows = op.words * self._word_rows * getattr(op, "add", True)
+        for _ in range(op.count):
+            asked = max(asked + 2, await ring.get())
+            start = asked + 2 + _PLANNING
+            for burst in pieces(range(rows), depths.BURST_BEATS):
+                await self._clock.until(asked)
+                arrived = self._port.read(asked + 1, len(burst))[-1] + 3
+                asked, start = self._port.asked, max(start, arrived - op.words + 1)
+            cost.rows_fetched += bool(rows)
+            cost.weight_bytes += rows * self._config.cols
+            ready.put(start)
+
     async def _execute(self, op: isa.Gather | isa.Scatter, cost: Cost, cycle: int) -> int:
         config, scatters = self._config, isinstance(op, isa.Scatter)
-        fetches, pools = getattr(op, "add", True), bool(getattr(op, "bag", 0))
-        first_key = await self._spare.take(cycle + 2, 1) + config.buffer_latency + 8
+        pools = bool(getattr(op, "bag", 0))
+        first_key = await self._spare.take(cycle + 2, 1) + config.buffer_latency + 10
+        ring, ready = room(self._clock, sparse.RING_WORDS // op.words), Channel[int](self._clock)
+        self._clock.spawn(self._fetch(op, cost, first_key, ring, ready))
         indexed = await self._spare.take(cycle + 3, op.count - 1) + config.buffer_latency + 7
-        free, end = indexed + _PLANNING, 0
-        ring, asked = deque([0] * (sparse.RING_WORDS // op.words)), first_key - 1
-        rows = op.words * self._word_rows
+        free, end, rows = indexed + _PLANNING, 0, op.words * self._word_rows
         for _ in range(op.count):
-            asked = max(asked + 3, ring.popleft())
-            start = max(free, asked + 2 + _PLANNING)
-            if fetches:
-                await self._clock.until(asked)
-                for burst in pieces(range(rows), depths.BURST_BEATS):
-                    arrived = self._port.read(asked + 1, len(burst))[-1] + 3
-                    asked = self._port.asked
-                start = max(start, arrived - op.words + 1)
-                cost.rows_fetched += 1
-                cost.weight_bytes += rows * config.cols
+            start = max(free, await ready.get())
             if scatters:
                 issued = await self._spare.take(start, op.words)
                 written = self._writes.take(issued - op.words + 1 + self._depth, rows)[-1]
@@ -59,7 +64,7 @@ class SparseCore:
                 end = await self._spare.take(start + self._depth, op.words)
                 issued = end - self._depth
             free = max(issued + 2, start + _PLANNING)
-            ring.append(issued + self._depth - 4)
+            ring.put(issued + self._depth - 3)
         if isinstance(op, isa.Gather) and pools and not op.keep:
             for _ in range(op.results):
                 end = await self._spare.take(free + self._depth, op.words)

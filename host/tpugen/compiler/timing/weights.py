@@ -72,6 +72,8 @@ class FloatWeights(WeightDma):
         most = depths.burst_rows(self._config)
         for first in range(0, op.rows, most):
             planned, rows = await self._room(most, cycle + 1), min(most, op.rows - first)
+            if self._config.sparse:  # which takes turns at the port
+                await self._clock.until(planned)
             answers = [answer + 2 for answer in self.port.read(planned + 1, rows)]
             del self._places[:rows]
             for halved in answers[::2] if op.wide else ():
