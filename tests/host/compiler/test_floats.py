@@ -74,10 +74,11 @@ def test_a_transformer_runs_on_the_rtl_but_for_its_mask(encoder, tmp_path):
     program = tpugen.load(tmp_path / "p.tpu")
     with tpugen.open("rtl", TRAIN) as tpu:
         result = tpugen.check(tpu, program, TOKENS)
+        distinct = tpu.run(program, TOKENS | {"ids": np.arange(6)[None]})  # as the model assumes
     assert program.host_ops == ["RESHAPE", "CAST"]
     assert result.counters.rows_fetched == 5
     assert cosine(result.outputs, onnx_runtime_outputs(onnx.load(encoder), TOKENS)["y"]) > 0.9999
-    assert_agrees(tpugen.estimate(encoder, TRAIN, shapes={"ids": (1, 6)}), result.counters)
+    assert_agrees(tpugen.estimate(encoder, TRAIN, shapes={"ids": (1, 6)}), distinct.counters)
 
 
 def test_an_index_counts_from_the_end_or_faults(encoder):
