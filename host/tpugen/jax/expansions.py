@@ -120,6 +120,7 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "gather": indexing.gather,
     "scatter": functools.partial(indexing.scatter, add=False),
     "scatter-add": functools.partial(indexing.scatter, add=True),
+    "scatter-sub": indexing.scatter_sub,
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update_slice,
     **COLLECTIVES,

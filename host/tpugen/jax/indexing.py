@@ -119,6 +119,10 @@ def scatter(e: Equation, x: Array, indices: Array, updates: Array, *, add: bool)
     return result.astype(x.dtype)
 
 
+def scatter_sub(e: Equation, x: Array, indices: Array, updates: Array) -> Array:
+    return scatter(e, x, indices, -updates.astype(np.float32), add=True)
+
+
 def _starts(starts: Sequence[Array], slack: Sequence[int]) -> tuple[Array, tuple[int, ...]]:
     """Those of the axes along which a slice can move, and the axes."""
     axes = tuple(n for n, room in enumerate(slack) if room) or (0,)

@@ -67,6 +67,7 @@ CASES = {
         f"add, {mode}": (lambda t, i, u, mode=mode: t.at[i].add(u, mode=mode), TABLE, IDS, ROWS)
         for mode in ("drop", "clip", "promise_in_bounds")
     },
+    "subtract": (lambda t, i, u: t.at[i].subtract(u), TABLE, IDS, ROWS),
     "add in bf16": (lambda t, i: t.at[i].add(1), TABLE.astype(BF16), IDS),
     "add to parts": (
         lambda t, i, u: t.at[i, 2:5].add(u),
