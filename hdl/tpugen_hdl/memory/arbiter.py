@@ -146,9 +146,8 @@ class BufferArbiter(wiring.Component):
         for number, user in reversed(list(enumerate(self.spare))):
             with m.If(user.access.valid):
                 m.d.sync += taken.eq(user.access.payload)
-            read = delayed(
-                m, fires(user.access), self.latency + 1, name=f"read{number}", reset=True
-            )
+            reads = fires(user.access) & (user.access.payload.mask == 0)
+            read = delayed(m, reads, self.latency + 1, name=f"read{number}", reset=True)
             m.d.comb += [user.data.valid.eq(read), user.data.payload.eq(self.data)]
         with m.If(waits):
             m.d.sync += access.eq(taken)
