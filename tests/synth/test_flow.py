@@ -1,5 +1,6 @@
 """What the flow makes of its tools' answers. Stand-ins play them; test_bitstream runs them."""
 
+import gc
 import json
 import re
 from pathlib import Path
@@ -13,6 +14,13 @@ from tpugen_synth.pll import Ecp5Pll
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*created but never used")
 SYNTH = ("synth", "--board", "ulx3s-25f", "-o", "out")
+
+
+@pytest.fixture(autouse=True)
+def collect_unused_designs():
+    """Amaranth warns when it frees them, which must be while this file's filter holds."""
+    yield
+    gc.collect()
 
 
 class StandIns:
