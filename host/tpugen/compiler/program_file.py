@@ -117,12 +117,14 @@ def _contents(arrays: Any) -> Contents:
 
 def _tensor(stored: dict[str, Any], data: Array | None) -> Tensor:
     way = stored["quantization"]
-    if way:
+    if way is not None:
         scales, zeros = tuple(map(float, way["scales"])), tuple(map(int, way["zero_points"]))
         scale_name, zero_name = way["given_by"]
         way = Quantization(scales, zeros, int(way["axis"]), (scale_name, zero_name))
     shape = tuple(map(operator.index, stored["shape"]))
     tensor = Tensor(stored["name"], shape, np.dtype(stored["dtype"]).name, way, data)
+    if not np.can_cast(tensor.dtype, complex):
+        raise ValueError(f"{tensor.name!r} does not hold numbers")
     if data is not None and (data.shape, data.dtype.name) != (tensor.shape, tensor.dtype):
         raise ValueError(f"{tensor.name!r} has the wrong data")
     return tensor
@@ -133,4 +135,8 @@ def _graph(stored: dict[str, Any], tensors: Mapping[str, Tensor]) -> Graph:
         Node(str(n["op"]), tuple(n["inputs"]), tuple(n["outputs"]), dict(n["attributes"]))
         for n in stored["nodes"]
     )
-    return Graph(tensors, tuple(nodes), tuple(stored["inputs"]), tuple(stored["outputs"]))
+    graph = Graph(tensors, tuple(nodes), tuple(stored["inputs"]), tuple(stored["outputs"]))
+    for name in (*graph.inputs, *(name for node in graph.nodes for name in node.outputs)):
+        if name not in tensors:
+            raise ValueError(f"it has no tensor {name!r}")
+    return graph

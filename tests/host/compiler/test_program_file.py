@@ -1,5 +1,6 @@
 import hashlib
 import io
+import json
 import pickle
 from pathlib import Path
 
@@ -64,6 +65,19 @@ def test_any_damage_is_noticed(saved):
             saved.write_bytes(damaged)
             with pytest.raises(tpugen.InputError, match="checksum is wrong"):
                 tpugen.load(saved)
+
+
+@pytest.mark.parametrize("tensor", [0, -1])
+@pytest.mark.parametrize("change", [{"quantization": ""}, {"dtype": []}, {"name": "other"}])
+def test_a_senseless_tensor_under_a_right_checksum(tensor, change, saved):
+    arrays = dict(np.load(io.BytesIO(saved.read_bytes()[len(sealed(1, b"")) :])))
+    header, archive = json.loads(arrays["header"].tobytes()), io.BytesIO()
+    header["graph"]["tensors"][tensor] |= change
+    header["stages"] = []  # or their own checks would notice
+    np.savez(archive, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), "u1")})
+    saved.write_bytes(sealed(1, archive.getvalue()))
+    with pytest.raises(tpugen.InputError, match="damaged"):
+        tpugen.load(saved)
 
 
 def test_a_newer_format_is_named(saved):
