@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
@@ -161,10 +162,18 @@ def test_onnxs_own_tests_of_each_operator(tmp_path, pytestconfig):
                 except tpugen.InputError:
                     continue
                 program = tpugen.compile(tmp_path / "m.onnx", PRESET)
+                if not all(x.size for x in inputs.values()):  # an empty batch
+                    with pytest.raises(tpugen.InputError, match=r"shape is \[0, "):
+                        tpu.run(program, inputs)
+                    continue
                 outputs = tpu.run(program, inputs).outputs
                 got = outputs.values() if isinstance(outputs, dict) else [outputs]
+                rounded = program.macs
+                if op == "MatMul":  # its few sums may cancel, and leave only the operands' rounding
+                    a, b = (x.astype(ml_dtypes.bfloat16).astype(np.float32) for x in given)
+                    expected, rounded = [a @ b], False
                 for ours, y in zip(got, expected, strict=True):
-                    slack = 1e-2 * np.abs(y).max() if program.macs else 1e-5
+                    slack = 1e-2 * np.abs(y).max() if rounded else 1e-5
                     np.testing.assert_allclose(ours, y, 1e-3, slack, err_msg=case.name)
                 on_device |= set() if program.host_ops else {op}
     assert len(on_device) > 55, onnx_operators.RULES.keys() - on_device

@@ -82,6 +82,13 @@ def test_onnxs_own_tests_of_each_float_operator():
     assert passed == onnx_operators.RULES.keys() - {"Shape", "Cast"}
 
 
+def test_an_input_of_text_is_refused(tmp_path):
+    (case,) = (case for case in node_tests()["Equal"] if case.name == "test_equal_string")
+    onnx.save(case.model, tmp_path / "m.onnx")
+    with pytest.raises(tpugen.InputError, match="the input 'x' is text"):
+        tpugen.compile(tmp_path / "m.onnx")
+
+
 @pytest.mark.parametrize("config", ["8x8", "cramped"])
 def test_random_float_networks_are_calibrated(config, seeds, tmp_path):
     first = 100 * list(CONFIGS).index(config)

@@ -124,6 +124,8 @@ class _Reader:
     def _input(self, value: onnx.ValueInfoProto) -> str:
         """A first axis of any size is the batch, and is compiled for one sample."""
         kind = value.type.tensor_type
+        if kind.elem_type == onnx.TensorProto.STRING:
+            raise InputError(f"the input {value.name!r} is text, and a model must take numbers")
         sizes = [max(d.dim_value, 0) or self._sizes.get(d.dim_param, 0) for d in kind.shape.dim]
         if not kind.HasField("shape") or not all(sizes[1:]):
             raise InputError(
