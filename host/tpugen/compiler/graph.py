@@ -193,6 +193,8 @@ def check_structure(graph: Graph) -> None:
         if unknown := set(graph.needs(node)) - known:
             raise node.refusal(f"no earlier operator makes its input {min(unknown)!r}")
         known.add(node.outputs[0])
+    if missing := known - graph.tensors.keys():
+        raise InputError(f"the model has no tensor {min(missing)!r}")
     if not graph.inputs or not graph.outputs:
         raise InputError("the model must have an input and an output")
     if unmade := set(graph.outputs) - {node.outputs[0] for node in graph.nodes}:

@@ -135,8 +135,4 @@ def _graph(stored: dict[str, Any], tensors: Mapping[str, Tensor]) -> Graph:
         Node(str(n["op"]), tuple(n["inputs"]), tuple(n["outputs"]), dict(n["attributes"]))
         for n in stored["nodes"]
     )
-    graph = Graph(tensors, tuple(nodes), tuple(stored["inputs"]), tuple(stored["outputs"]))
-    for name in (*graph.inputs, *(name for node in graph.nodes for name in node.outputs)):
-        if name not in tensors:
-            raise ValueError(f"it has no tensor {name!r}")
-    return graph
+    return Graph(tensors, tuple(nodes), tuple(stored["inputs"]), tuple(stored["outputs"]))

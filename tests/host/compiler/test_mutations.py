@@ -1,7 +1,5 @@
 """Mutated files end in a result or a clean refusal, and quickly."""
 
-import hashlib
-import io
 import json
 import random
 import time
@@ -10,9 +8,9 @@ import numpy as np
 import pytest
 
 import tpugen
+from tests.host.compiler.test_program_file import arrays_of, resealed
 from tests.onnx_networks import OnnxNetwork, quantized_by_onnx_runtime
 from tests.wide_networks import WideNetwork
-from tpugen.compiler import program_file
 
 ROUNDS = 150
 ODD_VALUES = [None, -1, 0, 1, 2, 7, 1 << 40, 0.5, "t0", "", [], [0], [[]], {}]
@@ -74,7 +72,7 @@ def fields_of(record):
 def test_programs_whose_checksum_was_made_right_again(opener, seeds, tmp_path):
     path, pick, results = tmp_path / "p.tpu", random.Random(0), 0
     tpugen.compile(tflite_model(tmp_path)).save(path)
-    original = dict(np.load(io.BytesIO(path.read_bytes()[44:])))
+    original = arrays_of(path)
     for round_ in seeds(ROUNDS):
         header, arrays = json.loads(original["header"].tobytes()), dict(original)
         record, key = pick.choice(list(fields_of(header)))
@@ -82,9 +80,6 @@ def test_programs_whose_checksum_was_made_right_again(opener, seeds, tmp_path):
         if round_ % 5 == 0:
             code = arrays["code0"] = arrays["code0"].copy()
             code[pick.randrange(len(code))] ^= 1 << pick.randrange(8)
-        archive = io.BytesIO()
-        np.savez(archive, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), "u1")})
-        checked = (1).to_bytes(4, "little") + archive.getvalue()
-        path.write_bytes(program_file.MAGIC + hashlib.sha256(checked).digest() + checked)
+        path.write_bytes(resealed(arrays, header))
         results += ends_cleanly(lambda: opener(path), round_)
     assert 0 < results < len(seeds(ROUNDS))

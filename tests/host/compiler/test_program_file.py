@@ -26,6 +26,16 @@ def sealed(version, payload):
     return program_file.MAGIC + hashlib.sha256(checked).digest() + checked
 
 
+def arrays_of(path):
+    return dict(np.load(io.BytesIO(path.read_bytes()[len(sealed(1, b"")) :])))
+
+
+def resealed(arrays, header):
+    archive = io.BytesIO()
+    np.savez(archive, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), "u1")})
+    return sealed(1, archive.getvalue())
+
+
 def digits_read_by(program):
     with tpugen.open("golden", program.config) as tpu:
         return tpu.run(program, np.load(SAMPLES)).outputs.argmax(axis=1).tolist()
@@ -70,12 +80,11 @@ def test_any_damage_is_noticed(saved):
 @pytest.mark.parametrize("tensor", [0, -1])
 @pytest.mark.parametrize("change", [{"quantization": ""}, {"dtype": []}, {"name": "other"}])
 def test_a_senseless_tensor_under_a_right_checksum(tensor, change, saved):
-    arrays = dict(np.load(io.BytesIO(saved.read_bytes()[len(sealed(1, b"")) :])))
-    header, archive = json.loads(arrays["header"].tobytes()), io.BytesIO()
+    arrays = arrays_of(saved)
+    header = json.loads(arrays["header"].tobytes())
     header["graph"]["tensors"][tensor] |= change
     header["stages"] = []  # or their own checks would notice
-    np.savez(archive, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), "u1")})
-    saved.write_bytes(sealed(1, archive.getvalue()))
+    saved.write_bytes(resealed(arrays, header))
     with pytest.raises(tpugen.InputError, match="damaged"):
         tpugen.load(saved)
 
