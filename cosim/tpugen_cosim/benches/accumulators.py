@@ -43,8 +43,10 @@ async def _drain(block: Block, rows: dict[int, Any]) -> None:
     order = list(rows)
     for cycle in range(len(order) + Accumulators.READ_LATENCY):
         row = order[min(cycle, len(order) - 1)]
-        await block.cycle(drain_row=row, drain_release=cycle == len(order) - 1)
-        assert block["fill_bank_freed"] == (cycle == len(order))
+        await block.cycle(
+            drain_row=row, drain_release=cycle == len(order) - 1, drain_notice=not cycle
+        )
+        assert block["fill_bank_freed"] == (cycle == 1)
         if cycle >= Accumulators.READ_LATENCY:
             wanted = rows[order[cycle - Accumulators.READ_LATENCY]]
             assert np.frombuffer(block.bytes("drain_sums"), "<i4").tolist() == wanted.tolist()

@@ -39,6 +39,13 @@ def _operands(lane: Block) -> tuple[int, int, int]:
     return lane.between(-reach, reach), multiplier, exponent
 
 
+def _ports(lane: Block, prefix: str, value: int, multiplier: int, exponent: int) -> dict[str, Any]:
+    bias = lane.between(0, (1 << 32) - 1)
+    shift = isa.SHIFT_LEFT | exponent if exponent > 0 else -exponent
+    channel = {"bias": bias, "multiplier": multiplier, "shift": shift}
+    return {f"{prefix}sum": value - bias, f"{prefix}channel": channel}
+
+
 @bench(cycles=10_000)
 @cocotb.parametrize(mode=list(Mode))
 async def equals_the_golden_arithmetic(dut: Any, mode: Mode) -> None:
@@ -60,15 +67,14 @@ async def equals_the_golden_arithmetic(dut: Any, mode: Mode) -> None:
 
 async def _stream(lane: Block, settings: dict[str, Any], table: list[int]) -> None:
     mode = Mode(settings["mode"])
-    residuals, due = {}, {}
+    residuals, due, others_due = {}, {}, {}
     for cycle in range(150):
         (value, multiplier, exponent), (residual,) = _operands(lane), lane.int8s(1)
-        bias = lane.between(0, (1 << 32) - 1)
-        shift = isa.SHIFT_LEFT | exponent if exponent > 0 else -exponent
+        other = _operands(lane)
         residuals[cycle + latencies.LANE[Mode.REQUANTIZE]] = residual
         await lane.cycle(
-            sum=value - bias,
-            channel={"bias": bias, "multiplier": multiplier, "shift": shift},
+            **_ports(lane, "", value, multiplier, exponent),
+            **_ports(lane, "other_", *other),
             residual=residuals.get(cycle, 0),
         )
         result = own = _to_int8(value, multiplier, exponent, settings["range"])
@@ -80,5 +86,8 @@ async def _stream(lane: Block, settings: dict[str, Any], table: list[int]) -> No
             scale = settings["add_multiplier"], -settings["add_shift"]
             result = _to_int8(total, *scale, settings["add_range"])
         due[cycle + latencies.LANE[mode]] = value % (1 << 32) if mode == Mode.RAW else result % 256
+        others_due[cycle + latencies.LANE[mode]] = _to_int8(*other, settings["range"]) % 256
+        if cycle in due and mode == Mode.REQUANTIZE:
+            assert lane["other_result"] == others_due[cycle]
         if cycle in due:
             assert lane["biased" if mode == Mode.RAW else "result"] == due[cycle]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tpugen.spec import windows
 from tpugen.spec.config import Config
 from tpugen_cosim.benches.block import Block, bench
 from tpugen_hdl import Mxu
@@ -16,7 +17,7 @@ def design(config: Config) -> Mxu:
 async def _stream(mxu: Block, passes: list[tuple[int, int, bool]]) -> None:
     """Each pass is a tile's rows, its vectors, and whether it filters. None waits for another."""
     rows, cols = mxu.config.rows, mxu.config.cols
-    width = max(rows, cols)
+    width, older = max(rows, cols), windows.segments(mxu.config.taps) - 1
     tiles = [np.reshape(mxu.int8s(height * cols), (height, cols)) for height, _, _ in passes]
     tiles[0][:] = -128
     cycles: list[dict[str, Any]] = []
@@ -24,8 +25,18 @@ async def _stream(mxu: Block, passes: list[tuple[int, int, bool]]) -> None:
 
     def at(cycle: int) -> dict[str, Any]:
         while len(cycles) <= cycle:
-            cycles.append({"x": mxu.int8s(width), "dense": 0, "tap": 0, "swap": 0, "load": 0})
+            quiet = dict.fromkeys(("dense", "tap", "blank", "swap", "load"), 0)
+            cycles.append({"x": mxu.int8s(width), "pad": mxu.int8s(1)[0]} | quiet)
+            cycles[-1] |= {"lines": [mxu.int8s(cols) for _ in range(older)]} if older else {}
+            cycles[-1] |= {"idle": 1} if mxu.config.has_ninth_row else {}
         return cycles[cycle]
+
+    def operands(cycle: int, row: int) -> list[int]:
+        """Of one tap, for each column."""
+        if at(cycle)["blank"] >> row & 1:
+            return [at(cycle)["pad"]] * cols
+        segment, later = min(row // windows.SEGMENT_ROWS, older), at(cycle + row)
+        return later["lines"][segment - 1] if segment else later["x"][:cols]
 
     last_swap = free = 0
     for tile, (height, vectors, filters) in zip(tiles, passes, strict=True):
@@ -36,12 +47,14 @@ async def _stream(mxu: Block, passes: list[tuple[int, int, bool]]) -> None:
         at(last_swap)["swap"] = 1
         if tile is tiles[0]:
             at(last_swap)["x"] = [-128] * width
-        for cycle in range(last_swap, free):
-            at(cycle)["tap" if filters else "dense"] = (1 << height) - 1
         for cycle in range(last_swap, last_swap + vectors):
+            at(cycle).update({"idle": 0} if mxu.config.has_ninth_row else {})
             if filters:
-                sums = np.sum(tile * [at(cycle + r)["x"][:cols] for r in range(height)], axis=0)
+                blank = mxu.between(0, (1 << height) - 1) * mxu.chance(0.3)
+                at(cycle).update(tap=(1 << height) - 1 - blank, blank=blank)
+                sums = np.sum(tile * [operands(cycle, r) for r in range(height)], axis=0)
             else:
+                at(cycle)["dense"] = (1 << height) - 1
                 sums = at(cycle)["x"][:height] @ tile
             expected[cycle + mxu.design.latency] = sums.tolist()
 
@@ -62,4 +75,5 @@ async def mixes_dense_and_depthwise_passes(dut: Any) -> None:
     mxu = await Block(dut, design).reset()
     kinds = [mxu.chance(0.5) for _ in range(80)]
     heights = [mxu.between(1, mxu.config.taps if f else mxu.config.rows) for f in kinds]
-    await _stream(mxu, [(h, mxu.between(1, 12), f) for h, f in zip(heights, kinds, strict=True)])
+    vectors = [mxu.between(1, 12 if h <= mxu.config.rows else mxu.config.rows) for h in heights]
+    await _stream(mxu, list(zip(heights, vectors, kinds, strict=True)))

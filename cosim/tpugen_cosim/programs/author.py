@@ -12,7 +12,7 @@ from tpugen.compiler.emit.steps import Region, Step
 from tpugen.compiler.emit.tokens import place_tokens
 from tpugen.compiler.emit.transfers import transfer
 from tpugen.compiler.image.binary import Binary
-from tpugen.spec import isa
+from tpugen.spec import isa, windows
 from tpugen.spec.config import Config
 from tpugen.spec.isa import Mode
 from tpugen.spec.ranges import pieces
@@ -127,7 +127,7 @@ class Author:
         source, target, residual = self.random.sample(thirds, 3)
         matmuls = self.random.choice([1, 1, 2, 3])
         outer = self._count(4, self.config.chunk_rows)
-        inner = self._count(6, self.config.chunk_rows // outer)
+        inner = self._count(self.random.choice([6, 6, 9, 30]), self.config.chunk_rows // outer)
         groups = min(len(target) // self.config.cols // 4, _MOST_VECTORS // 4 // outer // inner)
         shape = {
             "groups": self._count(3, groups) if matmuls == 1 else 1,
@@ -135,9 +135,11 @@ class Author:
             "outer": outer,
             "inner": inner,
         }
+        images = self.random.choice([n for n in range(1, isa.MAX_IMAGES + 1) if outer % n == 0])
+        walk = shape | {"images": images, "outer": outer // images}
         for number in range(matmuls):
             flags = {"accumulate": int(number > 0), "keep": int(number < matmuls - 1)}
-            yield from self._matmul(isa.Matmul(**shape, **flags), source)
+            yield from self._matmul(isa.Matmul(**walk, **flags), source)
         step = self._activate(isa.Activate(**shape), target, residual)
         yield step
         (written,) = step.writes
@@ -149,10 +151,11 @@ class Author:
         depthwise, vertical = pick.random() < 0.4 and not op.is_float, pick.random() < 0.3
         height = self._count(6, len(source) // 8)
         row_bytes = self._count(43 * config.banks // min(height, 6), len(source) // height)
-        tiles = min(_MOST_VECTORS // op.outer // op.inner, _MOST_PASSES) // op.groups
+        tiles = min(_MOST_VECTORS // op.images // op.outer // op.inner, _MOST_PASSES) // op.groups
         lines = self._count(3, min(tiles, isa.MAX_LINES))
-        address = self._place(height * row_bytes, source)
-        tallest = config.taps if depthwise else config.rows
+        image_stride = pick.randint(0, (len(source) - height * row_bytes) // op.images)
+        span = (op.images - 1) * image_stride + height * row_bytes
+        address = self._place(span, source)
 
         def step(down: bool) -> int:
             return row_bytes * pick.randint(0, 2) if down else pick.randint(0, row_bytes // 4 + 1)
@@ -169,24 +172,41 @@ class Author:
             line_stride=step(not vertical),
             passes=self._count(3, tiles // lines),
             pass_stride=step(vertical),
-            tile_rows=self._up_to(tallest),
-            last_rows=self._up_to(tallest),
+            **self._tile(op.inner, depthwise),
+            image_stride=image_stride,
             outer_stride=step(not vertical),
             inner_stride=step(vertical),
-            decimation=pick.choice([1, 1, 1, 2, self._up_to(isa.MAX_DECIMATION)]),
+            same_scale=int(pick.random() < 0.3),
             depthwise=int(depthwise),
             vertical=int(vertical),
             maximum=int(pick.random() < 0.2 and not op.is_float),
         )
         yield from self._weights(op, source)
-        yield Step(op, reads=(Region(False, address, height * row_bytes),))
+        yield Step(op, reads=(Region(False, address, span),))
+
+    def _tile(self, inner: int, depthwise: bool) -> dict[str, int]:
+        lines, widest = 1, self.config.rows
+        if depthwise:
+            fitting = [limit for limit in windows.limits(self.config) if inner <= limit.outputs]
+            lines, widest, _ = self.random.choice(fitting)
+        width = self.random.choice([widest, self._up_to(widest)])
+        fold = self.random.randint(0, windows.most_folds(self.config))
+        return {
+            "fold": fold,
+            "tile_lines": lines,
+            "last_lines": self._up_to(lines),
+            "tile_rows": width,
+            "last_rows": self._up_to(width),
+            "pads_above": self.random.randint(0, depthwise and not fold),
+            "pads_after": self.random.randint(0, depthwise),
+        }
 
     def _weights(self, op: isa.Matmul, source: range) -> Iterator[Step]:
-        cols, rows = self.config.cols, op.lines * ((op.passes - 1) * op.tile_rows + op.last_rows)
+        cols, rows = self.config.cols, sum(tile.rows for tile in op.tiles)
         # All of a MATMUL's instructions for weights must fit in their queue.
         pushes, unread = op.groups <= 2 and self.random.random() < 0.3, b""
-        for _ in range(op.groups):
-            unread += b"" if op.keep else self._parameters(rows)
+        for group in range(op.groups):
+            unread += self._parameters(rows)[: op.parameter_rows(group) * cols]
             for part in self._parts(rows):
                 if pushes and self.random.random() < 0.8:
                     yield from [self._read_weights(unread)] if unread else []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpugen.compiler.image.binary import Binary
-from tpugen.spec import isa, sparse
+from tpugen.spec import isa, sparse, windows
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import format_of, words_of
 from tpugen.spec.faults import Cause
@@ -111,7 +111,11 @@ def _last_instruction_faults(config: Config) -> dict[str, tuple]:
         "WRITE_HOST past the buffer": (Cause.BUFFER_RANGE, isa.WriteHost(address=last, length=2)),
         "a host address that wraps": (Cause.WINDOW_RANGE, isa.WriteHost(host=2**32 - 1, length=2)),
         "a row too many": (Cause.WEIGHT_RANGE, isa.ReadWeights(first=_WEIGHT_ROWS - 1, rows=2)),
-        "an image past the buffer": (Cause.BUFFER_RANGE, isa.Matmul(address=last, row_bytes=2)),
+        "an image past the buffer": (
+            *(Cause.BUFFER_RANGE, weights),
+            isa.Matmul(address=last, row_bytes=2),
+        ),
+        "a dense pass that skips padding": (Cause.ILLEGAL_INSTRUCTION, isa.Matmul(pads_after=1)),
         "a table past the buffer": (Cause.BUFFER_RANGE, isa.LoadTable(address=last - 2)),
         "a sum past the buffer": (
             *(Cause.BUFFER_RANGE, *chunk),
@@ -130,15 +134,35 @@ def _last_instruction_faults(config: Config) -> dict[str, tuple]:
         residual = isa.Activate(mode=Mode.ADD, inner=2, residual=last, residual_inner_stride=1)
         faults |= {
             "too many sums": (Cause.ACCUMULATOR_RANGE, weights, isa.Matmul(**too_many)),
+            "a second image past the buffer": (
+                *(Cause.BUFFER_RANGE, weights),
+                isa.Matmul(address=2, row_bytes=1, images=2, image_stride=last),
+            ),
             "too many outputs": (Cause.ACCUMULATOR_RANGE, *chunk, isa.Activate(**too_many)),
             "a residual past the buffer": (Cause.BUFFER_RANGE, *chunk, residual),
         }
-    if config.rows > config.taps:
-        too_tall = isa.Matmul(depthwise=1, last_rows=config.taps + 1)
-        faults["too many taps"] = (Cause.ILLEGAL_INSTRUCTION, too_tall)
+    faults |= {name: (Cause.ILLEGAL_INSTRUCTION, op) for name, op in _illegal_tiles(config)}
     faults |= _sparse_faults(config) if config.sparse else {}
     faults |= _link_faults(config) if config.links else {}
     return faults | _optional_faults(config)
+
+
+def _illegal_tiles(config: Config) -> Iterator[tuple[str, isa.Matmul]]:
+    """Each is one step beyond what the array holds."""
+    if config.rows > 1:
+        yield "a last tile that is larger", isa.Matmul(last_rows=2)
+    if config.has_ninth_row:
+        yield "a dense ninth row", isa.Matmul(tile_rows=9)
+    if windows.most_folds(config):
+        yield "a fold with padding above", isa.Matmul(depthwise=1, fold=1, pads_above=1)
+    limits = windows.limits(config)
+    for lines, width, outputs in limits:
+        op = isa.Matmul(depthwise=1, tile_lines=lines, tile_rows=width)
+        is_widest = width == max(own.width for own in limits if own.lines == lines)
+        if is_widest and width < config.rows:
+            yield f"{lines} lines too wide", dataclasses.replace(op, tile_rows=width + 1)
+        if outputs < config.chunk_rows:
+            yield f"{lines}x{width} too long", dataclasses.replace(op, inner=outputs + 1)
 
 
 def _sparse_faults(config: Config) -> dict[str, tuple]:

@@ -51,7 +51,7 @@ def _round(config: Config, pick: random.Random) -> list[isa.Queued]:
         isa.ReadHost(address=64, rows=rows()),
         isa.WriteHost(host=pick.randrange(2048, 4000), length=8),
         isa.ReadWeights(rows=_WEIGHT_ROWS),
-        isa.Matmul(inner=min(rows(), config.chunk_rows), decimation=isa.MAX_DECIMATION),
+        isa.Matmul(inner=min(8 * rows() - 7, config.chunk_rows)),
         isa.Activate(address=32),
         *[isa.Gather(address=16, outside=Outside.SKIP)] * config.sparse,
         *[isa.Receive(count=0)] * bool(config.links),

@@ -13,6 +13,11 @@ from tpugen_hdl.memory.columns import SUM_BITS
 from tpugen_hdl.pipeline import delayed, flow, require_depth, select, split
 
 
+def parameter_layout(cols: int) -> data.StructLayout:
+    """A row of a chunk's parameters has one byte of each channel's."""
+    return data.StructLayout({"bytes": 8 * cols, "is_bias": 1, "is_last": 1})
+
+
 @dataclass(frozen=True)
 class LaneShape:
     """A row's `cols` sums pass through `lanes` lanes. A RAW beat keeps only `raw_lanes` of them."""
@@ -46,7 +51,7 @@ class Datapath(wiring.Component):
             {
                 "settings": In(SETTINGS),  # must hold still while any beat is inside
                 "table": In(flow(TABLE_WRITE)),  # writes an entry of every lane's table
-                "parameters": In(flow(8 * shape.cols)),  # the next byte of each channel's
+                "parameters": In(flow(parameter_layout(shape.cols))),  # their next row
                 "beat": In(flow(shape.beat)),  # one cycle's work for the lanes
                 "sums": In(SUM_BITS * shape.cols),  # the beat's whole row, in the same cycle
                 "residuals": In(8 * shape.cols),  # that row's, a lane's REQUANTIZE latency later
@@ -65,17 +70,20 @@ class Datapath(wiring.Component):
         return m
 
     def _hold_parameters(self, m: Module) -> list[Value]:
-        """Each column shifts in its channel's bias and scale, a byte at a time."""
-        channels = []
-        for column, byte in enumerate(split(self.parameters.payload, 8)):
+        """Each column shifts in its channel's bias, and its scale unless that stays."""
+        row, channels = self.parameters.payload, []
+        for column, byte in enumerate(split(row.bytes, 8)):
             channel = Signal(CHANNEL.size, reset_less=True, name=f"channel{column}")
-            with m.If(self.parameters.valid):
-                m.d.sync += channel.eq(Cat(channel[8:], byte))
+            bias, scale = channel[: CHANNEL["bias"].width], channel[CHANNEL["bias"].width :]
+            with m.If(self.parameters.valid & row.is_bias):
+                m.d.sync += bias.eq(Cat(bias[8:], byte))
+            with m.Elif(self.parameters.valid):
+                m.d.sync += scale.eq(Cat(scale[8:], byte))
             channels.append(channel)
         return channels
 
     def _deal(self, m: Module, beat_at: list[data.View], channels: list[Value]) -> list[Lane]:
-        """In phase p, lane n works on column p × lanes + n."""
+        """In phase p, lane n works on column p × lanes + n, and in REQUANTIZE on p + 1's too."""
         lanes = [Lane() for _ in range(self._shape.lanes)]
         for number, lane in enumerate(lanes):
             m.submodules[f"lane{number}"] = lane
@@ -89,6 +97,10 @@ class Datapath(wiring.Component):
                 own = select(beat_at[stage].phase, columns[number :: len(lanes)])
                 dealt = delayed(m, own, latencies.DEAL, name=f"{name}{number}")
                 m.d.comb += getattr(lane, name).eq(dealt)
+                if name != "residual" and (odd := columns[number :: len(lanes)][1::2]):
+                    other = select(beat_at[stage].phase[1:], odd)
+                    dealt = delayed(m, other, latencies.DEAL, name=f"other_{name}{number}")
+                    m.d.comb += getattr(lane, f"other_{name}").eq(dealt)
         return lanes
 
     def _leaving_beat(self, m: Module, beat_at: list[data.View]) -> tuple[Value, data.View]:
@@ -109,10 +121,14 @@ class Datapath(wiring.Component):
     def _gather(self, m: Module, lanes: list[Lane], leaves: Value, beat: data.View) -> None:
         require_depth("gathering the lanes' results", built=1, stated=latencies.GATHER)
         row = [Signal(8, reset_less=True, name=f"byte{c}") for c in range(self._shape.cols)]
+        in_pairs = delayed(m, self.settings.mode == Mode.REQUANTIZE, name="in_pairs")
         for column, byte in enumerate(row):
             phase, lane = divmod(column, len(lanes))
             with m.If(leaves & (beat.phase == phase)):
                 m.d.sync += byte.eq(lanes[lane].result)
+            if phase % 2:
+                with m.If(leaves & in_pairs & (beat.phase == phase - 1)):
+                    m.d.sync += byte.eq(lanes[lane].other_result)
 
         shares = split(Cat(lane.biased for lane in lanes), SUM_BITS * self._shape.raw_lanes)
         words = delayed(m, select(beat.share, shares), name="words")

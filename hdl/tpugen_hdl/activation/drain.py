@@ -6,7 +6,7 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec import isa, latencies
+from tpugen.spec import latencies
 from tpugen.spec.faults import Cause
 from tpugen.spec.isa import Mode
 from tpugen_hdl.activation.datapath import LaneShape
@@ -31,15 +31,27 @@ class _Walk:
     outer: Loop
     group: Loop
     raw: Value  # the mode is RAW
+    in_pairs: Value  # it is REQUANTIZE, in which a lane takes two sums
+    adds: Value  # it is one that reads residuals
+    final_beat: Value  # of a row
     final_col: Value  # the last column that this chunk uses
 
 
 class DrainWalker(wiring.Component):
-    """For each chunk, it shifts in the parameters and then issues a beat in every cycle it can."""
+    """For each chunk, it shifts in the parameters and then issues a beat in every cycle it can.
+
+    A new pass takes `lead` cycles to reach the accumulators, so it may start before the drain ends.
+    """
 
     def __init__(
-        self, activate: data.StructLayout, lanes: LaneShape, buffer: BufferShape, chunk_rows: int
+        self,
+        activate: data.StructLayout,
+        lanes: LaneShape,
+        buffer: BufferShape,
+        chunk_rows: int,
+        lead: int,
     ) -> None:
+        self._lead = lead
         self._lanes, self._buffer_bytes, self._chunk_rows = lanes, buffer.size, chunk_rows
         # Wide enough that the first address outside the buffer cannot wrap back into it.
         self._offset_bits = buffer.address_bits + 3
@@ -47,12 +59,14 @@ class DrainWalker(wiring.Component):
             {
                 "instruction": In(stream.Signature(activate)),  # taken after its last chunk
                 "parameter_ready": In(1),  # a row of channel parameters waits
+                "parameter_last": In(1),  # it is the chunk's last
                 "parameter_taken": Out(1),  # and is taken in this cycle
                 "filled": In(1),  # the accumulators hold a whole chunk
                 "room": In(1),  # the results' queue can take one more
                 "claims": Out(1),  # a beat is issued that will use that room
                 "row": Out(range(chunk_rows)),  # to read, a cycle after the issue
                 "release": Out(1),  # with the chunk's last `row`
+                "notice": Out(1),  # with that, or with one up to `lead` rows before
                 "beat": Out(flow(lanes.beat)),  # for the datapath, with `row`
                 "target": Out(flow(target_layout(buffer))),  # `ADDRESS_STAGES` after `claims`
                 "residual": Out(flow(buffer.address_bits)),  # as long after a row's first beat
@@ -73,7 +87,6 @@ class DrainWalker(wiring.Component):
         op, lanes = self.instruction.payload, self._lanes
         issue, settling = Signal(), Signal()
         final_beat = Signal(range(lanes.cols), reset_less=True)
-        parameter = Loop(m, isa.PARAMETER_ROWS - 1, self.parameter_taken, "parameter")
         beat = Loop(m, final_beat, issue, "beat")
         inner = Loop(m, op.inner, beat.wraps, "inner")
         outer = Loop(m, op.outer, inner.wraps, "outer")
@@ -84,7 +97,7 @@ class DrainWalker(wiring.Component):
         with m.FSM():
             with m.State("PARAMETERS"):
                 m.d.comb += self.parameter_taken.eq(self.instruction.valid & self.parameter_ready)
-                with m.If(parameter.wraps):
+                with m.If(self.parameter_taken & self.parameter_last):
                     m.next = "DRAIN"
             with m.State("DRAIN"):
                 m.d.comb += issue.eq(self.filled & self.room)
@@ -98,8 +111,11 @@ class DrainWalker(wiring.Component):
         # These hold for a whole chunk, and are worked out while its parameters shift in.
         raw = delayed(m, op.mode == Mode.RAW, name="raw")
         final_col = delayed(m, Mux(group.last, op.last_cols, lanes.cols - 1), name="final_col")
-        m.d.sync += final_beat.eq(Mux(raw, final_col // lanes.raw_lanes, final_col // lanes.lanes))
-        return _Walk(issue, beat, inner, outer, group, raw, final_col)
+        in_pairs = delayed(m, op.mode == Mode.REQUANTIZE, name="in_pairs")
+        adds = delayed(m, op.mode.matches(Mode.ADD, Mode.ADD_SWAPPED), name="adds")
+        final_phase = (final_col // lanes.lanes) >> in_pairs
+        m.d.sync += final_beat.eq(Mux(raw, final_col // lanes.raw_lanes, final_phase))
+        return _Walk(issue, beat, inner, outer, group, raw, in_pairs, adds, final_beat, final_col)
 
     def _issue_beats(self, m: Module, walk: _Walk) -> None:
         """Every RAW beat makes a write. In the other modes, only a row's last does."""
@@ -114,11 +130,21 @@ class DrainWalker(wiring.Component):
         m.d.sync += [
             self.row.eq(row),
             self.release.eq(walk.outer.wraps),
+            self.notice.eq(self._gives_notice(m, walk, row)),
             self.beat.valid.eq(walk.issue),
-            self.beat.payload.phase.eq(Mux(walk.raw, number // shares, number)),
+            self.beat.payload.phase.eq(Mux(walk.raw, number // shares, number << walk.in_pairs)),
             self.beat.payload.share.eq(number % shares),
             self.beat.payload.emits.eq(emits),
         ]
+
+    def _gives_notice(self, m: Module, walk: _Walk, row: Value) -> Value:
+        """Only residuals can hold a drain up. Without them, its end is known from its start."""
+        op = self.instruction.payload
+        is_steady = delayed(m, ~walk.adds & (walk.final_beat == 0), name="is_steady")
+        product = delayed(m, (op.outer * op.inner)[: len(row)], name="product")
+        early = delayed(m, product + op.outer + op.inner - self._lead, name="early")
+        first_row = delayed(m, Mux(early < 0, 0, early)[: len(row)], name="notice_row")
+        return Mux(is_steady, walk.issue & (row == first_row), walk.outer.wraps)
 
     def _locate_result(self, m: Module, walk: _Walk, first_channel: Value) -> Value:
         """Drives `target`, and returns the index of its final byte. A RAW sum takes four."""
@@ -144,8 +170,7 @@ class DrainWalker(wiring.Component):
     ) -> None:
         """One read fetches the residuals of a whole row, which are as many as its results."""
         op = self.instruction.payload
-        adds = delayed(m, op.mode.matches(Mode.ADD, Mode.ADD_SWAPPED), name="adds")
-        starts_row = named(m, walk.issue & adds & (walk.beat.index == 0), "starts_row")
+        starts_row = named(m, walk.issue & walk.adds & (walk.beat.index == 0), "starts_row")
         reads = delayed(m, starts_row, ADDRESS_STAGES, name="reads", reset=True)
         strides = op.residual_inner_stride, op.residual_outer_stride
         address = self._in_row(m, walk, op.residual + first_channel, *strides, "residual")

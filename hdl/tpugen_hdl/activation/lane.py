@@ -33,6 +33,7 @@ class Lane(wiring.Component):
 
     In LOOKUP mode the byte then picks an entry of the table. In the ADD modes one of the byte and
     the residual does, the other is added to that entry, and the total is rescaled again.
+    REQUANTIZE needs no second rescale, so that serves another sum.
     A lane uses eight DSPs and one block RAM.
     """
 
@@ -43,16 +44,24 @@ class Lane(wiring.Component):
                 "table": In(flow(TABLE_WRITE)),  # writes an entry
                 "sum": In(32),  # from the accumulators
                 "channel": In(CHANNEL),  # the bias and scale of that sum's channel
+                "other_sum": In(32),  # a second one, in REQUANTIZE mode
+                "other_channel": In(CHANNEL),  # its bias and scale
                 "residual": In(signed(8)),  # due as a REQUANTIZE result would leave
                 "biased": Out(32),  # RAW's result, `latencies.BIAS` after the sum
                 "result": Out(8),  # that of the other modes, `latencies.LANE` after the sum
+                "other_result": Out(8),  # of `other_sum`, at the same time
             }
         )
 
     @emitted_once
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        mode, requantized = self.settings.mode, self._requantize(m)
+        m.submodules.first = first = Rescale()
+        biased, operands = _operands(m, self.sum, self.channel, "own")
+        m.d.comb += [port.eq(value) for port, value in zip(_ports(first), operands, strict=True)]
+        m.d.comb += [first.range.eq(self.settings.range), self.biased.eq(biased)]
+
+        mode, requantized = self.settings.mode, first.result
         swapped = named(m, mode == Mode.ADD_SWAPPED, "swapped")
         entry = self._look_up(m, Mux(swapped, self.residual, requantized))
         addend = delayed(
@@ -60,31 +69,19 @@ class Lane(wiring.Component):
         )
 
         m.submodules.second = second = Rescale()
+        settings, is_spare = self.settings, delayed(m, mode == Mode.REQUANTIZE, name="is_spare")
+        adding = entry + (addend << isa.RESIDUAL_SHIFT), settings.add_multiplier, settings.add_shift
+        _, others = _operands(m, self.other_sum, self.other_channel, "other")
+        for port, other, added in zip(_ports(second), others, adding, strict=True):
+            m.d.comb += port.eq(Mux(is_spare, other, added))
+        bounds = Mux(is_spare, settings.range, settings.add_range)
         after_table = Mux(mode == Mode.LOOKUP, entry[:8], second.result)
         m.d.comb += [
-            second.value.eq(entry + (addend << isa.RESIDUAL_SHIFT)),
-            second.multiplier.eq(self.settings.add_multiplier),
-            second.shift.eq(self.settings.add_shift),
-            second.range.eq(self.settings.add_range),
-            self.result.eq(Mux(mode == Mode.REQUANTIZE, requantized, after_table)),
+            second.range.eq(delayed(m, bounds, name="second_range")),
+            self.result.eq(Mux(is_spare, requantized, after_table)),
+            self.other_result.eq(second.result),
         ]
         return m
-
-    def _requantize(self, m: Module) -> Value:
-        """A channel shifts either left before its multiplier, or right after it."""
-        m.submodules.first = first = Rescale()
-        channel, wait = self.channel, latencies.BIAS
-        places, goes_left = channel.shift[: isa.SHIFT_BITS], channel.shift[isa.SHIFT_BITS]
-        biased = delayed(m, (self.sum + channel.bias)[:32], wait, name="sum_and_bias")
-        left = delayed(m, Mux(goes_left, places, 0), wait, name="left")
-        m.d.comb += [
-            self.biased.eq(biased),
-            first.value.eq(biased << left),
-            first.multiplier.eq(delayed(m, channel.multiplier, wait, name="multiplier")),
-            first.shift.eq(delayed(m, Mux(goes_left, 0, places), wait, name="right")),
-            first.range.eq(self.settings.range),
-        ]
-        return first.result
 
     def _look_up(self, m: Module, index: Value) -> Value:
         m.submodules.table = table = block_ram(TABLE_WRITE["entry"].width, isa.TABLE_ENTRIES)
@@ -96,3 +93,27 @@ class Lane(wiring.Component):
             read.addr.eq(index),
         ]
         return delayed(m, read.data, latencies.TABLE - 1, name="entry")
+
+
+def _ports(rescale: Rescale) -> tuple[Value, ...]:
+    return rescale.value, rescale.multiplier, rescale.shift
+
+
+def _operands(
+    m: Module, total: Value, channel: data.View, name: str
+) -> tuple[Value, tuple[Value, ...]]:
+    """Returns the biased sum, and what a rescale's `_ports` take.
+
+    A channel shifts either left before its multiplier, or right after it.
+    """
+    places, goes_left = channel.shift[: isa.SHIFT_BITS], channel.shift[isa.SHIFT_BITS]
+    biased, left, multiplier, right = (
+        delayed(m, value, latencies.BIAS, name=f"{name}_{what}")
+        for what, value in {
+            "biased": (total + channel.bias)[:32],
+            "left": Mux(goes_left, places, 0),
+            "multiplier": channel.multiplier,
+            "right": Mux(goes_left, 0, places),
+        }.items()
+    )
+    return biased, ((biased << left)[:32], multiplier, right)

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out, connect
 
 from tpugen.spec import depths, isa, latencies
 from tpugen.spec.config import Config
-from tpugen_hdl.activation.datapath import Datapath, LaneShape
+from tpugen_hdl.activation.datapath import Datapath, LaneShape, parameter_layout
 from tpugen_hdl.activation.drain import ADDRESS_STAGES, DrainWalker, target_layout
 from tpugen_hdl.activation.table import TableLoader
 from tpugen_hdl.memory.access import BufferShape
@@ -19,7 +19,8 @@ from tpugen_hdl.vector.unit import VectorUnit
 class ActivationUnit(wiring.Component):
     """A chunk of n rows takes `n × ⌈channels / lanes⌉` cycles, and 12 more for its parameters.
 
-    An instruction is done when the buffer has taken its last write.
+    In REQUANTIZE mode each lane counts twice. An instruction is done when the buffer has taken its
+    last write.
     """
 
     def __init__(self, config: Config) -> None:
@@ -27,7 +28,8 @@ class ActivationUnit(wiring.Component):
         self._buffer = buffer = BufferShape.of(config)
         members = {
             "control": In(unit_signature(isa.Unit.ACTIVATE, config)),  # from the sequencer
-            "parameters": In(stream.Signature(8 * config.cols)),  # each chunk's biases and scales
+            # Each chunk's biases and scales.
+            "parameters": In(stream.Signature(parameter_layout(config.cols))),
             "drain": Out(drain_signature(config.chunk_rows, config.cols)),  # reads the sums
             # Reads residuals and tables, and makes the vector unit's loads and stores.
             "lookup": Out(buffer.lookup_port(writes=bool(config.vector))),
@@ -43,7 +45,8 @@ class ActivationUnit(wiring.Component):
         config, buffer = self.config, self._buffer
         lanes = LaneShape(config.cols, config.lanes, depths.raw_lanes(config))
         activate = layout_of(isa.Activate, config)
-        m.submodules.walker = walker = DrainWalker(activate, lanes, buffer, config.chunk_rows)
+        lead = latencies.bank_lead(config)
+        m.submodules.walker = walker = DrainWalker(activate, lanes, buffer, config.chunk_rows, lead)
         m.submodules.datapath = datapath = Datapath(lanes, buffer.banks)
         m.submodules.table = table = TableLoader(layout_of(isa.LoadTable, config), buffer)
         connect(m, table.write, datapath.table)
@@ -104,12 +107,14 @@ class ActivationUnit(wiring.Component):
         m.d.comb += [
             datapath.settings.eq(delayed(m, settings, name="settings")),
             walker.parameter_ready.eq(self.parameters.valid),
+            walker.parameter_last.eq(self.parameters.payload.is_last),
             self.parameters.ready.eq(walker.parameter_taken),
             datapath.parameters.valid.eq(delayed(m, walker.parameter_taken, name="parameter")),
             datapath.parameters.payload.eq(delayed(m, self.parameters.payload, name="plane")),
             walker.filled.eq(self.drain.filled),
             self.drain.row.eq(walker.row),
             self.drain.release.eq(walker.release),
+            self.drain.notice.eq(walker.notice),
             datapath.beat.valid.eq(delayed(m, beat.valid, wait, name="beat_valid", reset=True)),
             datapath.beat.payload.eq(delayed(m, beat.payload, wait, name="beat")),
             datapath.sums.eq(self.drain.sums),

@@ -1,6 +1,6 @@
 """Gathers words into instructions, checks them, and hands each to its unit's queue."""
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -9,9 +9,9 @@ from tpugen.spec.config import Config
 from tpugen.spec.encoding import format_of
 from tpugen.spec.faults import Cause
 from tpugen_hdl.control.fetch import WORD
-from tpugen_hdl.control.legality import WORD_BITS, is_legal, wired
+from tpugen_hdl.control.legality import WORD_BITS, is_legal
 from tpugen_hdl.host.bus import cause_of
-from tpugen_hdl.pipeline import delayed, require_depth, split
+from tpugen_hdl.pipeline import require_depth, split
 
 
 class Decoder(wiring.Component):
@@ -45,7 +45,6 @@ class Decoder(wiring.Component):
         m.d.comb += self.instruction.eq(held)
         taken = Signal(range(self._most_words + 1))  # words of the instruction in hand
         length, legal, unit = self._classify(m)
-        image_outside = self._image_outside(m)
 
         def proceed() -> None:
             m.d.sync += [self.index.eq(self.index + 1), taken.eq(0)]
@@ -64,8 +63,8 @@ class Decoder(wiring.Component):
                 with m.Else():
                     m.next = "TAKE"
             with m.State("CHECK"):
-                with m.If(~legal | image_outside):
-                    self._fail(m, Mux(legal, Cause.BUFFER_RANGE, Cause.ILLEGAL_INSTRUCTION))
+                with m.If(~legal):
+                    self._fail(m, Cause.ILLEGAL_INSTRUCTION)
                 with m.Elif(unit.any()):
                     m.next = "QUEUE"
                 with m.Elif(self._is(isa.Nop)):
@@ -139,9 +138,3 @@ class Decoder(wiring.Component):
                     if issubclass(kind, isa.Queued):
                         m.d.sync += unit.eq(1 << kind.unit)
         return length, legal_as.any(), unit
-
-    def _image_outside(self, m: Module) -> Value:
-        """The image's fields come early in a MATMUL, so there is time for two stages."""
-        matmul = wired(isa.Matmul, self.config, self.instruction)
-        too_far = delayed(m, matmul.image_end, name="image_end") > self.config.buffer_bytes
-        return delayed(m, self._is(isa.Matmul) & too_far, name="image_outside")

@@ -4,11 +4,12 @@ from amaranth import Cat, Module, Mux, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from tpugen.spec import windows
 from tpugen.spec.formats import Format
 from tpugen_hdl.floats import conversions
 from tpugen_hdl.matrix.mxu import Mxu
 from tpugen_hdl.matrix.pe import FloatProcessingElement
-from tpugen_hdl.pipeline import delayed
+from tpugen_hdl.pipeline import delayed, split
 
 
 class FloatMxu(wiring.Component):
@@ -28,6 +29,9 @@ class FloatMxu(wiring.Component):
                 "format": In(Format),  # of `x`
                 "dense": In(rows),  # the rows that multiply `x[r]`
                 "tap": In(taps),  # the rows that act as the taps of a filter instead
+                "lines": In(8 * cols * (windows.segments(taps) - 1)),  # their samples, in int8
+                "blank": In(taps),  # the taps that lie in the padding
+                "pad": In(8),  # the int8 that those multiply
                 "swap": In(1),  # brings the shadow tile into use, from this `x` on
                 "weights": In(16 * cols),  # a row of the next tile, packed likewise
                 "weight_format": In(Format),  # of `weights`
@@ -39,12 +43,14 @@ class FloatMxu(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.array = array = self.array
-        for name in ("dense", "tap", "swap", "load"):
+        for name in ("dense", "tap", "blank", "swap", "load"):
             late = delayed(m, getattr(self, name), conversions.LATENCY, name=name)
             m.d.comb += getattr(array, name).eq(late)
         m.d.comb += [
             array.x.eq(self._widened(m, self.x, self.format, "x")),
             array.weights.eq(self._widened(m, self.weights, self.weight_format, "weight")),
+            array.lines.eq(self._integers(m, self.lines, "line")),
+            array.pad.eq(self._integers(m, self.pad, "pad")),
             self.sums.eq(array.sums),
         ]
         return m
@@ -56,3 +62,9 @@ class FloatMxu(wiring.Component):
             wide = conversions.Widener(self.formats).of(m, code, format, f"{name}_widener{n}")
             operands.append(Cat(wide[16:], 1))
         return Cat(operands)
+
+    def _integers(self, m: Module, row: Value, name: str) -> Value:
+        return Cat(
+            (conversions.Widener(1).of(m, byte, Format.INT8, f"{name}_widener{n}")[16:], 1)
+            for n, byte in enumerate(split(row, 8))
+        )

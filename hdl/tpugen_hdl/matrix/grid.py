@@ -1,16 +1,20 @@
 """Rectangles of PEs. A large one is a stack of strips, and a strip is a row of patches."""
 
+import functools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen_hdl.matrix.pe import ProcessingElement
+from tpugen.spec import latencies
+from tpugen_hdl.matrix.pe import BorrowingElement, LendingElement, ProcessingElement
 from tpugen_hdl.parts import emitted_once
 from tpugen_hdl.pipeline import delayed, split
 
-_ACROSS, _DOWN = ["x", "swap", "load", "tap"], ["weight", "sum"]
+_ACROSS, _DOWN = ["x", "swap", "load", "tap", "lend"], ["weight", "sum"]
 _LARGEST_PATCH = 16 * 16
 
 
@@ -22,7 +26,10 @@ def grid(rows: int, cols: int, **shape: Any) -> "_Grid":
 
 
 class _Grid(wiring.Component):
-    """Its ports are those of the PEs on its four edges, side by side."""
+    """Its ports are those of the PEs on its four edges, side by side.
+
+    With more `taps` than `rows`, it has one more row at the bottom, which has no multipliers.
+    """
 
     def __init__(
         self,
@@ -37,6 +44,7 @@ class _Grid(wiring.Component):
     ) -> None:
         self.rows, self.cols, self.taps, self.pe = rows, cols, taps, pe
         self.operand_bits, self.sum_bits, self.latency = operand_bits, sum_bits, latency
+        lenders, rows = rows * (taps > rows), max(rows, taps)
         across, down, sums = rows * operand_bits, cols * operand_bits, cols * sum_bits
         super().__init__(
             {
@@ -44,15 +52,17 @@ class _Grid(wiring.Component):
                 "swap_in": In(rows),  # each row's swap, on the left
                 "load_in": In(rows),  # each row's load, on the left
                 "tap_in": In(taps),  # the top rows that take `samples` in place of `x_in`
+                "lend_in": In(lenders),  # the rows whose multiplier that extra row may use
                 "weight_in": In(down),  # each column's new weight, at the top
                 "sum_in": In(sums),  # each column's sum so far, at the top
                 "x_out": Out(across),  # `x_in`, on the right
                 "swap_out": Out(rows),  # `swap_in`, on the right
                 "load_out": Out(rows),  # `load_in`, on the right
                 "tap_out": Out(taps),  # `tap_in`, on the right
+                "lend_out": Out(lenders),  # `lend_in`, on the right
                 "weight_out": Out(down),  # `weight_in`, at the bottom
                 "sum_out": Out(sums),  # `sum_in` with these rows' products, at the bottom
-                "samples": In(down if taps else 0),  # each column's own channel, for a filter
+                "samples": In(taps * down),  # for each column, its own channel for each tap
             }
         )
 
@@ -63,34 +73,57 @@ class _Patch(_Grid):
     @emitted_once
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        weights, sums = split(self.weight_in, self.operand_bits), split(self.sum_in, self.sum_bits)
-        samples = split(self.samples, self.operand_bits)
-        for r, x in enumerate(split(self.x_in, self.operand_bits)):
-            swap, load, tap = self.swap_in[r], self.load_in[r], self.tap_in[r : r + 1]
-            for c in range(self.cols):
-                pe = self.pe(self.operand_bits, self.sum_bits, self.latency)
-                m.submodules[f"pe_{r}_{c}"] = pe
-                if r < self.taps:
-                    # One cycle less skew for each row down, so each sees the next sample.
-                    sample = delayed(m, samples[c], r * (self.latency - 1), name=f"sample{r}_{c}")
-                    x, tap = Mux(tap, sample, x), delayed(m, tap, name=f"tap{r}_{c}")
-                m.d.comb += [
-                    pe.x_in.eq(x),
-                    pe.swap_in.eq(swap),
-                    pe.load_in.eq(load),
-                    pe.weight_in.eq(weights[c]),
-                    pe.sum_in.eq(sums[c]),
-                ]
-                x, swap, load = pe.x_out.as_unsigned(), pe.swap_out, pe.load_out
-                weights[c], sums[c] = pe.weight_out, pe.sum_out
-            m.d.comb += [
-                self.x_out.word_select(r, self.operand_bits).eq(x),
-                self.swap_out[r].eq(swap),
-                self.load_out[r].eq(load),
-                self.tap_out[r : r + 1].eq(tap),
-            ]
-        m.d.comb += [self.weight_out.eq(Cat(weights)), self.sum_out.eq(Cat(sums))]
+        across = {name: getattr(self, f"{name}_in") for name in _ACROSS}
+        samples, bottom = split(self.samples, self.operand_bits), []
+        for c in range(self.cols):
+            column = self._column(m, c)
+            across = self._pass_right(m, column, across, samples[c * self.taps :], c)
+            weight = self.weight_in.word_select(c, self.operand_bits)
+            total = self.sum_in.word_select(c, self.sum_bits)
+            for pe in column:
+                m.d.comb += [pe.weight_in.eq(weight), pe.sum_in.eq(total)]
+                weight, total = pe.weight_out, pe.sum_out
+            bottom.append(column[-1])
+        m.d.comb += [getattr(self, f"{name}_out").eq(across[name]) for name in _ACROSS]
+        m.d.comb += [getattr(self, f"{n}_out").eq(_joined(bottom, f"{n}_out")) for n in _DOWN]
         return m
+
+    def _column(self, m: Module, c: int) -> list[ProcessingElement]:
+        widths, borrows = (self.operand_bits, self.sum_bits), self.taps > self.rows
+        kind = LendingElement if borrows else self.pe
+        column = [kind(*widths, self.latency) for _ in range(self.rows)]
+        if borrows:
+            borrower = BorrowingElement(*widths, latencies.NINTH_ROW)
+            # Several may lend at once, but they then all make the same product.
+            lent = functools.reduce(operator.or_, (pe.lent for pe in column))
+            m.d.comb += borrower.borrowed.eq(lent)
+            m.d.comb += [pe.other_weight.eq(borrower.own_weight) for pe in column]
+            column.append(borrower)
+        for r, pe in enumerate(column):
+            m.submodules[f"pe_{r}_{c}"] = pe
+        return column
+
+    def _pass_right(
+        self,
+        m: Module,
+        column: list[ProcessingElement],
+        left: dict[str, Value],
+        samples: list[Value],
+        c: int,
+    ) -> dict[str, Value]:
+        """Gives a column what comes from its `left`, and returns what leaves on its right."""
+        operands = split(left["x"], self.operand_bits)
+        for r, tap in enumerate(left["tap"]):
+            operands[r] = Mux(tap, samples[r], operands[r])
+        for r, lend in enumerate(left["lend"]):
+            operands[r] = Mux(lend, column[-1].x_in, operands[r])
+            m.d.comb += column[r].lend_in.eq(lend)
+        for pe, x, swap, load in zip(column, operands, left["swap"], left["load"], strict=True):
+            m.d.comb += [pe.x_in.eq(x), pe.swap_in.eq(swap), pe.load_in.eq(load)]
+        return {name: _joined(column, f"{name}_out") for name in ("x", "swap", "load")} | {
+            "tap": delayed(m, left["tap"], name=f"tap{c}"),
+            "lend": _joined(column[: len(left["lend"])], "lend_out"),
+        }
 
 
 class Block(_Patch):
@@ -109,13 +142,19 @@ class _Mosaic(_Grid):
         m = Module()
         side, rows, cols = self.side, self.rows, self.cols
         if rows > side:
-            tops = range(0, rows, side)
-            pieces = [self._piece(min(side, rows - r), cols, 0 if r else self.taps) for r in tops]
+            strips = [range(rows)[top : top + side] for top in range(0, rows, side)]
+            pieces = [
+                self._piece(len(own), cols, sum(r < self.taps for r in own)) for own in strips
+            ]
             through, beside = _DOWN, _ACROSS
+            by_column = split(self.samples, self.taps * self.operand_bits)
+            share = side * self.operand_bits
+            tops = range(0, self.taps * self.operand_bits, share)
+            samples = Cat(own[top : top + share] for top in tops for own in by_column)
         else:
             lefts = range(0, cols, side)
             pieces = [self._piece(rows, min(side, cols - c), self.taps) for c in lefts]
-            through, beside = _ACROSS, _DOWN
+            through, beside, samples = _ACROSS, _DOWN, self.samples
 
         for number, piece in enumerate(pieces):
             m.submodules[f"piece{number}"] = piece
@@ -124,7 +163,7 @@ class _Mosaic(_Grid):
         for name in beside:
             m.d.comb += _joined(pieces, f"{name}_in").eq(getattr(self, f"{name}_in"))
             m.d.comb += getattr(self, f"{name}_out").eq(_joined(pieces, f"{name}_out"))
-        m.d.comb += _joined(pieces, "samples").eq(self.samples)
+        m.d.comb += _joined(pieces, "samples").eq(samples)
         return m
 
     def _chain(self, m: Module, pieces: list[_Grid], name: str) -> None:
@@ -144,5 +183,5 @@ class _Mosaic(_Grid):
         return _Mosaic(rows, cols, side=self.side, taps=taps, **shape)
 
 
-def _joined(pieces: list[_Grid], port: str) -> Value:
+def _joined(pieces: Sequence[wiring.Component], port: str) -> Value:
     return Cat(getattr(piece, port) for piece in pieces)

@@ -1,20 +1,21 @@
 """MATMUL's outer loops. A *pass* is one weight tile and the vectors that go through it."""
 
-from amaranth import Module, Mux, Value
+from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec import isa
+from tpugen.spec import isa, windows
 from tpugen.spec.config import Config
 from tpugen.spec.formats import Format
 from tpugen_hdl.matrix.setup import image_layout
-from tpugen_hdl.pipeline import Loop, fires
+from tpugen_hdl.matrix.window import window_layout
+from tpugen_hdl.pipeline import Loop, fires, named
 from tpugen_hdl.unit import layout_of
 
 # Fields of MATMUL that each pass carries unchanged.
 _INHERITED = (
-    *("outer", "outer_stride", "inner", "inner_stride", "decimation"),
-    *("depthwise", "vertical", "maximum"),
+    *("images", "image_stride", "outer_stride", "inner", "inner_stride"),
+    *("depthwise", "vertical", "maximum", "fold"),
 )
 
 
@@ -23,9 +24,14 @@ def is_float(matmul: data.View) -> Value:
 
 
 def tile_layout(config: Config) -> data.StructLayout:
-    """A tile is known by its final row, and by whether a chunk's parameters come before it."""
-    floats = {"format": Format, "is_float": 1} if config.bf16 else {}
-    return data.StructLayout({"rows": range(config.rows), "parameters": 1} | floats)
+    return data.StructLayout(
+        {
+            "window": window_layout(config.rows, config.taps),
+            "parameters": 1,  # a chunk's come before it
+            "biases_only": 1,  # they stop after the biases
+        }
+        | ({"format": Format, "is_float": 1} if config.bf16 else {})
+    )
 
 
 def pass_layout(config: Config) -> data.StructLayout:
@@ -34,9 +40,13 @@ def pass_layout(config: Config) -> data.StructLayout:
         {name: matmul[name].shape for name in (*_INHERITED, "x", "y")}
         | {
             "image": image_layout(matmul["address"].width),
-            "rows": range(config.rows),  # the final row of the array that is in use
-            "cols": range(config.cols),  # and the final column
-            "tail": range(config.taps),  # reads that a filter needs after a line's last output
+            "window": window_layout(config.rows, config.taps),
+            "cols": range(config.cols),  # the final column that is in use
+            "pads_above": 1,
+            "pads_after": 1,
+            "warm_up": range(windows.segments(config.taps)),  # lines of reads that give no outputs
+            "final_line": range(config.chunk_rows + config.taps),  # of an image
+            "final_read": range(config.chunk_rows + config.taps),  # of a line
             "one_read": 1,  # its first read is also its last
             "overwrite": 1,  # it starts its chunk's sums
             "closes_chunk": 1,  # it completes them
@@ -77,28 +87,49 @@ class PassWalker(wiring.Component):
         group = Loop(m, op.groups, line.wraps, "group")
 
         along = step.offset(op.pass_stride, len(op.x))
-        across = line.offset(op.line_stride, len(op.x))
+        skips_line = self._shape_pass(m, step, line)  # which only the first of `lines` may
+        across = Mux(skips_line, op.outer_stride, line.offset(op.line_stride, len(op.x)))
         channel = group.offset(Mux(op.depthwise, self.cols, 0), len(op.x))
         first = (step.index == 0) & (line.index == 0)
-        rows = Mux(step.last, op.last_rows, op.tile_rows)
 
         m.d.comb += [out[name].eq(op[name]) for name in _INHERITED]
         m.d.comb += [out.image[name].eq(op[name]) for name in out.image.shape().members]
         m.d.comb += [
             out.x.eq(op.x + channel + Mux(op.vertical, across, along)),
             out.y.eq(op.y + Mux(op.vertical, along, across)),
-            out.rows.eq(rows),
             out.cols.eq(Mux(group.last, op.last_cols, self.cols - 1)),
-            out.tail.eq(Mux(op.depthwise, rows, 0)),
-            out.one_read.eq((op.outer == 0) & (op.inner == 0) & (out.tail == 0)),
             out.overwrite.eq(first & ~op.accumulate),
             out.closes_chunk.eq(step.last & line.last & ~op.keep),
             out.ends_instruction.eq(step.last & line.last & group.last),
-            self.tiles.payload.rows.eq(rows),
             self.tiles.payload.parameters.eq(first & ~op.keep),
+            self.tiles.payload.biases_only.eq(op.same_scale & (group.index != 0)),
             self.instruction.ready.eq(group.wraps),
         ]
         if self.floats:
             for target, format in ((out, op.format), (self.tiles.payload, op.weight_format)):
                 m.d.comb += [target.format.eq(format), target.is_float.eq(is_float(op))]
         return m
+
+    def _shape_pass(self, m: Module, step: Loop, line: Loop) -> Value:
+        """A filter reads more than it has outputs: some lines before them, and a tail on each.
+
+        Returns whether the pass skips its first line.
+        """
+        op, out = self.instruction.payload, self.passes.payload
+        taps = named(m, Mux(step.last, op.last_rows, op.tile_rows), "taps")
+        lines = named(m, Mux(line.last, op.last_lines, op.tile_lines), "lines")
+        above = named(m, op.pads_above & (line.index == 0) & (lines != 0), "above")
+        after = named(m, op.pads_after & (step.index == 0) & (taps != 0), "after")
+        tail = named(m, Mux(op.depthwise, taps - after, 0)[: len(taps)], "tail")
+        warm_up = named(m, (-(-lines >> op.fold) - above)[: len(lines)], "warm_up")
+        for window in (out.window, self.tiles.payload.window):
+            m.d.comb += [window.taps.eq(taps), window.lines.eq(lines)]
+        m.d.comb += [
+            out.pads_above.eq(above),
+            out.pads_after.eq(after),
+            out.warm_up.eq(warm_up),
+            out.final_line.eq(op.outer + warm_up),
+            out.final_read.eq(op.inner + tail),
+            out.one_read.eq(Cat(op.images, op.outer, op.inner, warm_up, tail) == 0),
+        ]
+        return above

@@ -1,6 +1,6 @@
-"""The processing elements: one for integers, and one for floats."""
+"""The processing elements: for integers, for floats, and for a ninth row with no multiplier."""
 
-from amaranth import Module, Mux, Signal, Value, signed
+from amaranth import Module, Mux, Shape, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -22,6 +22,7 @@ class ProcessingElement(wiring.Component):
         operand, total = signed(operand_bits), signed(sum_bits)
         super().__init__(
             {
+                **self._more_ports(operand),
                 "x_in": In(operand),  # from the left
                 "swap_in": In(1),  # brings the shadow weight into use, for the `x_in` beside it
                 "load_in": In(1),  # puts `weight_in` in the shadow, even in the cycle of a swap
@@ -61,10 +62,50 @@ class ProcessingElement(wiring.Component):
         """Returns the bits of its operands, and of the sums of a column."""
         return operand_bits, 2 * operand_bits + rows.bit_length() - 1
 
+    def _more_ports(self, operand: Shape) -> dict[str, wiring.Member]:
+        return {}
+
     def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
         """Returns the sum, and how many cycles after `sum_in` it comes."""
         product = delayed(m, x * weight, self.PRODUCT_LATENCY - 1, name="product")
         return (self.sum_in + product)[: len(self.sum_out)], 0
+
+
+class LendingElement(ProcessingElement):
+    """In a cycle that makes no output, it multiplies for the `BorrowingElement` of its column."""
+
+    def _more_ports(self, operand: Shape) -> dict[str, wiring.Member]:
+        return {
+            "lend_in": In(1),  # the `x_in` beside it is the borrower's
+            "lend_out": Out(1),  # to the right, a cycle after `lend_in`
+            "other_weight": In(operand),  # the borrower's, a cycle after `lend_in`
+            # Their product, `PRODUCT_LATENCY` cycles after `lend_in`, and otherwise zero.
+            "lent": Out(signed(2 * operand.width)),
+        }
+
+    def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
+        lends, wait = delayed(m, self.lend_in, name="lends"), self.PRODUCT_LATENCY - 1
+        product = delayed(m, x * Mux(lends, self.other_weight, weight), wait, name="product")
+        has_lent = delayed(m, lends, wait, name="has_lent")
+        m.d.comb += [self.lend_out.eq(lends), self.lent.eq(Mux(has_lent, product, 0))]
+        return (self.sum_in + product)[: len(self.sum_out)], 0
+
+
+class BorrowingElement(ProcessingElement):
+    """Has no multiplier. Its `x_in` goes to a `LendingElement` too, whose product it adds."""
+
+    def _more_ports(self, operand: Shape) -> dict[str, wiring.Member]:
+        return {
+            "own_weight": Out(operand),  # in use, a cycle after its `x_in`
+            "borrowed": In(signed(2 * operand.width)),  # their product, with `sum_in`
+        }
+
+    def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
+        m.d.comb += self.own_weight.eq(weight)
+        wait = self.sum_latency - 1  # the product comes from anywhere in the column
+        product = delayed(m, self.borrowed, wait, name="product")
+        above = delayed(m, self.sum_in, wait, name="above")
+        return (above + product)[: len(self.sum_out)], wait
 
 
 class FloatProcessingElement(ProcessingElement):

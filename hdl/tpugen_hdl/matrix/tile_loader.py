@@ -1,13 +1,14 @@
 """Moves rows from the weight FIFO into the array's shadow tile, and parameters past it."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec import depths, isa
+from tpugen.spec import depths, isa, windows
 from tpugen.spec.formats import Format
+from tpugen_hdl.activation.datapath import parameter_layout
 from tpugen_hdl.memory.weight_fifo import pop_signature
-from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, named, tally
+from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, named, select, tally
 
 
 class TileLoader(wiring.Component):
@@ -26,7 +27,7 @@ class TileLoader(wiring.Component):
             "loaded": Out(1),  # a whole tile has been popped, and not yet swapped in
             "load": Out(rows),  # the array's row that takes `weights`, as one bit
             "weights": Out(8 * row_bytes),  # `latency` cycles after their pop
-            "parameters": Out(stream.Signature(8 * cols)),  # for the activation unit
+            "parameters": Out(stream.Signature(parameter_layout(cols))),  # for the activation unit
         }
         if self.floats:
             members["format"] = Out(Format)  # of `weights`
@@ -37,14 +38,15 @@ class TileLoader(wiring.Component):
         tile, has_row = self.tiles.payload, self.tiles.valid & self.fifo.available
         parameters_sent = Signal()
         at_parameters = tile.parameters & ~parameters_sent
-        sends_parameter = self._send_parameters(m, has_row & at_parameters)
+        sends_parameter, parameter = self._send_parameters(m, has_row & at_parameters)
         shadow_is_free = ~self.loaded | self.swap
         loads_row = named(m, has_row & ~at_parameters & shadow_is_free, "loads_row")
 
-        row = Loop(m, tile.rows, loads_row, "row")
-        with m.If(Loop(m, isa.PARAMETER_ROWS - 1, sends_parameter, "parameter").wraps):
+        tap = Loop(m, tile.window.taps, loads_row, "tap")
+        line = Loop(m, tile.window.lines, tap.wraps, "line")
+        with m.If(parameter.wraps):
             m.d.sync += parameters_sent.eq(1)
-        with m.If(row.wraps):
+        with m.If(line.wraps):
             m.d.sync += [self.loaded.eq(1), parameters_sent.eq(0)]
         with m.Elif(self.swap):
             m.d.sync += self.loaded.eq(0)
@@ -53,30 +55,42 @@ class TileLoader(wiring.Component):
         if self.floats:
             pops_parameter &= ~tile.is_float
             m.d.comb += self.format.eq(delayed(m, tile.format, self.latency, name="format"))
-        load = Cat(loads_row & (row.index == r) for r in range(len(self.load)))
+        pitches = [C(windows.pitch(width)) for width in range(1, len(self.load) + 1)]
+        line_start = line.offset(select(tile.window.taps, pitches), len(tap.index))
+        row = delayed(
+            m, tap.index + line_start if len(tile.window.lines) else tap.index, name="row"
+        )
+        loads = delayed(m, loads_row, name="loads")
+        load = Cat(loads & (row == r) for r in range(len(self.load)))
         m.d.comb += [
-            self.tiles.ready.eq(row.wraps),
+            self.tiles.ready.eq(line.wraps),
             self.fifo.pop.eq(loads_row | pops_parameter),
-            self.load.eq(delayed(m, load, self.latency, name="loading")),
+            self.load.eq(delayed(m, load, self.latency - 1, name="loading")),
             self.weights.eq(self.fifo.data),
         ]
         return m
 
-    def _send_parameters(self, m: Module, wanted: Value) -> Value:
-        """Returns whether a row sets out for their queue, as it does if `wanted` and there is room.
+    def _send_parameters(self, m: Module, wanted: Value) -> tuple[Value, Loop]:
+        """Returns whether a row sets out for their queue, if `wanted`, and the loop over those.
 
         A float chunk's parameters are zeros, which take no row of the weight FIFO.
         """
         depth, sends = depths.PARAMETER_ROWS, Signal(name="sends_parameter")
-        m.submodules.parameters = queue = Fifo(len(self.parameters.payload), depth)
+        m.submodules.parameters = queue = Fifo(self.parameters.payload.shape(), depth)
         wiring.connect(m, queue.o, wiring.flipped(self.parameters))
         reserved = tally(m, depth, up=sends, down=fires(self.parameters), name="reserved")
+        final = Mux(self.tiles.payload.biases_only, isa.BIAS_ROWS - 1, isa.PARAMETER_ROWS - 1)
+        parameter, arriving = Loop(m, final, sends, "parameter"), queue.i.payload
+        flags = Cat(parameter.index < isa.BIAS_ROWS, parameter.last)
         row = self.fifo.data
         if self.floats:
             row = Mux(delayed(m, self.tiles.payload.is_float, self.latency, name="blank"), 0, row)
         m.d.comb += [
             sends.eq(wanted & (reserved != depth)),
             queue.i.valid.eq(delayed(m, sends, self.latency, name="arrives", reset=True)),
-            queue.i.payload.eq(row),
+            arriving.bytes.eq(row),
+            Cat(arriving.is_bias, arriving.is_last).eq(
+                delayed(m, flags, self.latency, name="kind")
+            ),
         ]
-        return sends
+        return sends, parameter

@@ -32,13 +32,13 @@ def update_layout(rows: int, floats: bool) -> data.StructLayout:
 
 
 def fill_signature(rows: int, cols: int, sum_bits: int, floats: bool) -> wiring.Signature:
-    """After closing two chunks, the sender must see `bank_freed` before its next update."""
+    """After closing two chunks, the sender must see `bank_freed` before it starts another."""
     return wiring.Signature(
         {
             "update": Out(flow(update_layout(rows, floats))),  # what to do with the next sums
             # `Accumulators.SUMS_DELAY` cycles after their update.
             "sums": Out(data.ArrayLayout(signed(sum_bits), cols)),
-            "bank_freed": In(1),  # pulses when a chunk has been drained
+            "bank_freed": In(1),  # pulses when a chunk is about to have been drained
         }
     )
 
@@ -51,6 +51,7 @@ def drain_signature(rows: int, cols: int) -> wiring.Signature:
             "row": Out(range(rows)),  # of the oldest chunk
             "sums": In(SUM_BITS * cols),  # that row, `Accumulators.READ_LATENCY` cycles later
             "release": Out(1),  # frees the chunk's bank; may come with its last `row`
+            "notice": Out(1),  # pulses once a chunk, when `release` will beat any new pass's update
         }
     )
 
@@ -131,7 +132,7 @@ class Accumulators(wiring.Component):
             with m.If(self.drain.release & (draining == number)):
                 m.d.sync += [full[number].eq(0), draining.eq(~draining)]
         # The drain's walker takes one of these cycles, and the streamer's count of banks another.
-        freed = delayed(m, self.drain.release, latencies.BANK_RELEASE - 2, name="freed", reset=True)
+        freed = delayed(m, self.drain.notice, latencies.BANK_RELEASE - 2, name="freed", reset=True)
         m.d.comb += [
             self.fill.bank_freed.eq(freed),
             control.draining.eq(delayed(m, draining, ROW_STAGE, name="drained")),

@@ -16,7 +16,7 @@ from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config
 from tpugen.spec.files import PathLike, replacing, require_outputs
 from tpugen.spec.registers import Counters
-from tpugen.timing import Cost, simulate
+from tpugen.timing import Cost, Timing, simulate
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def model(
     layers, runs, total = [], [], Counters()
     for binary in program.binaries:
         timing = simulate(binary.code, config, dict(binary.labels), watch=watch, pod=workload.pod)
-        for (_, name), (counters, cost) in zip(binary.labels, timing.stretches, strict=False):
+        for name, (counters, cost) in _by_layer(binary, timing).items():
             limiter = _limiter(counters, cost, config)
             layers.append(Work(name, config, macs.pop(name, 0), counters, limiter))
         runs.append((binary, timing.activity))
@@ -139,6 +139,16 @@ def model(
         pod=str(workload.pod) if workload.pod else None,
     )
     return result, runs
+
+
+def _by_layer(binary: Binary, timing: Timing) -> dict[str, tuple[Counters, Cost]]:
+    """Layers that run in stripes take turns, so each has many stretches."""
+    totals: dict[str, tuple[Counters, Cost]] = {}
+    for (_, name), (counters, cost) in zip(binary.labels, timing.stretches, strict=False):
+        before, total = totals.get(name, (Counters(), Cost()))
+        total.add(cost, 1)
+        totals[name] = before + counters, total
+    return totals
 
 
 def _macs_by_layer(program: Program) -> Counter[str]:

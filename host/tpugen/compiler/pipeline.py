@@ -17,6 +17,7 @@ from tpugen.compiler.lower.context import has_vector_unit
 from tpugen.compiler.lower.edges import lower
 from tpugen.compiler.lower.stages import split_graph, with_every_output
 from tpugen.compiler.plan.allocation import allocate
+from tpugen.compiler.plan.chains import in_stripes
 from tpugen.spec.config import Config
 
 # It is given a level's name and its structure, whose `str` is its text form, for each stage.
@@ -57,7 +58,7 @@ def plan(
 
 def build(graph: Graph, config: Config, dump: Dump = no_dump) -> Binary:
     """For one stage of the device's."""
-    kernels = lower(graph, config)
+    kernels = in_stripes(lower(graph, config), config)
     emitter = Emitter(kernels, allocate(kernels, config), config)
     steps = emitter.steps()
     binary = emitter.link(steps)

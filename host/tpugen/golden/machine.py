@@ -4,23 +4,21 @@ The FIFOs between the units are unbounded here, so a wait that no earlier instru
 a deadlock. Any program with the right tokens gives the same result when its units overlap.
 """
 
-import itertools
 from collections import Counter, deque
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tpugen.golden import floats
 from tpugen.golden.arithmetic import Integers, clamp, rescale, wrap
 from tpugen.golden.links import Node
+from tpugen.golden.passes import Passes
 from tpugen.golden.sparse import Bytes, SparseCore
 from tpugen.golden.vector import VectorUnit
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.flow import Flow, fetched_bytes
-from tpugen.spec.formats import Format
 from tpugen.spec.vector import SUBLANES
 
 
@@ -165,68 +163,24 @@ class Machine:
 
     def _matmul(self, op: isa.Matmul) -> None:
         self._require(op.image_end <= len(self.buffer), Cause.BUFFER_RANGE)
-        self._require(op.outer * op.inner <= self.config.chunk_rows, Cause.ACCUMULATOR_RANGE)
-        for channel, cols in self._groups(op):
-            planes = np.zeros((isa.PARAMETER_ROWS, self.config.cols), np.int8)
+        outputs = op.images * op.outer * op.inner
+        self._require(outputs <= self.config.chunk_rows, Cause.ACCUMULATOR_RANGE)
+        passes = Passes(op, self.buffer, self.config)
+        planes = np.zeros((isa.PARAMETER_ROWS, self.config.cols), np.int8)
+        for group, (channel, cols) in enumerate(self._groups(op)):
+            sums = self.banks[self.bank, :outputs]
             if op.is_float:
-                self._fill_bank_with_floats(op, cols)
+                passes.add_floats(sums.view(np.float32), self._pop_weights)
             else:
-                planes = planes if op.keep else self._pop_weights(isa.PARAMETER_ROWS)
-                self._fill_bank(op, channel, cols)
+                if rows := op.parameter_rows(group):
+                    planes[:rows] = self._pop_weights(rows)
+                passes.add_integers(sums, channel, self._pop_weights)
+            self.counts["macs"] += outputs * passes.weight_rows * cols
             if op.keep:
                 continue
             parameters = np.frombuffer(planes.T.tobytes(), isa.CHANNEL_PARAMETERS)
             self.chunks.append((self.banks[self.bank].copy(), parameters))
             self.bank ^= 1
-
-    def _fill_bank(self, op: isa.Matmul, channel: int, cols: int) -> None:
-        sums = self.banks[self.bank, : op.outer * op.inner]
-        outer, inner = np.divmod(np.arange(len(sums))[:, None], op.inner)
-        for line, step in itertools.product(range(op.lines), range(op.passes)):
-            rows = op.last_rows if step == op.passes - 1 else op.tile_rows
-            tile = self._pop_weights(rows).astype(np.int64)
-            along = step * op.pass_stride + inner * op.decimation * op.inner_stride
-            across = line * op.line_stride + outer * op.outer_stride
-            if op.depthwise:
-                taps = [along + tap * op.inner_stride for tap in range(rows)]
-                reads = [self._read(op, tap, across, channel, self.config.cols) for tap in taps]
-                result = (np.stack(reads, axis=1) * tile).sum(axis=1)
-            else:
-                result = self._read(op, along, across, 0, rows) @ tile
-            if line or step or op.accumulate:
-                result = np.maximum(sums, result) if op.maximum else sums + result
-            sums[:] = wrap(result)
-            self.counts["macs"] += len(sums) * rows * cols
-
-    def _fill_bank_with_floats(self, op: isa.Matmul, cols: int) -> None:
-        sums = self.banks[self.bank, : op.outer * op.inner].view(np.float32)
-        outer, inner = np.divmod(np.arange(len(sums))[:, None], op.inner)
-        format, weight_format = Format(op.format), Format(op.weight_format)
-        total = sums if op.accumulate else np.full_like(sums, -0.0)
-        runs = [(range(op.passes - 1), op.tile_rows), ([op.passes - 1], op.last_rows)]
-        for line, (steps, rows) in itertools.product(range(op.lines), runs[op.passes == 1 :]):
-            tiles = self._pop_weights(len(steps) * rows, weight_format.itemsize)
-            along = np.reshape(steps, (-1, 1, 1)) * op.pass_stride
-            along = along + inner * op.decimation * op.inner_stride
-            across = line * op.line_stride + outer * op.outer_stride
-            x = self._read(op, along, across, 0, rows * format.itemsize).astype(np.int8)
-            weights = floats.widen(tiles, weight_format).reshape(len(steps), rows, -1)
-            for result in floats.dot(floats.widen(x, format), weights):
-                total = floats.add(total, result)
-            self.counts["macs"] += len(steps) * len(sums) * rows * cols
-        sums[:] = total
-
-    def _read(
-        self, op: isa.Matmul, along: Integers, across: Integers, channel: int, width: int
-    ) -> Integers:
-        """`width` consecutive bytes at each position, with `pad` outside the image."""
-        bits = isa.coordinate_bits(self.config)
-        dx, dy = (across, along) if op.vertical else (along, across)
-        x = wrap(op.x + channel + dx, bits) + np.arange(width)
-        y = wrap(op.y + dy, bits)
-        inside = (x >= 0) & (x < op.row_bytes) & (y >= 0) & (y <= op.last_row)
-        data = self.buffer.take(op.address + y + x, mode="clip")
-        return np.where(inside, data, op.pad).astype(np.int64)
 
     def _activate(self, op: isa.Activate) -> None:
         self._require(op.outer * op.inner <= self.config.chunk_rows, Cause.ACCUMULATOR_RANGE)

@@ -16,6 +16,7 @@ from tpugen.spec.formats import ADDER_LATENCY, Format
 
 KIB = 1024
 MIB = 1024 * KIB
+_MOST_TAPS = 32  # holds 5×5; every three take a delay line as wide as the array
 
 PRESETS: dict[str, dict[str, int]] = {
     "default": {},
@@ -72,7 +73,9 @@ class Config:
     cols: int = _parameter(1, 256, "Columns of the array, C: the output channels of one pass", 8)
     buffer_bytes: int = _parameter(256, 32 * MIB, "Size of the unified buffer")
     accumulator_rows: int = _parameter(2, 8192, "Accumulator rows, in two equal banks", 1024)
-    lanes: int = _parameter(1, 256, "Sums that the activation unit takes each cycle")
+    lanes: int = _parameter(
+        1, 256, "Of the activation unit. Each rescales two sums a cycle, or adds to one"
+    )
     weight_fifo_rows: int = _parameter(4, 8192, "Depth of the weight FIFO, in rows of C bytes")
     dma_fifo_words: int = _parameter(32, 1024, "Host reads in flight, in beats of the port", 512)
     sum_latency: int = _parameter(1, 8, "Cycles that a partial sum spends in one PE, L")
@@ -203,7 +206,18 @@ class Config:
     @property
     def taps(self) -> int:
         """Depthwise taps that a column applies in one pass."""
-        return min(self.rows, 3)
+        return min(self.rows, _MOST_TAPS) + self.has_ninth_row
+
+    @property
+    def has_ninth_row(self) -> bool:
+        """Eight rows are one short of a 3×3 window, so a ninth borrows their idle multipliers."""
+        return self.rows == 8 and self.sum_latency == 1
+
+    @property
+    def shaping(self) -> tuple[str, ...]:
+        """The parameters that a core must share, to run a program that was compiled for this."""
+        sizes = ("rows", "cols", "buffer_bytes", "accumulator_rows")
+        return (*sizes, *OPTIONS, *["sum_latency"] * self.has_ninth_row)
 
     @property
     def weight_pace(self) -> Fraction:
@@ -231,6 +245,8 @@ class Config:
 
     def __str__(self) -> str:
         options = "".join(f", {name}={n}" for name in OPTIONS if (n := getattr(self, name)))
+        if self.rows == 8 and not (self.bf16 or self.has_ninth_row):
+            options += f", sum_latency={self.sum_latency}"
         return (
             f"{self.array} (buffer_bytes={self.buffer_bytes}, "
             f"accumulator_rows={self.accumulator_rows}{options})"
@@ -238,14 +254,13 @@ class Config:
 
 
 OPTIONS = ("bf16", "fp8", "vector", "sparse", "links")
-SHAPING = ("rows", "cols", "buffer_bytes", "accumulator_rows", *OPTIONS)
 PARAMETERS = tuple(field.name for field in dataclasses.fields(Config))
 CORE_PARAMETERS = tuple(f.name for f in dataclasses.fields(Config) if "setting" not in f.metadata)
 
 
 def require_match(program: Config, device: Config) -> None:
     """The parameters that shape a program must agree. The others only change its speed."""
-    if any(getattr(device, name) != getattr(program, name) for name in SHAPING):
+    if any(getattr(device, name) != getattr(program, name) for name in program.shaping):
         raise InputError(
             f"the program was compiled for {program}, and the device is {device}; "
             "compile it again for this device"

@@ -1,6 +1,7 @@
 """How much each queue of the core holds. The RTL builds these, and the cycle model counts them."""
 
 from tpugen.spec.config import Config
+from tpugen.spec.isa import Mode
 
 FETCH_WORDS = 32
 FETCH_BURST = 8  # words
@@ -24,6 +25,13 @@ def burst_rows(config: Config) -> int:
 
 def weight_reads(config: Config) -> int:
     return -(-config.weight_fifo_rows // burst_rows(config))
+
+
+def beat_sums(config: Config, mode: Mode) -> int:
+    """Sums that the lanes take in a cycle. One that adds nothing has a rescale to spare."""
+    if mode == Mode.RAW:
+        return raw_lanes(config)
+    return config.lanes * (2 if mode == Mode.REQUANTIZE else 1)
 
 
 def raw_lanes(config: Config) -> int:

@@ -27,6 +27,7 @@ def lookup(buffer_latency: int) -> int:
 # The matrix unit and the accumulators.
 PRODUCT = 2  # from an operand entering a PE until the PE adds its product
 FLOAT_PRODUCT = 3
+NINTH_ROW = 2  # to collect a borrowed product, and to add it
 CONVERSION = 2  # between fp32 and another format
 MATMUL_DONE = 3  # from an instruction's last read until that has reached the buffer's banks
 SUMS_DELAY = 3  # from an update to its sums: the time to fetch the row that they are added to
@@ -46,9 +47,9 @@ def weight_pop(buffer_latency: int) -> int:
     return 1 + data_setup(buffer_latency)
 
 
-def array(rows: int, cols: int, sum_latency: int, product: int) -> int:
+def array(rows: int, cols: int, sum_latency: int, product: int, ninth_row: bool) -> int:
     """From a vector entering the array to its sums, with `product` as the PE's own latency."""
-    return product + rows * sum_latency + cols - 1
+    return product + rows * sum_latency + NINTH_ROW * ninth_row + cols - 1
 
 
 def chunk_filled(config: Config) -> int:
@@ -56,8 +57,14 @@ def chunk_filled(config: Config) -> int:
     edge, product, add = (
         (CONVERSION, FLOAT_PRODUCT, ADDER_LATENCY) if config.bf16 else (0, PRODUCT, ACCUMULATE)
     )
-    sums = edge + array(config.rows, config.cols, config.sum_latency, product)
+    sums = edge + array(config.rows, config.cols, config.sum_latency, product, config.has_ninth_row)
     return weight_pop(config.buffer_latency) + sums + add + 1
+
+
+def bank_lead(config: Config) -> int:
+    """From the start of a pass until it first needs its bank."""
+    add = ADDER_LATENCY if config.bf16 else ACCUMULATE
+    return chunk_filled(config) - 1 - add - SUMS_DELAY
 
 
 # The activation unit and the vector unit.

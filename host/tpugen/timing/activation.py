@@ -101,23 +101,28 @@ class ActivationUnit:
     ) -> int:
         """Returns when the buffer takes the last write."""
         config, matrix, mode = self._config, self._matrix, Mode(op.mode)
-        lanes = depths.raw_lanes(config) if mode == Mode.RAW else config.lanes
+        lanes, rows = depths.beat_sums(config, mode), op.outer * op.inner
         writes: list[Write] = []
         for cols in [config.cols] * (op.groups - 1) + [op.last_cols]:
-            for _ in range(isa.PARAMETER_ROWS):
-                cycle = max(cycle, await matrix.parameters.get()) + 1
+            is_last = False
+            while not is_last:
+                arrives, is_last = await matrix.parameters.get()
+                cycle = max(cycle, arrives) + 1
                 matrix.parameter_room.put(cycle)
+                cost.draining += 1
             start = max(cycle, await matrix.chunks.get())
             await self._clock.until(start)
             backlog = tuple((ready - start, at - start) for ready, at in writes if at >= start)
             beats = -(-cols // lanes)
-            drain = _drain(op.outer * op.inner, beats, mode, config.buffer_latency, backlog)
+            drain = _drain(rows, beats, mode, config.buffer_latency, backlog)
             self.claims.mark(start, drain.claims)
             writes = [(start + ready, start + at) for ready, at in drain.last_writes]
             last_issue = start + drain.last_issue
-            matrix.banks.put(last_issue + latencies.BANK_RELEASE)
+            is_steady = beats == 1 and mode not in (Mode.ADD, Mode.ADD_SWAPPED)
+            early = min(rows - 1, latencies.bank_lead(config)) * is_steady
+            matrix.banks.put(last_issue - early + latencies.BANK_RELEASE)
             cycle = last_issue + 1 + latencies.BEAT_SUMS
-            cost.draining += cycle - start + isa.PARAMETER_ROWS
+            cost.draining += cycle - start
             if spans is not None:
                 spans.append((start + 1, last_issue + 2))
         return writes[-1][1]

@@ -5,6 +5,7 @@ import bisect
 from tpugen.spec import depths, isa, latencies
 from tpugen.spec.activity import Span
 from tpugen.spec.config import Config
+from tpugen.spec.windows import Tile
 from tpugen.timing.costs import Cost
 from tpugen.timing.events import Channel, Clock, latest, room
 from tpugen.timing.ports import Claims, ReadPort
@@ -80,6 +81,11 @@ class WeightUnit:
         return asks, asks + latency
 
 
+def _tail(op: isa.Matmul, tile: Tile) -> int:
+    """Reads that a line needs after that of its last output."""
+    return tile.width - 1 - tile.after if op.depthwise else 0
+
+
 class MatrixUnit:
     """The activation unit takes `parameters` and `chunks`, and gives their room back."""
 
@@ -87,7 +93,7 @@ class MatrixUnit:
         self._config, self._queue, self._weights = config, queue, weights
         self._walked: Channel[tuple[isa.Matmul, Cost, int]] = Channel(clock)
         self._pass_room = room(clock, depths.PASSES + 1)
-        self.parameters: Channel[int] = Channel(clock)
+        self.parameters: Channel[tuple[int, bool]] = Channel(clock)  # and if it ends a chunk's
         self.parameter_room = room(clock, depths.PARAMETER_ROWS)
         self.chunks: Channel[int] = Channel(clock)
         self.banks = room(clock, 2)
@@ -107,32 +113,45 @@ class MatrixUnit:
         while True:
             op, cost, cycle = await self._walked.get()
             self._may_pop, self._may_issue = max(self._may_pop, cycle), max(self._may_issue, cycle)
-            tiles = ([op.tile_rows] * (op.passes - 1) + [op.last_rows]) * op.lines
-            for _ in range(op.groups):
-                await self._fill(op, tiles, cost, spans)
+            tiles = op.tiles
+            for group in range(op.groups):
+                pops = await self._send_parameters(op, op.parameter_rows(group))
+                await self._fill(op, tiles, pops, cost, spans)
                 if not op.keep:
-                    last_output = self._may_issue - (op.last_rows if op.depthwise else 1)
+                    last_output = self._may_issue - 1 - _tail(op, tiles[-1])
                     self.chunks.put(last_output + to_bank)
                     self._has_bank = False
             channels = (op.groups - 1) * config.cols + op.last_cols
-            cost.macs += sum(tiles) * channels * op.outer * op.inner
+            cost.macs += (
+                sum(tile.rows for tile in tiles) * channels * op.images * op.outer * op.inner
+            )
             cost.array_done = self._may_issue
             self._queue.finish(self._may_issue + latencies.MATMUL_DONE)
 
-    async def _fill(
-        self, op: isa.Matmul, tiles: list[int], cost: Cost, spans: list[Span] | None
-    ) -> None:
+    async def _send_parameters(self, op: isa.Matmul, rows: int) -> list[int]:
+        """Returns when each sets out."""
         pops: list[int] = []
-        for _ in range(0 if op.keep else isa.PARAMETER_ROWS):
+        for row in range(1, rows + 1):
             cycle = await self.parameter_room.get()
             if op.is_float:  # its zeros come from no FIFO, but wait for a row to be there
                 pops.append(max(cycle, self._may_pop, await self._weights.rows.peek()))
                 self._may_pop = pops[-1] + 1
             else:
                 await self._pop(cycle, 1, pops)
-            self.parameters.put(pops[-1] + self._pop_latency + latencies.FIFO)
-        for rows in tiles:
-            await self._pop(self._swapped, rows, pops)
+            self.parameters.put((pops[-1] + self._pop_latency + latencies.FIFO, row == rows))
+        return pops
+
+    async def _fill(
+        self,
+        op: isa.Matmul,
+        tiles: list[Tile],
+        pops: list[int],
+        cost: Cost,
+        spans: list[Span] | None,
+    ) -> None:
+        outputs = op.outer * op.inner
+        for tile in tiles:
+            await self._pop(self._swapped, tile.rows, pops)
             if not self._has_bank:
                 self._may_issue, self._has_bank = max(self._may_issue, await self.banks.get()), True
             self._may_issue = max(self._may_issue, self._rested)
@@ -141,13 +160,13 @@ class MatrixUnit:
                 shifting = len(pops) - bisect.bisect_left(pops, self._may_issue)
                 cost.weight_shift += shifting
                 cost.weight_stall += waited - shifting
-            reads = op.outer * ((op.inner - 1) * op.decimation + (rows if op.depthwise else 1))
+            reads = op.images * (tile.reads(op.outer, op.inner) if op.depthwise else outputs)
             cost.array_active += reads
             self._may_issue = self._swapped + reads
             self._pass_room.put(self._may_issue)
             if self._config.bf16:  # from the swap, or from the last read that gave no output
-                skips = op.inner > 1 and op.decimation > 1
-                last = reads - 1 if op.depthwise and rows > 1 else (reads - 2) * skips
+                warms_up = reads > op.images * outputs
+                last = reads - 1 if _tail(op, tile) else (reads - outputs - 1) * warms_up
                 self._rested = self._swapped + last + depths.PASS_CYCLES
             pops.clear()
             if spans is not None:

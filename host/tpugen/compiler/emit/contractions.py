@@ -1,7 +1,9 @@
 """Writes a contraction's instructions, tile by tile."""
 
+import itertools
 import math
-from collections.abc import Generator, Iterator
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
@@ -13,18 +15,21 @@ from tpugen.compiler.emit.weights import WeightMemory
 from tpugen.compiler.graph.ir import Array
 from tpugen.compiler.kernels import Box, Contraction, View
 from tpugen.compiler.kernels.contractions import Addend, steps_of
-from tpugen.compiler.plan.tiling import Tiling, boxes, staged_shapes
-from tpugen.compiler.plan.walks import Walk, walk_of
+from tpugen.compiler.plan.tiling import Tiling, staged_shapes, tile_walk, tiles
+from tpugen.compiler.plan.walks import Cut, Walk, walk_of
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.formats import TYPES, Format
-from tpugen.spec.ranges import overlap
+from tpugen.spec.ranges import overlap, pieces
 
-Index = tuple[int, ...]  # in the batch
+Index = tuple[int | range, ...]  # in the batch; a range has the images of one chunk
 
 
 class TiledContraction:
-    """Whatever lives on the host passes through a pair of slots of its own."""
+    """Whatever lives on the host passes through slots of its own.
+
+    `used_to` says where each kind of slot last ended, and is brought up to date.
+    """
 
     def __init__(
         self,
@@ -32,27 +37,39 @@ class TiledContraction:
         tiling: Tiling,
         scratch: range,
         memories: tuple[WeightMemory, VectorProgram],
+        used_to: Counter[str],
         config: Config,
     ) -> None:
         self._kernel, self._tiling, self._scratch, self._config = kernel, tiling, scratch, config
         self._weights, self._vector = memories
         # All of a chunk's MATMULs must fill its rows in the same order.
-        self._vertical = walk_of(kernel, tiling.outputs, tiling.taps, config).vertical
-        shapes = staged_shapes(kernel, tiling)
-        self._slots = {}
-        for role in ("source", "target", "residual", "weights", "epilogue"):
-            size = 2 * math.prod(shapes.get(role, [0]))
-            self._slots[role], scratch = Slots(scratch[:size]), scratch[size:]
+        self._vertical = tile_walk(kernel, tiling, config).vertical
+        sizes = Counter({role: math.prod(n) for role, n in staged_shapes(kernel, tiling).items()})
+        # Loads take the low half and stores the high, so that neither waits for another kernel's.
+        self._slots, spare = {}, len(scratch) - 2 * sizes.total()
+        for role in ("source", "residual", "weights", "epilogue", "target"):
+            room = 2 * sizes[role]
+            if room and role in ("source", "target"):
+                more = min(max(len(self._scratch) // 2 - room, 0), spare)
+                room, spare = room + more, spare - more
+            own = scratch[len(scratch) - room :] if role == "target" else scratch[:room]
+            self._slots[role], scratch = Slots(own, sizes[role], used_to[role]), scratch[room:]
+        self._used_to = used_to
 
     def steps(self) -> Iterator[Step]:
         kernel = self._kernel
         if kernel.table:
             yield from load_table(kernel.table, self._scratch)
-        for index in np.ndindex(kernel.batch):
-            for outputs in boxes(kernel.outputs, self._tiling.outputs):
-                yield from self._tile(index, outputs)
+        axes: list[Sequence[int | range]] = list(map(range, kernel.batch))
+        if self._tiling.images > 1:
+            axes[-1] = pieces(range(kernel.batch[-1]), self._tiling.images)
+        for index in itertools.product(*axes):
+            for outputs, windows in tiles(kernel, self._tiling, self._config.cols):
+                yield from self._tile(index, outputs, windows)
+        for role, slots in self._slots.items():
+            self._used_to[role] = slots.used_to
 
-    def _tile(self, index: Index, outputs: Box) -> Iterator[Step]:
+    def _tile(self, index: Index, outputs: Box, windows: list[Box]) -> Iterator[Step]:
         kernel, slots = self._kernel, self._slots
         place: tuple[int | range, ...] = (*index, *outputs)
         residual = None
@@ -60,8 +77,8 @@ class TiledContraction:
             residual = yield from slots["residual"].fetch(kernel.residual.image[place])
         parts = [
             (taps, addend)
-            for taps in boxes(kernel.window, self._tiling.taps)
-            for addend in kernel.addends(kernel.weights[*index, *taps, outputs.cs], outputs.cs)
+            for taps in windows
+            for addend in kernel.addends(kernel.weights_of(index)[*taps, outputs.cs], outputs.cs)
         ]
         for number, (taps, addend) in enumerate(parts, 1):
             ends = {"accumulate": int(number > 1), "keep": int(number < len(parts))}
@@ -93,19 +110,24 @@ class TiledContraction:
         parameters = np.zeros((0, len(outputs.cs)), np.int8)
         if not (ends["keep"] or kernel.is_float):  # the MATMUL that closes a chunk takes them first
             parameters = kernel.parameters(index, outputs.cs)
-        yield from self._feed(parameters, addend.weights, walk)
+        same_scale = self._has_one_scale(parameters)
+        yield from self._feed(parameters, addend.weights, walk, same_scale)
         matmul = isa.Matmul(
             **self._groups(outputs),
             **geometry,
             **ends,
             pad=kernel.pad if addend.level is None else addend.level,
-            lines=walk.lines,
-            passes=walk.passes,
-            tile_rows=walk.tile_rows,
-            last_rows=walk.last_rows,
+            lines=walk.across.count,
+            passes=walk.along.count,
+            tile_rows=walk.along.size,
+            last_rows=walk.along.last,
+            tile_lines=walk.across.size,
+            last_lines=walk.across.last,
+            images=math.prod(len(part) for part in index if isinstance(part, range)),
             outer=walk.outer,
             inner=walk.inner,
-            decimation=walk.decimation,
+            fold=walk.fold,
+            same_scale=int(same_scale),
             depthwise=int(kernel.depthwise),
             vertical=int(walk.vertical),
             maximum=int(kernel.maximum),
@@ -114,7 +136,14 @@ class TiledContraction:
         )
         yield Step(matmul, reads)
 
-    def _feed(self, parameters: Array, weights: View | Array, walk: Walk) -> Iterator[Step]:
+    def _has_one_scale(self, parameters: Array) -> bool:
+        """Whether every group has the scales of the first, and there are several."""
+        scales, cols = parameters[isa.BIAS_ROWS :], self._config.cols
+        return scales[:, cols:].size > 0 and np.array_equal(scales[:, cols:], scales[:, :-cols])
+
+    def _feed(
+        self, parameters: Array, weights: View | Array, walk: Walk, same_scale: bool
+    ) -> Iterator[Step]:
         """Fills the weight FIFO."""
         if isinstance(weights, View):
             push = yield from self._push(weights, walk)
@@ -122,25 +151,21 @@ class TiledContraction:
                 yield Step(self._weights.stream(parameters))
             yield push
             return
-        lines = weights.swapaxes(0, 1) if walk.vertical else weights
-        lines = lines.reshape(walk.lines, -1, weights.shape[-1])
-        height = len(parameters) + walk.lines * walk.length
-        rows = np.zeros((height, weights.shape[-1]), weights.dtype)
-        rows[: len(parameters)] = parameters
-        rows[len(parameters) :].reshape(walk.lines, walk.length, -1)[:, : lines.shape[1]] = lines
-        yield Step(self._weights.stream(rows))
+        rows = walk.stream(weights)
+        rows = np.vstack([parameters, rows]) if len(parameters) else rows
+        yield Step(self._weights.stream(rows, same_scale))
 
     def _push(self, weights: View, walk: Walk) -> Generator[Step, None, Step]:
         """Its outer loop takes the window's lines, or if there is only one, the groups."""
         view = yield from self._slots["weights"].fetch(weights)
         lines = view.through(lambda w: w.swapaxes(0, 1)) if walk.vertical else view
-        lines, cols = lines.reshaped(walk.lines, walk.length, -1), self._config.cols
+        lines, cols = lines.reshaped(walk.across.count, walk.along.taps, -1), self._config.cols
         groups = -(-lines.shape[2] // cols)
         push = isa.PushWeights(
             address=lines.start,
-            groups=walk.lines * groups,
+            groups=walk.across.count * groups,
             group_stride=lines.strides[0] if groups == 1 else cols * lines.itemsize,
-            rows=walk.length,
+            rows=walk.along.taps,
             row_stride=lines.strides[1],
         )
         return Step(push, reads=(span(view),))
@@ -148,23 +173,49 @@ class TiledContraction:
     def _geometry(self, view: View, inside: Box, reach: Box, walk: Walk) -> dict[str, int]:
         """`view` has the part of the reach that lies inside the image."""
         across, along = (1, 0) if walk.vertical else (0, 1)
-        step, stride, (height, width, channels) = steps_of(view), self._kernel.stride, view.shape
-        tap = step[along] if self._kernel.depthwise else view.itemsize
+        step, (*batch, height, width, channels) = steps_of(view), view.shape
+        kernel, (lines, taps) = self._kernel, (walk.across, walk.along)
+
+        def move(axis: int, outputs: int, cut: Cut) -> tuple[int, int]:
+            """From output to output, which in a filter is also from tap to tap."""
+            filters = walk.filters and cut.size > 1
+            return outputs + filters, step[axis] * (cut.spacing if filters else kernel.stride[axis])
+
         loops = {
-            "line_stride": (walk.lines, step[across]),
-            "pass_stride": (walk.passes, walk.tile_rows * tap),
-            "outer_stride": (walk.outer, step[across] * stride[across]),
-            "inner_stride": (walk.inner, step[along] * stride[along]),
+            "line_stride": (lines.count, lines.step * step[across]),
+            "pass_stride": (
+                taps.count,
+                taps.step * (step[along] if walk.filters else view.itemsize),
+            ),
+            "outer_stride": move(across, walk.outer, lines),
+            "inner_stride": move(along, walk.inner, taps),
+            "image_stride": (math.prod(batch), view.strides[0]),
         }
+        x = reach.xs.start - inside.xs.start
+        if walk.fold:  # the reads are whole vectors apart, and end with the window's last line
+            loops["outer_stride"] = 2, step[1] << walk.fold
+            x += lines.size - 1 - (walk.warm_up << walk.fold)
         # A loop of one step gets no stride, which might not fit its field.
         strides = {name: stride for name, (count, stride) in loops.items() if count > 1}
         return {
             "address": view.start,
             "row_bytes": (width - 1) * step[1] + channels * view.itemsize,
             "last_row": (height - 1) * step[0],
-            "x": (reach.xs.start - inside.xs.start) * step[1],
+            "x": x * step[1],
             "y": (reach.ys.start - inside.ys.start) * step[0],
-            **strides | ({"inner_stride": step[along]} if walk.filters else {}),
+            **strides,
+            **(self._skipped_padding(inside, reach, walk) if walk.filters else {}),
+        }
+
+    def _skipped_padding(self, inside: Box, reach: Box, walk: Walk) -> dict[str, int]:
+        """The first tile needs no reads for padding in its first line, or at its lines' ends."""
+        across, along = (1, 0) if walk.vertical else (0, 1)
+        pixels = self._kernel.fold if walk.vertical else 1  # that one read spans, across the lines
+        is_above = reach[across].start + pixels <= inside[across].start
+        last_output = reach[along].start + (walk.inner - 1) * self._kernel.stride[along]
+        return {
+            "pads_above": int(is_above and not walk.fold),
+            "pads_after": int(last_output + next(walk.along.tiles())[-1] >= inside[along].stop),
         }
 
     def _groups(self, outputs: Box) -> dict[str, int]:

@@ -31,6 +31,12 @@ class Emitter:
     def __init__(self, stage: Kernels, allocation: Allocation, config: Config) -> None:
         self._stage, self._allocation, self._config = stage, allocation, config
         self._weights, self._vector = WeightMemory(config), VectorProgram(config.vector_lanes)
+        pairs = itertools.pairwise(work.flattened(stage.body))
+        self._following = {
+            kernel: (after, allocation.scratch[after])
+            for kernel, after in pairs
+            if isinstance(after, Contraction) and after in allocation.scratch
+        }
         self._trials, self._scalars = Trials(config, allocation.host_bytes), Scalars(config)
 
     def steps(self) -> Steps:
@@ -72,7 +78,8 @@ class Emitter:
     def _kernel(self, kernel: Kernel, scratch: range) -> Iterator[Step]:
         match kernel:
             case Contraction():
-                return self._trials.steps(kernel, scratch, (self._weights, self._vector))
+                memories = self._weights, self._vector
+                return self._trials.steps((kernel, scratch), memories, self._following.get(kernel))
             case Map():
                 return self._vector.steps(kernel, Slots(scratch))
             case work.Lookup():
@@ -95,7 +102,7 @@ class Emitter:
         share = max(int(config.cols * config.clock_mhz / config.weight_pace) // 8, 1)
         shared = dataclasses.replace(config, weight_bandwidth=share)
         trials = Trials(shared, self._allocation.host_bytes)
-        return trials.steps(kernel, scratch, (self._weights, self._vector))
+        return trials.steps((kernel, scratch), (self._weights, self._vector))
 
     def _body(self, loop: work.Loop) -> list[Step]:
         """What the vector unit holds is unknown wherever a jump lands."""

@@ -8,7 +8,6 @@ from tpugen.compiler.emit.transfers import local_copy, transfers
 from tpugen.compiler.expressions.values import Value
 from tpugen.compiler.kernels import Buffer, Contraction, Lazy, Map, View
 from tpugen.spec import isa
-from tpugen.spec.isa import Mode
 from tpugen.spec.ranges import pieces
 
 
@@ -27,11 +26,11 @@ def activate(
 ) -> Step:
     """For one tile, whose `target` and `residual` are in the buffer."""
     outer, inner = (1, 0) if vertical else (0, 1)
-    requantize = Mode.LOOKUP if kernel.table else Mode.REQUANTIZE
+    target, residual = _stacked(target), residual and _stacked(residual)
     op = isa.Activate(
         **groups,
         **vars(kernel.clamp),
-        mode=Mode.RAW if target.itemsize > 1 else requantize,
+        mode=kernel.mode,
         address=target.start,
         outer=target.shape[outer],
         outer_stride=target.strides[outer],
@@ -43,7 +42,6 @@ def activate(
     op = dataclasses.replace(
         op,
         **{f"add_{name}": value for name, value in vars(adding.clamp).items()},
-        mode=Mode.ADD_SWAPPED if adding.looked_up else Mode.ADD,
         add_multiplier=adding.multiplier,
         add_shift=adding.shift,
         residual=residual.start,
@@ -51,6 +49,10 @@ def activate(
         residual_inner_stride=residual.strides[inner],
     )
     return Step(op, tuple(regions(residual)), tuple(regions(target)))
+
+
+def _stacked(images: View) -> View:
+    return images.reshaped(-1, *images.shape[-2:]) if len(images.shape) > 3 else images
 
 
 def part_of(epilogue: Map, place: tuple[int | range, ...], product: Buffer, sums: View) -> Map:

@@ -1,5 +1,7 @@
 """Steps, in an order that is right if they run one at a time."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -36,11 +38,14 @@ def regions(view: View) -> Iterator[Region]:
     for count, stride in zip(view.shape[::-1], view.strides[::-1], strict=True):
         if not loops and stride == length:
             length *= count
+        elif loops and stride == math.prod(loops[-1]):
+            loops[-1] = (count * loops[-1][0], loops[-1][1])
         elif count > 1:
             loops.append((count, stride))
-    rows, planes, (count, stride) = [*loops, (1, 0), (1, 0), (1, 0)][:3]
-    for number in range(count):
-        yield Region(view.on_host, view.start + number * stride, length, *rows, *planes)
+    rows, planes = [*loops, (1, 0), (1, 0)][:2]
+    others = ([n * stride for n in range(count)] for count, stride in loops[:1:-1])
+    for skips in itertools.product(*others):
+        yield Region(view.on_host, view.start + sum(skips), length, *rows, *planes)
 
 
 def span(view: View) -> Region:

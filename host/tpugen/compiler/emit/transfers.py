@@ -1,5 +1,6 @@
 """Moves tiles between the host's window and slots of scratch."""
 
+import bisect
 import dataclasses
 import itertools
 from collections.abc import Generator, Iterator
@@ -46,15 +47,20 @@ def local_copy(view: View, address: int) -> View:
 
 
 class Slots:
-    """Two halves of some scratch, so that one fills or empties while the other is in use."""
+    """Two or more parts of some scratch, so that some fill or empty while another is in use.
 
-    def __init__(self, scratch: range) -> None:
-        self.size = len(scratch) // 2
-        self._starts = itertools.cycle([scratch.start, scratch.start + self.size])
+    They are taken in turn, from the first after `used_to`, where those of the kernel before ended.
+    """
+
+    def __init__(self, scratch: range, size: int = 0, used_to: int = 0) -> None:
+        self.size, self.used_to, self._scratch = size or len(scratch) // 2, used_to, scratch
         self._held: tuple[View, View] | None = None
 
     def take(self) -> int:
-        return next(self._starts)
+        starts = range(self._scratch.start, self._scratch.stop - self.size + 1, self.size or 1)
+        start = starts[bisect.bisect_left(starts, self.used_to) % len(starts)]
+        self.used_to = start + self.size
+        return start
 
     def stage(self, tile: View) -> View:
         """Where it is to be in the buffer."""

@@ -1,5 +1,7 @@
 """Chooses each contraction's plan: the cycle model tries those of the short list."""
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from tpugen.compiler.emit.contractions import TiledContraction
@@ -8,14 +10,18 @@ from tpugen.compiler.emit.steps import Step
 from tpugen.compiler.emit.tokens import place_tokens
 from tpugen.compiler.emit.weights import WeightMemory
 from tpugen.compiler.kernels import Contraction
+from tpugen.compiler.plan.packing import passed_on
 from tpugen.compiler.plan.ranking import Plan, short_list
-from tpugen.spec import isa
+from tpugen.compiler.plan.staggering import with_leads, with_trails
+from tpugen.spec import isa, latencies
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import assemble
 from tpugen.timing import simulate
 
 # The rough count errs by some hundred cycles at a kernel's ends, which a long one hardly feels.
 _SHORT_CYCLES = 20_000
+_BRIEF_LATENCIES = 64  # a kernel that is no longer than this many is tried with the next
+Placed = tuple[Contraction, range]  # with its scratch
 Memories = tuple[WeightMemory, VectorProgram]
 
 
@@ -24,31 +30,74 @@ class Trials:
 
     def __init__(self, config: Config, host_bytes: int) -> None:
         self._config, self._host_bytes = config, host_bytes
+        self._used_to = Counter[str]()
         self._last_outline: Hashable = None
         self._last_tiles: list[Step] = []
-        self._ranks: dict[Hashable, int] = {}  # so that repeated blocks are tried once
+        self._choices: dict[Hashable, Plan] = {}  # so that repeated blocks are tried once
+        self._lists: dict[Hashable, list[Plan]] = {}
 
-    def steps(self, kernel: Contraction, scratch: range, memories: Memories) -> Iterator[Step]:
-        outline, plans = _outline(kernel, scratch), short_list(kernel, len(scratch), self._config)
-        short = plans[0].rough_cycles <= _SHORT_CYCLES
-        key = (self._last_outline, outline)
-        if short and len(plans) > 1 and key not in self._ranks:
-            costs = [self._cost(plan, scratch) for plan in plans]
-            self._ranks[key] = costs.index(min(costs))
-        steps = []
-        for step in self._steps(plans[self._ranks.get(key, 0)], scratch, memories):
+    def steps(
+        self, own: Placed, memories: Memories, following: Placed | None = None
+    ) -> Iterator[Step]:
+        """`following` is the next kernel, if that is a contraction too."""
+        (kernel, scratch), outline = own, _outline(*own)
+        key = (self._last_outline, outline, following and _outline(*following))
+        if key not in self._choices:
+            self._choices[key] = self._best(own, following)
+        plan, steps = self._choices[key].like(kernel, self._config), []
+        for step in self._steps(plan, scratch, memories, self._used_to):
             steps.append(step)
             yield step
-        self._last_outline, self._last_tiles = outline, _last_two_tiles(steps) if short else []
+        is_short = plan.rough_cycles <= _SHORT_CYCLES
+        self._last_outline, self._last_tiles = outline, _last_two_tiles(steps) if is_short else []
 
-    def _steps(self, plan: Plan, scratch: range, memories: Memories) -> Iterator[Step]:
+    def _best(self, own: Placed, following: Placed | None) -> Plan:
+        config, (_, scratch), plans = self._config, own, self._short_list(own)
+        if plans[0].rough_cycles > _SHORT_CYCLES:
+            return plans[0]
+        is_brief = plans[0].rough_cycles <= _BRIEF_LATENCIES * latencies.chunk_filled(config)
+        if is_brief:
+            plans = [*plans, *with_leads(_whole(plans), config)]
+        if len(plans) > 1:
+            plans = sorted(plans, key=lambda plan: self._cost((plan, scratch)))
+        if not (is_brief and following and following[0].source.buffer is own[0].target.buffer):
+            return plans[0]
+        nexts = self._short_list(following)
+        if nexts[0].rough_cycles > _BRIEF_LATENCIES * latencies.chunk_filled(config):
+            return plans[0]
+        ends = dict.fromkeys(
+            [*plans[:3], *with_trails(plans[0], config), *with_trails(_whole(plans), config)]
+        )
+        starts = dict.fromkeys([*nexts[:3], *with_leads(_whole(nexts), config)])
+        return min(
+            ends,
+            key=lambda plan: min(
+                self._cost((plan, scratch), (start, following[1])) for start in starts
+            ),
+        )
+
+    def _short_list(self, own: Placed) -> list[Plan]:
+        if (outline := _outline(*own)) not in self._lists:
+            self._lists[outline] = short_list(own[0], len(own[1]), self._config)
+        return [plan.like(own[0], self._config) for plan in self._lists[outline]]
+
+    def _steps(
+        self, plan: Plan, scratch: range, memories: Memories, used_to: Counter[str]
+    ) -> Iterator[Step]:
+        if between := passed_on(tuple(kernel for kernel, _ in plan.parts)):
+            scratch = scratch[: len(scratch) - between.nbytes]
+            between.buffer.address = scratch.stop
         for kernel, tiling in plan.parts:
-            yield from TiledContraction(kernel, tiling, scratch, memories, self._config).steps()
+            yield from TiledContraction(
+                kernel, tiling, scratch, memories, used_to, self._config
+            ).steps()
 
-    def _cost(self, plan: Plan, scratch: range) -> tuple[int, int]:
+    def _cost(self, *plans: tuple[Plan, range]) -> tuple[int, int]:
         config = self._config
         blank = WeightMemory(config), VectorProgram(config.vector_lanes)
-        steps = [*self._last_tiles, *self._steps(plan, scratch, blank)]
+        steps, used_to = list(self._last_tiles), self._used_to.copy()
+        for plan, scratch in plans:
+            steps += self._steps(plan, scratch, blank, used_to)
         instructions = place_tokens(steps, config.buffer_bytes, self._host_bytes)
         counters = simulate(assemble([*instructions, isa.Halt()], config), config).counters
         return counters.cycles, counters.weight_bytes
@@ -59,7 +108,22 @@ def _outline(kernel: Contraction, scratch: range) -> Hashable:
     views = tuple((v.dtype, v.shape, v.strides, v.on_host) for v in (*kernel.reads, *kernel.writes))
     window = (kernel.window, kernel.stride, kernel.padding, kernel.depthwise, kernel.maximum)
     after = kernel.epilogue and kernel.epilogue.source.operations
-    return views, window, kernel.weights.dtype, kernel.terms, after, len(scratch)
+    return (
+        views,
+        window,
+        kernel.weights.dtype,
+        kernel.weights.shape,
+        kernel.is_uniform,
+        kernel.terms,
+        kernel.mode,
+        after,
+        len(scratch),
+    )
+
+
+def _whole(plans: list[Plan]) -> Plan:
+    """The first of those with the largest tiles."""
+    return max(plans, key=lambda plan: math.prod(plan.parts[0][1].outputs))
 
 
 def _last_two_tiles(steps: list[Step]) -> list[Step]:

@@ -30,12 +30,17 @@ class WeightMemory:
             buffer.address = self._first_rows[buffer] * config.cols
         return self._first_rows[buffer]
 
-    def stream(self, rows: Array) -> isa.ReadWeights:
-        """The instruction that brings all the rows of the first C columns, then of the next."""
+    def stream(self, rows: Array, same_scale: bool = False) -> isa.ReadWeights:
+        """The instruction that brings all the rows of the first C columns, then of the next.
+
+        With `same_scale`, the rows start with parameters, and only the first C keep their scales.
+        """
         cols = self._config.cols
         if spare := -rows.shape[1] % cols:
             rows = np.hstack([rows, np.zeros((len(rows), spare), rows.dtype)])
-        stream = rows.reshape(len(rows), -1, cols).swapaxes(0, 1).tobytes()
+        groups = rows.reshape(len(rows), -1, cols).swapaxes(0, 1)
+        scales = slice(isa.BIAS_ROWS, isa.PARAMETER_ROWS if same_scale else 0)
+        stream = groups[0].tobytes() + np.delete(groups[1:], scales, axis=1).tobytes()
         if stream not in self._first_rows:
             self._append(stream, stream)
         first, count = self._first_rows[stream], len(stream) // cols

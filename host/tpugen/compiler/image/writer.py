@@ -14,7 +14,7 @@ from tpugen.compiler.image.entries import entries_of, spread, table_bytes
 from tpugen.compiler.image.layout import Role, Space
 from tpugen.compiler.image.stage import Contents, HostStage, Stage
 from tpugen.spec import isa, registers
-from tpugen.spec.config import PARAMETERS, SHAPING
+from tpugen.spec.config import PARAMETERS
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import MAX_FILE_BYTES
 
@@ -99,7 +99,7 @@ class _Image:
         self._partners = {**self._graph.state, **{b: a for a, b in self._graph.state.items()}}
 
     def setting(self, name: str) -> tuple:
-        register = registers.CONFIG[name].offset if name in SHAPING else 0
+        register = registers.CONFIG[name].offset if name in self._config.shaping else 0
         return self._file.text(name), getattr(self._config, name), register
 
     def tensor(self, tensor: Tensor) -> tuple:

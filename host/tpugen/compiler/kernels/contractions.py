@@ -78,6 +78,8 @@ class Addend(NamedTuple):
 class Contraction:
     """`source` and `target` are [..., y, x, channel], and `weights` [..., y, x, input, output].
 
+    Weights that the whole batch shares may lack its axes.
+
     A depthwise one has a single input there: each output channel reads its own, and those past the
     source's last read the next pixels. A target of four-byte items takes the sums as they are.
 
@@ -127,6 +129,15 @@ class Contraction:
         return self.channels is None
 
     @property
+    def mode(self) -> isa.Mode:
+        """What the activation unit makes of its sums."""
+        if self.residual:
+            return isa.Mode.ADD_SWAPPED if self.residual.looked_up else isa.Mode.ADD
+        if self.target.itemsize > 1:
+            return isa.Mode.RAW
+        return isa.Mode.LOOKUP if self.table else isa.Mode.REQUANTIZE
+
+    @property
     def is_pushed(self) -> bool:
         """Whether its weights are computed, and so come through the unified buffer."""
         return not self.weights.is_constant
@@ -134,6 +145,14 @@ class Contraction:
     @property
     def batch(self) -> tuple[int, ...]:
         return self.target.shape[:-3]
+
+    def weights_of(self, index: tuple[int | range, ...]) -> View:
+        """For that image of the batch."""
+        return self.weights if self.shares_weights else self.weights[index]
+
+    @property
+    def shares_weights(self) -> bool:
+        return len(self.weights.shape) == 4
 
     @functools.cached_property
     def outputs(self) -> Box:
@@ -147,6 +166,12 @@ class Contraction:
     def fold(self) -> int:
         """The pixels that one tap reads."""
         return self.target.shape[-1] // self.source.shape[-1] if self.depthwise else 1
+
+    @functools.cached_property
+    def is_uniform(self) -> bool:
+        """Whether it does the same to every channel, as pooling does."""
+        alike = self.channels is not None and (self.channels == self.channels[0]).all()
+        return bool(self.depthwise and not self.weights.strides[-1] and alike)
 
     @functools.cached_property
     def terms(self) -> int:
@@ -164,12 +189,12 @@ class Contraction:
             addends += [Addend(np.broadcast_to(z, weights.shape)) for z in _as_bytes(-zeros)]
         return addends
 
-    def parameters(self, index: tuple[int, ...], channels: range) -> Array:
+    def parameters(self, index: tuple[int | range, ...], channels: range) -> Array:
         """The rows that the weight stream has for them. The bias takes what no addend does."""
         own = np.array(np.asarray(self.channels)[channels.start : channels.stop])
         if self.pad and not self.maximum:
             if self.weight_zeros is None:
-                total = self.weights[*index, :, :, :, channels].array.sum((0, 1, 2), np.int64)
+                total = self.weights_of(index)[:, :, :, channels].array.sum((0, 1, 2), np.int64)
             else:
                 total = -self.window.size * self.weight_zeros[channels].astype(np.int64)
             own["bias"] = wrap(own["bias"] - self.pad * total)
@@ -177,14 +202,14 @@ class Contraction:
 
     def reach(self, outputs: Box, taps: Box) -> Box:
         """The input under these taps of these outputs. It may stick out into the padding."""
-
-        def span(axis: int, positions: range, offsets: range, pixels: int) -> range:
-            first, final = (positions[n] * self.stride[axis] + offsets[n] for n in (0, -1))
-            return range(first - self.padding[axis], final - self.padding[axis] + pixels)
-
         channels = outputs.cs[: self.source.shape[-1]] if self.depthwise else taps.cs
-        rows, columns = span(0, outputs.ys, taps.ys, 1), span(1, outputs.xs, taps.xs, self.fold)
-        return Box(rows, columns, channels)
+        return Box(self.span(0, outputs.ys, taps.ys), self.span(1, outputs.xs, taps.xs), channels)
+
+    def span(self, axis: int, outputs: range, taps: range) -> range:
+        """The same, along one axis."""
+        first, final = (outputs[n] * self.stride[axis] + taps[n] for n in (0, -1))
+        pixels = self.fold if axis else 1
+        return range(first - self.padding[axis], final - self.padding[axis] + pixels)
 
 
 def _as_bytes(values: Array) -> list[Array]:

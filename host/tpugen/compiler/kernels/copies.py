@@ -64,3 +64,30 @@ def side_by_side(views: Sequence[View], cols: int | None) -> Iterator[list[View]
     if run == 1 or len(loops) > 2:
         loops.sort(key=lambda loop: -loop.size)
     return images_over(views, loops, channels)
+
+
+def interleaving(name: str, source: View, target: View, rows: int) -> Contraction | None:
+    """If a few planes become the channels of pixels, as an image in NCHW does on its way in.
+
+    A copy would move single bytes. This reads a run of pixels from each plane in turn, and
+    multiplies them by a matrix of ones that puts each in its place.
+    """
+    loops = loops_over([source, target], range(len(target.shape)))
+    (planes, (plane_bytes, step)), (pixels, steps), *batch = loops + [Axis(1, (0, 0))] * (
+        2 - len(loops)
+    )
+    run = max(n for n in range(1, rows + 1) if pixels % n == 0)
+    if (step, *steps) != (1, 1, planes) or planes >= run:
+        return None
+    ones = np.eye(run * planes, dtype=np.int8).reshape(run, planes, -1).swapaxes(0, 1)
+    counts = [axis.size for axis in batch]
+    old, new = ([axis.strides[n] for axis in batch] for n in (0, 1))
+    return Contraction(
+        name=name,
+        source=source.restrided((*counts, planes, pixels // run, run), (*old, plane_bytes, run, 1)),
+        weights=View.of("places", ones[:, None]),
+        target=target.restrided(
+            (*counts, 1, pixels // run, run * planes), (*new, 0, run * planes, 1)
+        ),
+        channels=packed_channels(np.zeros(run * planes, int), *fixed_point(1)),
+    )

@@ -27,6 +27,7 @@ class Role(enum.Enum):
     CONSTANT = "constant"
     STATE = "state"
     SCRATCH = "scratch"
+    STRIPE = "stripe"  # scratch that holds one part of a tensor after another
 
 
 class NoView(Exception):

@@ -13,7 +13,7 @@ from tpugen.compiler.expressions.values import Value
 from tpugen.compiler.graph.ir import Array, Graph, Refusal, Tensor
 from tpugen.compiler.graph.quantization import flipped
 from tpugen.compiler.kernels import Kernel, Lazy, Lookup, Map, Move, NoView, View, routines
-from tpugen.compiler.kernels.copies import copying, side_by_side
+from tpugen.compiler.kernels.copies import copying, interleaving, side_by_side
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
@@ -109,7 +109,10 @@ class Context:
 
     def copy(self, source: View, target: View, **rest: Any) -> None:
         """Of bytes, by the array, which every core has."""
-        for old, new in side_by_side([source.broadcast(target.shape), target], self.config.cols):
+        source = source.broadcast(target.shape)
+        if not rest and (kernel := interleaving(self.name, source, target, self.config.rows)):
+            return self.add(kernel)
+        for old, new in side_by_side([source, target], self.config.cols):
             self.add(copying(self.name, old, new, **rest))
 
     def write(self, source: Lazy, target: View, reduction: Reduction | None = None) -> None:

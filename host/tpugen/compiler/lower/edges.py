@@ -2,6 +2,7 @@
 
 from tpugen.compiler.graph.ir import Graph, Tensor
 from tpugen.compiler.graph.rewrites.bags import fuse_bags
+from tpugen.compiler.graph.rewrites.order import longer_last
 from tpugen.compiler.kernels import Copy, Kernels, Lazy, Role, View
 from tpugen.compiler.lower import tables
 from tpugen.compiler.lower.context import Context
@@ -12,7 +13,7 @@ from tpugen.spec.config import Config
 
 
 def lower(graph: Graph, config: Config) -> Kernels:
-    graph = fuse_bags(graph)
+    graph = longer_last(fuse_bags(graph))
     context = Context(graph, config)
     exposed = {name: _input(context, graph.tensors[name]) for name in graph.inputs}
     results = set(graph.outputs) - set(graph.state.values())

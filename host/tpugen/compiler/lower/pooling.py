@@ -48,7 +48,10 @@ def _pool(
     weights = context.constant(np.array(weight, np.int8)).broadcast((*call.op.window, 1, count))
     channels = quantization.channel_parameters(call.node, np.full(count, -origin), ratio)
     group = Group(slice(count), slice(count), weights)
-    return slide(context, call, [group], depthwise=True, channels=channels, clamp=clamp, **settings)
+    image = context.running_along(Lazy.of(context.view(call.operands[0])), call.op.channel_axis)
+    return slide(
+        context, call, image, [group], depthwise=True, channels=channels, clamp=clamp, **settings
+    )
 
 
 def max_pool(context: Context, call: Call[ops.Pool]) -> View:
@@ -68,7 +71,7 @@ def average_pool(context: Context, call: Call[ops.Pool]) -> View:
             bias = np.full(kernel.target.shape[-1], -origin * total)
             part = dataclasses.replace(
                 kernel,
-                target=kernel.target[ys, xs],
+                target=kernel.target[*map(range, kernel.batch), ys, xs],
                 padding=(-_first_input(kernel, 0, ys.start), -_first_input(kernel, 1, xs.start)),
                 channels=quantization.channel_parameters(call.node, bias, ratio / max(total, 1)),
             )
@@ -84,7 +87,7 @@ def _by_count(kernel: Contraction, axis: int) -> Iterator[tuple[int, range]]:
     """Runs of outputs along one axis whose windows hold the same number of real elements."""
 
     def count(output: int) -> int:
-        start, image = _first_input(kernel, axis, output), range(kernel.source.shape[axis])
+        start, image = _first_input(kernel, axis, output), range(kernel.source.shape[axis - 3])
         return len(overlap(range(start, start + kernel.weights.shape[axis]), image))
 
     for elements, run in itertools.groupby(kernel.outputs[axis], count):

@@ -1,6 +1,7 @@
 """Convolutions and matrix products of bytes, and the contraction that any matrix product is."""
 
 import contextlib
+import dataclasses
 import math
 from typing import Any
 
@@ -8,11 +9,14 @@ import numpy as np
 
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph import quantization
-from tpugen.compiler.graph.ir import Array, Refusal, Tensor
+from tpugen.compiler.graph.ir import MAX_TENSOR_BYTES, Array, Refusal, Tensor
 from tpugen.compiler.kernels import Clamp, Contraction, Lazy, NoView, View
-from tpugen.compiler.lower.context import Context
+from tpugen.compiler.kernels.copies import copying
+from tpugen.compiler.lower.context import Context, innermost
 from tpugen.compiler.lower.sliding import Group, slide
 from tpugen.spec.config import Config
+
+_EDGES = 1.3  # a filter reads about this much more than it makes
 
 
 def multiply(context: Context, left: View, right: View, dtype: str, **rest: Any) -> View:
@@ -51,14 +55,31 @@ def matmul(context: Context, call: ops.Call[ops.MatrixProduct]) -> View:
 def convolution(context: Context, call: ops.Call[ops.Convolution]) -> View:
     weights = context.view(call.operands[1]).through(lambda w: call.op.filters(call, w))
     weights, settings = arithmetic(context, call, weights)
-    inputs, (_, width, depth, outputs) = call.operands[0].shape[call.op.channel_axis], weights.shape
-    count, units = inputs // depth, outputs * depth // inputs  # of groups, and outputs in each
+    order = innermost(range(len(call.result.shape)), axis := call.op.channel_axis)
+    image = context.running_along(Lazy.of(context.view(call.operands[0])), axis)
+    (depth, outputs), inputs = weights.shape[2:], image.shape[axis]
+    if depth == 1 and weights.is_constant and _is_worth_repeating(call, weights, context.config):
+        shape = [outputs if n == axis % len(order) else size for n, size in enumerate(image.shape)]
+        repeated = context.fresh(image.dtype, shape, order)
+        _repeat_channels(context, *(v.through(call.op.channels_last) for v in (image, repeated)))
+        image, inputs = repeated, outputs
     depthwise = depth == 1 and inputs == outputs
-    step = count if depthwise else 1
     if not weights.is_constant:
         weights = context.in_order(Lazy.of(weights), weights.dtype)
-    elif not depthwise:
-        step = _groups_at_once(width, count, depth, units, context.config)
+    groups = _groups(context, weights, inputs, depthwise)
+    target, kernels = slide(context, call, image, groups, depthwise=depthwise, **settings)
+    for kernel in kernels:
+        context.add(kernel)
+    return target
+
+
+def _groups(context: Context, weights: View, inputs: int, depthwise: bool) -> list[Group]:
+    """Several of a grouped convolution's may share a pass, with zeros between them."""
+    _, width, depth, outputs = weights.shape
+    count, units = inputs // depth, outputs * depth // inputs  # of groups, and outputs in each
+    step = count if depthwise else 1
+    if weights.is_constant and not depthwise:
+        step = _groups_at_once(width, count, depth, units, context.config)[1]
     groups = []
     for first in range(0, count, step):
         size = min(step, count - first)
@@ -67,19 +88,43 @@ def convolution(context: Context, call: ops.Call[ops.Convolution]) -> View:
             feeds = np.arange(size * depth)[:, None] // depth == np.arange(size * units) // units
             block = context.constant(np.tile(block.array, (size, 1)) * feeds)
         groups.append(Group(slice(first * depth, (first + size) * depth), own, block))
-    target, kernels = slide(context, call, groups, depthwise=depthwise, **settings)
-    for kernel in kernels:
-        context.add(kernel)
-    return target
+    return groups
 
 
-def _groups_at_once(width: int, count: int, depth: int, units: int, config: Config) -> int:
-    """Enough to fill the columns; or all, as a window's line is one run only with every channel."""
+def _is_worth_repeating(call: ops.Call[ops.Convolution], weights: View, config: Config) -> bool:
+    """With a depth multiplier: whether to repeat each channel, and then filter each by itself."""
+    (height, width, _, outputs), source = weights.shape, call.operands[0]
+    inputs = source.shape[call.op.channel_axis]
+    if inputs == outputs or call.op.spreads or source.size // inputs * outputs > MAX_TENSOR_BYTES:
+        return False
+    units, strides = outputs // inputs, source.size * outputs / (inputs * call.result.size)
+    as_dense = height * _groups_at_once(width, inputs, 1, units, config)[0]
+    repeating = strides * _groups_at_once(1, inputs, 1, units, config)[0]
+    filtering = max(strides, -(-height * width // config.taps)) * -(-outputs // config.cols)
+    return repeating + _EDGES * filtering < as_dense
+
+
+def _repeat_channels(context: Context, source: View, target: View) -> None:
+    ones = context.constant(np.ones((1, 1, 1, target.shape[-1]), np.int8))
+    batch = 0 if source.shape[0] == 1 else slice(None)
+    for group in _groups(context, ones, source.shape[-1], depthwise=False):
+        part = target[batch, :, :, group.outputs]
+        copy = copying(context.name, source[batch, :, :, group.inputs], part)
+        context.add(dataclasses.replace(copy, weights=group.weights, depthwise=False))
+
+
+def _groups_at_once(
+    width: int, count: int, depth: int, units: int, config: Config
+) -> tuple[int, int]:
+    """The passes for a line of the window, and the groups that share them.
+
+    That is enough to fill the columns; or all, as a line is one run only with every channel.
+    """
     few = max(config.cols // units, 1)
     passes = width * -(-few * depth // config.rows)
     apart = -(-count // few) * -(-few * units // config.cols) * passes
     together = -(-count * units // config.cols) * -(-width * count * depth // config.rows)
-    return count if together <= apart else few
+    return (together, count) if together <= apart else (apart, few)
 
 
 def arithmetic(context: Context, call: ops.Call[Any], weights: View) -> tuple[View, dict[str, Any]]:

@@ -10,7 +10,7 @@ import numpy as np
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.ir import Refusal
 from tpugen.compiler.graph.operators import Axis, Call, axes_of
-from tpugen.compiler.kernels import Contraction, Lazy, View
+from tpugen.compiler.kernels import Contraction, View
 from tpugen.compiler.lower.context import Context, innermost
 
 
@@ -55,31 +55,34 @@ def _transposed(axis: Axis) -> Iterator[_Phase]:
 
 
 def slide(
-    context: Context, call: Call[ops.Sliding], groups: list[Group], **settings: Any
+    context: Context, call: Call[ops.Sliding], image: View, groups: list[Group], **settings: Any
 ) -> tuple[View, Iterator[Contraction]]:
-    """The result's place, and the kernels that fill it. Arrays among `settings` are by output."""
+    """The result's place, and the kernels that fill it. Arrays among `settings` are by output.
+
+    `image` is the input, with its channels as a run.
+    """
     axes = axes_of(call, groups[0].weights.shape[:2], groups[-1].outputs.stop)
     order = innermost(range(len(call.result.shape)), call.op.channel_axis)
-    image = context.running_along(Lazy.of(context.view(call.operands[0])), call.op.channel_axis)
     result = context.target(call.result, order, run=call.op.channel_axis)
     source, target = (v.through(call.op.channels_last) for v in (image, result))
     down, across = map(_transposed if call.op.spreads else _dilated, axes)
     by_output: dict = {name: v for name, v in settings.items() if isinstance(v, np.ndarray)}
+    batch = 0 if source.shape[0] == 1 else slice(None)  # one image needs no such axis
 
-    def kernel(sample: int, y: _Phase, x: _Phase, group: Group) -> Contraction:
+    def kernel(y: _Phase, x: _Phase, group: Group) -> Contraction:
         own = settings | {n: v[group.outputs] for n, v in by_output.items()}
         taps = y.taps and x.taps and _taps(context, group.weights, y.taps, x.taps, own)
         return Contraction(
             name=context.name,
-            source=source[sample, y.inputs, x.inputs, group.inputs],
+            source=source[batch, y.inputs, x.inputs, group.inputs],
             weights=taps or group.weights,
-            target=target[sample, y.outputs, x.outputs, group.outputs],
+            target=target[batch, y.outputs, x.outputs, group.outputs],
             stride=(y.stride, x.stride),
             padding=(y.padding, x.padding),
             **own,
         )
 
-    parts = itertools.product(range(source.shape[0]), down, across, groups)
+    parts = itertools.product(down, across, groups)
     return result, itertools.starmap(kernel, parts)
 
 

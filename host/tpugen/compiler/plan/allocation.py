@@ -1,17 +1,30 @@
 """Gives each buffer a place: scratch in the unified buffer while there is room, or on the host."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tpugen.compiler.image.binary import MAX_WINDOW_BYTES
-from tpugen.compiler.kernels import Buffer, Contraction, Copy, Kernel, Kernels, Loop, Role, Space
+from tpugen.compiler.kernels import (
+    Box,
+    Buffer,
+    Contraction,
+    Copy,
+    Kernel,
+    Kernels,
+    Loop,
+    Role,
+    Space,
+    View,
+)
 from tpugen.compiler.kernels.work import buffers, flattened
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
 from tpugen.spec.registers import PROGRAM_ALIGNMENT
 
+_MOVABLE = (Role.SCRATCH, Role.STRIPE)
 Lives = dict[Buffer, range]  # each from the first kernel that needs it to the last
 
 
@@ -24,19 +37,25 @@ class Allocation:
 
 def allocate(stage: Kernels, config: Config) -> Allocation:
     """Sets the `space` and the `address` of every buffer but those in weight memory."""
-    kernels = list(_in_turn(stage.body))
-    lives = _lives(kernels)
+    scratch, kernels = place_scratch(stage.body, config), list(_in_turn(stage.body))
+    exposed = [view.buffer for view in stage.exposed.values() if view.on_host]
+    return Allocation(scratch, *_place_on_host(_lives(kernels), exposed, len(kernels)))
+
+
+def place_scratch(body: list[Kernel], config: Config) -> dict[Kernel, range]:
+    """Puts what fits in the unified buffer, and returns what that leaves for each kernel."""
+    kernels = list(_in_turn(body))
     pinned = {kernel.window.buffer for kernel in kernels if isinstance(kernel, Copy)}
     # What enters or leaves moves a tile at a time, so that the transfer overlaps with the work.
-    wanted = {b: life for b, life in lives.items() if b.role is Role.SCRATCH and b not in pinned}
+    wanted = {
+        b: life for b, life in _lives(kernels).items() if b.role in _MOVABLE and b not in pinned
+    }
     while True:
         residents = _place_in_buffer(wanted, kernels, config)
         turns = list(zip(kernels, residents, strict=True))
         evicted = [buffer for kernel, live in turns for buffer in _make_room(kernel, live, config)]
         if not evicted:
-            scratch = {kernel: _largest_gap(live, config) for kernel, live in turns}
-            exposed = [view.buffer for view in stage.exposed.values() if view.on_host]
-            return Allocation(scratch, *_place_on_host(lives, exposed, len(kernels)))
+            return {kernel: _largest_gap(live, config) for kernel, live in turns}
         for buffer in evicted:
             del wanted[buffer]
 
@@ -73,7 +92,9 @@ def _place_in_buffer(lives: Lives, kernels: list[Kernel], config: Config) -> lis
     reused = buffers(product.source for product in products)
     ceilings = [_ceiling(kernel, config) for kernel in kernels]
     residents: list[list[Buffer]] = [[] for _ in kernels]
-    for buffer in sorted(lives, key=lambda own: (own not in reused, -own.nbytes)):
+    for buffer in sorted(
+        lives, key=lambda own: (own.role is not Role.STRIPE, own not in reused, -own.nbytes)
+    ):
         life = slice(lives[buffer].start, lives[buffer].stop)
         buffer.address = _first_fit(residents[life], buffer.nbytes)
         fits = buffer.address + buffer.nbytes <= min(ceilings[life])
@@ -96,7 +117,8 @@ def _ceiling(kernel: Kernel, config: Config) -> int:
 def _make_room(kernel: Kernel, live: list[Buffer], config: Config) -> Iterator[Buffer]:
     """Evicts the largest until the kernel has its scratch space."""
     while len(_largest_gap(live, config)) < _least_scratch(kernel, config):
-        evicted = max((b for b in live if b.space is Space.UNIFIED), key=lambda b: b.nbytes)
+        residents = (buffer for buffer in live if buffer.space is Space.UNIFIED)
+        evicted = max(residents, key=lambda own: (own.role is not Role.STRIPE, own.nbytes))
         evicted.space = Space.HOST
         yield evicted
 
@@ -107,7 +129,23 @@ def _least_scratch(kernel: Kernel, config: Config) -> int:
     views = (view for view in (*kernel.reads, *kernel.writes) if view is not table)
     staged = sum(2 * max(view.nbytes, view.buffer.nbytes) for view in views if view.on_host)
     wanted = max(staged, isa.TABLE_ENTRY_BYTES if table else 0)
-    return min(wanted, max(config.buffer_bytes // 8, 12 * config.banks))
+    least = min(wanted, max(config.buffer_bytes // 8, 12 * config.banks))
+    if isinstance(kernel, Contraction) and _tiles_finely(kernel):
+        return max(least, useful_scratch(kernel, lambda view: view.on_host, config))
+    return least
+
+
+def useful_scratch(kernel: Contraction, on_host: Callable[[View], bool], config: Config) -> int:
+    """For tiles of the source whose passes outlast the loading of weights, if any such fit."""
+    height, width, _ = kernel.outputs.shape
+    vectors = math.ceil(1.5 * config.ridge)
+    cols = min(width, max(math.isqrt(vectors - 1) + 1, -(-vectors // height)))
+    outputs = Box.of(
+        (min(height, -(-vectors // cols)), cols, min(config.cols, len(kernel.outputs.cs)))
+    )
+    reach = map(min, kernel.reach(outputs, kernel.window).shape, kernel.source.shape[-3:])
+    size = 2 * (math.prod(reach) + (len(kernel.images) - 1) * outputs.size)
+    return size if on_host(kernel.source) and size <= config.buffer_bytes else 0
 
 
 def _gaps(residents: Iterable[Buffer], start: int, stop: int) -> Iterator[range]:
@@ -140,7 +178,7 @@ def _place_on_host(lives: Lives, exposed: list[Buffer], turns: int) -> tuple[byt
             constants += bytes(fixed - len(constants)) + buffer.memory.tobytes()
         fixed += _room(buffer)
     end, residents = fixed, [list[Buffer]() for _ in range(turns)]
-    spilled = (b for b in lives if b.role is Role.SCRATCH and b.space is Space.HOST)
+    spilled = (b for b in lives if b.role in _MOVABLE and b.space is Space.HOST)
     for buffer in sorted(spilled, key=lambda own: -own.nbytes):
         life = residents[lives[buffer].start : lives[buffer].stop]
         buffer.address = _first_fit(life, _room(buffer), fixed)

@@ -2,33 +2,40 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from tpugen.compiler.kernels import Contraction, View
+from tpugen.compiler.kernels import Buffer, Contraction, Space, View
 from tpugen.compiler.kernels.contractions import has_dense_rows, steps_of
+from tpugen.compiler.kernels.copies import copying
+from tpugen.compiler.plan.tiling import even_sizes
 from tpugen.spec.config import Config
-from tpugen.spec.ranges import overlap
+from tpugen.spec.ranges import overlap, pieces
 
 Form = tuple[Contraction, ...]
 _MOST_FOLDED_WEIGHTS = 1 << 20
+_MOST_PARTS = 32
 
 
 def forms(kernel: Contraction, config: Config) -> Iterator[Form]:
     """It comes first as it is. The others rearrange constant weights, and add zeros to sums."""
-    if kernel.is_float or kernel.is_pushed or kernel.epilogue or kernel.batch:
+    if kernel.is_float or kernel.is_pushed or kernel.epilogue or not kernel.shares_weights:
         yield (kernel,)
         return
-    for each in (kernel, *_folds(kernel, config)):
+    for each in (kernel, *folds(kernel, config), *_groups_as_images(kernel, config)):
         yield (each,)
         if _suits_strips(each, config):
             yield tuple(_strips(each))
+        if _has_short_lines(each, config) and has_dense_rows(each.source):
+            form = tuple(itertools.islice(_gathered(each, config), _MOST_PARTS + 1))
+            yield from [form] if len(form) <= _MOST_PARTS else []
 
 
-def _folds(kernel: Contraction, config: Config) -> Iterator[Contraction]:
+def folds(kernel: Contraction, config: Config) -> Iterator[Contraction]:
     """With few output channels, the spare columns can make the next pixels of the row."""
-    _, width, channels = kernel.target.shape
+    width, channels = kernel.target.shape[-2:]
     if kernel.stride[1] > (1 if kernel.depthwise else len(kernel.window.xs)):
         return
     if not all(map(has_dense_rows, kernel.images)):
@@ -44,7 +51,7 @@ def _folds(kernel: Contraction, config: Config) -> Iterator[Contraction]:
 
 def _folded(kernel: Contraction, count: int) -> Contraction:
     def wide(image: View) -> View:
-        return image.reshaped(image.shape[0], -1, image.shape[2] * count)
+        return image.reshaped(*image.shape[:-2], -1, image.shape[-1] * count)
 
     step, residual = 0 if kernel.depthwise else kernel.stride[1], kernel.residual
     shifted = [
@@ -61,12 +68,43 @@ def _folded(kernel: Contraction, count: int) -> Contraction:
     )
 
 
+def _groups_as_images(kernel: Contraction, config: Config) -> Iterator[Contraction]:
+    """A global pooling has one output for each group, and all of them can share a chunk."""
+    (height, _, channels), cols = kernel.outputs.shape, config.cols
+    if (
+        not kernel.is_uniform
+        or kernel.residual
+        or height > 1
+        or channels % cols
+        or channels == cols
+    ):
+        return
+
+    def split(image: View) -> View:
+        groups = image.reshaped(*image.shape[:-1], -1, cols)
+        return groups.through(lambda x: np.moveaxis(x, -2, -4))
+
+    yield dataclasses.replace(
+        kernel,
+        source=split(kernel.source),
+        target=split(kernel.target),
+        weights=kernel.weights[:, :, :, :cols],
+        channels=np.asarray(kernel.channels)[:cols],
+    )
+
+
 def _suits_strips(kernel: Contraction, config: Config) -> bool:
-    source, (lines, width, depth) = kernel.source, kernel.window.shape
-    if kernel.depthwise or kernel.table or not source.on_host or not has_dense_rows(source):
+    source, width = kernel.source, len(kernel.window.xs)
+    if not (source.on_host and has_dense_rows(source) and _has_short_lines(kernel, config)):
         return False
     reach = kernel.reach(kernel.outputs, kernel.window).xs
-    if reach.start + width <= 0 or reach.stop - width >= source.shape[1]:  # a strip would be empty
+    return reach.start + width > 0 and reach.stop - width < source.shape[-2]  # no strip is empty
+
+
+def _has_short_lines(kernel: Contraction, config: Config) -> bool:
+    """Whether its window would take fewer passes as one run."""
+    lines, width, depth = kernel.window.shape
+    if kernel.depthwise or kernel.table or kernel.residual:
         return False
     return -(-kernel.window.size // config.rows) < lines * -(-width * depth // config.rows)
 
@@ -78,8 +116,8 @@ def _strips(kernel: Contraction) -> Iterator[Contraction]:
     edges take only the taps that are not padding.
     """
     source, whole = kernel.source, kernel.weights.array
-    (height, width, depth), (row_bytes, pixel_bytes) = source.shape, steps_of(source)
-    down, across = kernel.stride
+    (height, width, depth), (row_bytes, pixel_bytes) = source.shape[-3:], steps_of(source)
+    (down, across), batch = kernel.stride, [slice(None)] * len(kernel.batch)
 
     def left(column: int) -> int:
         return column * across - kernel.padding[1]
@@ -91,17 +129,54 @@ def _strips(kernel: Contraction) -> Iterator[Contraction]:
         first, *rest = run
         weights = whole[:, taps.start : taps.stop]
         strips = source.restrided(
-            (1 + len(rest), height, len(taps) * depth),
-            (across * pixel_bytes, row_bytes, 1),
+            (*kernel.batch, 1 + len(rest), height, len(taps) * depth),
+            (*source.strides[:-3], across * pixel_bytes, row_bytes, 1),
             (left(first) + taps.start) * pixel_bytes,
         )
-        columns = kernel.target[:, first : first + 1 + len(rest)]
+        columns = _transposed(kernel.target)[*batch, first : first + 1 + len(rest)]
         weights = weights.reshape(1, len(weights), len(taps) * depth, -1)
         yield dataclasses.replace(
             kernel,
             source=strips,
-            target=columns.through(lambda x: x.swapaxes(0, 1)),
+            target=columns,
             weights=View.of(kernel.weights.buffer.name, weights),
             stride=(1, down),
             padding=(0, kernel.padding[0]),
         )
+
+
+def _gathered(kernel: Contraction, config: Config) -> Iterator[Contraction]:
+    """The same strips, which the array itself copies into scratch, a few at a time."""
+    source, (lines, width, depth) = kernel.source, kernel.window.shape
+    (down, across), (above, before), pad = kernel.stride, kernel.padding, kernel.pad
+    height, columns, batch = source.shape[-3], kernel.outputs.xs, [*map(range, kernel.batch)]
+    strip_bytes = math.prod(kernel.batch) * height * width * depth
+    most = even_sizes(len(columns), max(config.buffer_bytes // 4 // strip_bytes, 1))[0]
+    room = Buffer(
+        f"strips of {source.buffer.name}", source.dtype, most * strip_bytes, space=Space.UNIFIED
+    )
+    weights = View.of(
+        kernel.weights.buffer.name, kernel.weights.array.reshape(1, lines, width * depth, -1)
+    )
+    for own in pieces(columns, most):
+        strips = View.fresh(room.name, room.dtype, (*kernel.batch, len(own), height, width * depth))
+        strips = dataclasses.replace(strips, buffer=room)
+        slide = {"stride": (1, across), "padding": (0, before - own.start * across), "pad": pad}
+        yield copying(kernel.name, source, _transposed(strips), 1, pad, **slide)
+        yield dataclasses.replace(
+            kernel,
+            source=strips,
+            target=_transposed(kernel.target)[*batch, own],
+            weights=weights,
+            stride=(1, down),
+            padding=(0, above),
+        )
+
+
+def passed_on(form: Form) -> View | None:
+    """What its first part leaves in scratch for the second, as each later pair does there."""
+    return form[1].source if form[1:] and form[1].source.buffer is form[0].target.buffer else None
+
+
+def _transposed(image: View) -> View:
+    return image.through(lambda x: x.swapaxes(-3, -2))

@@ -1,42 +1,55 @@
 """A rough count of cycles, which makes a short list of each contraction's plans."""
 
+import dataclasses
+import heapq
+import itertools
 import math
 from dataclasses import dataclass
 
-from tpugen.compiler.kernels import Contraction, Shape
-from tpugen.compiler.kernels.contractions import steps_of
+from tpugen.compiler.kernels import Contraction, Shape, View
+from tpugen.compiler.kernels.contractions import YX, steps_of
 from tpugen.compiler.kernels.routines import compile_value
-from tpugen.compiler.plan.packing import forms
-from tpugen.compiler.plan.tiling import Tiling, staged_shapes, tilings
+from tpugen.compiler.plan.packing import forms, passed_on
+from tpugen.compiler.plan.tiling import Tiling, staged_shapes, tile_walk, tilings
 from tpugen.compiler.plan.walks import walk_of
-from tpugen.spec import depths, isa, vector
+from tpugen.spec import depths, isa, vector, windows
 from tpugen.spec.config import Config
 
-_SHORT_LIST = 6
+_SHORT_LIST, _LONG_LIST = 6, 32
 # Rough costs in cycles.
 _DECODE = 48  # of the instructions for one set of taps
 _CHUNK = 12  # between two chunks in the activation unit
 _ACTIVATE = 32  # between two ACTIVATEs
 _VECTOR = 80  # to set an epilogue's streams, and for its last results to land
-_DMA_ROW = 4
+_DMA_ROW = 4  # at least
+_STORE_ROW = 2  # between two rows that go to the host
+_HIDDEN = 0.25  # of the transfers that outlast a tile, which run on under the kernels beside it
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One form of a contraction, and a tiling for each of its parts."""
+    """One of a contraction's forms, by its number, and a tiling for each of its parts."""
 
     rough_cycles: float
+    form: int
     parts: tuple[tuple[Contraction, Tiling], ...]
+
+    def like(self, kernel: Contraction, config: Config) -> "Plan":
+        """The same, for another kernel of the same shapes."""
+        form = next(itertools.islice(forms(kernel, config), self.form, None))
+        tilings = (tiling for _, tiling in self.parts)
+        return dataclasses.replace(self, parts=tuple(zip(form, tilings, strict=True)))
 
 
 def short_list(kernel: Contraction, scratch_bytes: int, config: Config) -> list[Plan]:
     """Of those that fit, fastest first."""
     plans = []
-    for form in forms(kernel, config):
-        rankings = [_ranked(part, scratch_bytes, config) for part in form]
+    for number, form in enumerate(forms(kernel, config)):
+        left = scratch_bytes - (between.nbytes if (between := passed_on(form)) else 0)
+        rankings = [_ranked(part, left, config) if left >= 0 else [] for part in form]
         for rank in range(min(_SHORT_LIST, max(map(len, rankings))) if all(rankings) else 0):
             cycles, chosen = zip(*(ranking[: rank + 1][-1] for ranking in rankings), strict=True)
-            plans.append(Plan(sum(cycles), tuple(zip(form, chosen, strict=True))))
+            plans.append(Plan(sum(cycles), number, tuple(zip(form, chosen, strict=True))))
     return sorted(plans, key=lambda plan: plan.rough_cycles)[:_SHORT_LIST]
 
 
@@ -45,27 +58,57 @@ def _ranked(kernel: Contraction, scratch_bytes: int, config: Config) -> list[tup
     if after:
         bundles = len(compile_value(after.source.value, after.target.dtype).bundles)
     fitting = tilings(kernel, scratch_bytes, config)
-    costs = ((_cycles(kernel, tiling, bundles, config), tiling) for tiling in fitting)
+    # Its largest tile stands for the rest at first. The best are then counted tile by tile.
+    likely = heapq.nsmallest(
+        _LONG_LIST, fitting, key=lambda tiling: _cycles(kernel, tiling, bundles, config, False)
+    )
+    costs = ((_cycles(kernel, tiling, bundles, config, True), tiling) for tiling in likely)
     return sorted(costs, key=lambda pair: pair[0])
 
 
-def _cycles(kernel: Contraction, tiling: Tiling, bundles: int, config: Config) -> float:
-    """The busiest unit's time, and what cannot overlap with it at either end."""
+def _cycles(
+    kernel: Contraction, tiling: Tiling, bundles: int, config: Config, edges: bool
+) -> float:
+    """Each tile's busiest unit, and what cannot overlap with that at either end."""
+    (height, width, channels), (rows, cols, depth) = kernel.outputs.shape, tiling.outputs
+    *others, images = kernel.batch or (1,)
+    busiest, ends = _tile_cycles(kernel, tiling, bundles, config)
+    if not edges:
+        # An edge's tile takes its share of the time, but at least some.
+        busiest *= math.prod(
+            (n / size + -(-n // size)) / 2 for n, size in ((height, rows), (width, cols))
+        )
+    else:
+        busiest *= (height // rows) * (width // cols)
+        for shape, count in (
+            ((height % rows, cols, depth), width // cols),
+            ((rows, width % cols, depth), height // rows),
+            ((height % rows, width % cols, depth), 1),
+        ):
+            edge = dataclasses.replace(tiling, outputs=shape)
+            busiest += count * _tile_cycles(kernel, edge, bundles, config)[0] if all(shape) else 0
+    groups = -(-channels // config.cols) / -(-depth // config.cols)
+    return math.prod(others) * -(-images // tiling.images) * groups * busiest + ends
+
+
+def _tile_cycles(
+    kernel: Contraction, tiling: Tiling, bundles: int, config: Config
+) -> tuple[float, float]:
+    """The time of the busiest unit, and that from the array's first need to the last store."""
     (height, width, channels), whole = tiling.outputs, kernel.outputs
     counts = [-(-size // part) for size, part in zip(whole.shape, tiling.outputs, strict=True)]
     slices = math.prod(-(-a // b) for a, b in zip(kernel.window.shape, tiling.taps, strict=True))
-    tiles, groups = math.prod(counts), -(-channels // config.cols)
-    fullness = whole.size / (tiles * height * width * channels)
+    groups, vectors = -(-channels // config.cols), tiling.images * height * width
 
-    walk = walk_of(kernel, tiling.outputs, tiling.taps, config)
-    multiply = groups * slices * kernel.terms * walk.cycles
-    weight_rows = slices * kernel.terms * walk.lines * walk.length
+    walk = tile_walk(kernel, tiling, config)
+    multiply = groups * slices * kernel.terms * walk.cycles(tiling.images)
+    weight_rows = slices * kernel.terms * walk.weight_rows
     weight_rows += isa.PARAMETER_ROWS * (not kernel.is_float)
     pace = 1.0 if kernel.is_pushed else float(config.weight_pace)
     pace *= kernel.weights.itemsize if kernel.is_float and not kernel.is_pushed else 1
-    streaming = -(-len(whole.cs) // config.cols) / counts[2] * weight_rows * pace
-    beats = min(channels, config.cols) / config.lanes
-    drain = height * width * math.ceil(beats * (2 if kernel.target.itemsize > 1 else 1)) + _CHUNK
+    streaming = groups * weight_rows * pace
+    beats = -(-min(channels, config.cols) // depths.beat_sums(config, kernel.mode))
+    drain = vectors * beats + _CHUNK
     after = 0
     if bundles:
         blocks = -(-height * width * channels // (vector.SUBLANES * config.vector_lanes))
@@ -74,25 +117,52 @@ def _cycles(kernel: Contraction, tiling: Tiling, bundles: int, config: Config) -
     shapes = staged_shapes(kernel, tiling)
     if kernel.epilogue:  # its sums stay in the buffer
         del shapes["target"]
-    moves = {role: _transfer_cycles(kernel, role, shape, config) for role, shape in shapes.items()}
+    views = {"source": kernel.source, "weights": kernel.weights}
+    moves = {
+        role: transfer_cycles(views.get(role, kernel.target), shape, role == "target", config)
+        for role, shape in shapes.items()
+    }
     ends = drain + after + sum(moves.values())
     if "source" in moves:
         reused = slices == 1 and not kernel.depthwise
         moves["source"] *= 1 / counts[2] if reused else slices
     if "weights" in moves:
-        moves["weights"] *= 1 / tiles if slices == counts[2] == 1 else slices
-    feeding = max(multiply * fullness, streaming)
+        moves["weights"] *= 1 / math.prod(counts) if slices == counts[2] == 1 else slices
+    feeding = max(multiply, streaming)
     feeding += max(after - 2 * feeding / groups, 0)  # both banks may fill while an epilogue runs
-    working = max(feeding, (groups * drain + _ACTIVATE + after) * fullness)
+    working = max(feeding, groups * drain + _ACTIVATE + after)
     # Weights from the host cross the buffer's second port twice, and hold up its other users.
-    busiest = max(working, sum(moves.values()), slices * _DECODE) + moves.get("weights", 0) / 8
-    return math.prod(kernel.batch) * tiles * (busiest + slices * _DECODE / 4) + ends
+    port = sum(moves.values()) + groups * vectors
+    port -= _HIDDEN * (port - working)
+    busiest = max(working, port, slices * _DECODE) + moves.get("weights", 0) / 8
+    return busiest + slices * _DECODE / 4, ends
 
 
-def _transfer_cycles(kernel: Contraction, role: str, shape: Shape, config: Config) -> float:
+def array_cycles(kernel: Contraction, images: int, size: YX, config: Config) -> float:
+    """For so many rows and columns of its outputs, in all their channels, if they wait for none."""
+    channels = len(kernel.outputs.cs)
+    beats = -(-min(channels, config.cols) // depths.beat_sums(config, kernel.mode))
+    lines = {limit.outputs for limit in windows.limits(config) if kernel.depthwise}
+    costs = []
+    for axis, longest in itertools.product((0, 1), {config.chunk_rows, *lines}):
+        counts = [-(-size[axis] // min(longest, config.chunk_rows))]
+        inner = -(-size[axis] // counts[0])
+        counts.append(-(-size[1 - axis] // (config.chunk_rows // inner)))
+        outer = -(-size[1 - axis] // counts[1])
+        shared = min(images, config.chunk_rows // (outer * inner)) if counts == [1, 1] else 1
+        box = (outer, inner, channels) if axis else (inner, outer, channels)
+        walk = walk_of(kernel, box, kernel.window.shape, config)
+        streaming = (walk.weight_rows + isa.PARAMETER_ROWS) * float(config.weight_pace)
+        each = max(walk.cycles(shared), streaming, shared * outer * inner * beats + _CHUNK)
+        costs.append(each * images / shared * math.prod(size) / (outer * inner))
+    return min(costs) * kernel.terms * -(-channels // config.cols)
+
+
+def transfer_cycles(image: View, shape: Shape, stores: bool, config: Config) -> float:
+    """For so many rows, columns and bytes of an image on the host."""
     rows, cols, depth = shape
-    image = {"source": kernel.source, "weights": kernel.weights}.get(role, kernel.target)
     is_dense = depth == steps_of(image)[1]
     runs, length = (rows, cols * depth) if is_dense else (rows * cols, depth)
-    moving = length / config.host_port_bytes * float(config.host_pace)
+    beats = length / config.host_port_bytes
+    moving = max(beats * float(config.host_pace), beats + _STORE_ROW * stores)
     return runs * max(moving, _DMA_ROW, config.host_latency / depths.HOST_READS) if depth else 0

@@ -1,6 +1,7 @@
 """The ways to cut a contraction so that each piece fits the accumulators and the scratch space."""
 
 import bisect
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -8,22 +9,46 @@ from dataclasses import dataclass
 
 from tpugen.compiler.kernels import Box, Contraction, Shape
 from tpugen.compiler.kernels.contractions import has_dense_rows, steps_of
-from tpugen.compiler.plan.walks import walk_of
-from tpugen.spec import isa
+from tpugen.compiler.plan.walks import Walk, walk_of
+from tpugen.spec import isa, windows
 from tpugen.spec.config import Config
 from tpugen.spec.ranges import pieces
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """The largest box of outputs in one chunk, and of taps in one MATMUL."""
+    """The largest box of outputs in one chunk, and of taps in one MATMUL.
+
+    A chunk may hold several whole `images`, which then share each tile of weights. With a `lead`,
+    the first group goes ahead on that many input channels, while the layer before makes the rest.
+    """
 
     outputs: Shape
     taps: Shape
+    images: int = 1
+    lead: int = 0
 
 
 def boxes(whole: Box, shape: Shape) -> Iterator[Box]:
     return itertools.starmap(Box, itertools.product(*map(pieces, whole, shape)))
+
+
+def tiles(kernel: Contraction, tiling: Tiling, cols: int) -> Iterator[tuple[Box, list[Box]]]:
+    """Each box of outputs, with the boxes of taps that add up to it."""
+    window = kernel.window
+    for number, outputs in enumerate(boxes(kernel.outputs, tiling.outputs)):
+        if tiling.lead and not number:
+            halves = window.cs[: tiling.lead], window.cs[tiling.lead :]
+            yield outputs._replace(cs=outputs.cs[:cols]), [window._replace(cs=cs) for cs in halves]
+            outputs = outputs._replace(cs=outputs.cs[cols:])
+        if outputs.size:
+            yield outputs, list(boxes(window, tiling.taps))
+
+
+def tile_walk(kernel: Contraction, tiling: Tiling, config: Config) -> Walk:
+    """That of its largest tile. The rows of several images can only follow each other down."""
+    vertical = False if tiling.images > 1 else None
+    return walk_of(kernel, tiling.outputs, tiling.taps, config, vertical)
 
 
 def staged_shapes(kernel: Contraction, tiling: Tiling) -> dict[str, Shape]:
@@ -42,12 +67,15 @@ def staged_shapes(kernel: Contraction, tiling: Tiling) -> dict[str, Shape]:
         views = (*kernel.epilogue.reads, kernel.epilogue.target)
         staged = (v for v in views if v.on_host and v.buffer is not kernel.target.buffer)
         shapes["epilogue"] = (height, width, channels * sum(view.itemsize for view in staged))
+    if tiling.images > 1:
+        each = (role for role in list(shapes) if role != "weights")
+        shapes |= {role: (tiling.images * shapes[role][0], *shapes[role][1:]) for role in each}
     return shapes
 
 
 def tilings(kernel: Contraction, scratch_bytes: int, config: Config) -> list[Tiling]:
     """Those that fit. Only if no whole tile of computed weights does is one cut."""
-    parts = ((1, 1, rows) for rows in _even_sizes(config.rows, config.rows)[1:])
+    parts = ((1, 1, rows) for rows in even_sizes(config.rows, config.rows)[1:])
     whole = _fitting(kernel, _tap_shapes(kernel, config), scratch_bytes, config)
     return list(dict.fromkeys(whole)) or list(_fitting(kernel, parts, scratch_bytes, config))
 
@@ -63,21 +91,55 @@ def _fitting(
         # A chunk that stays open between MATMULs holds one group.
         at_once = taps == kernel.window.shape and kernel.terms == 1 and not interleaves
         roomy = False
-        for count in _even_sizes(groups, min(groups, isa.MAX_GROUPS) if at_once else 1):
+        counts = even_sizes(groups, min(groups, isa.MAX_GROUPS) if at_once else 1)
+        for count in [groups] if kernel.fold > 1 else counts:  # its groups read the same pixels
             depth = min(count * config.cols, channels)
-            for cols in _even_sizes(width, min(width, config.chunk_rows)):
+            widest = min(width, config.chunk_rows)
+            for cols in even_sizes(width, widest) + _line_sizes(kernel, width, widest, config):
                 most_rows = min(height, config.chunk_rows // cols)
                 largest = Tiling((most_rows, cols, depth), taps)
                 rows = _tallest(kernel, largest, scratch_bytes, config)
                 roomy |= rows == most_rows and cols * rows >= min(height * width, 2 * config.rows)
-                for size in _even_sizes(height, rows)[:6] if rows else ():
+                sizes = even_sizes(height, rows)[:6] if rows else []
+                for size in sizes + _line_sizes(kernel, height, rows, config):
                     tiling = Tiling((size, cols, depth), taps)
-                    if walk_of(kernel, tiling.outputs, taps, config).encodable:
+                    if tile_walk(kernel, tiling, config).encodable:
                         yield tiling
+                        yield from _batched(kernel, tiling, scratch_bytes, config)
                     else:
                         roomy = False
         if roomy:  # cutting the window further could only add instructions
             return
+
+
+def _line_sizes(kernel: Contraction, whole: int, most: int, config: Config) -> list[int]:
+    """The longest lines of outputs that each kind of depthwise window may have."""
+    longest = {limit.outputs for limit in windows.limits(config) if kernel.depthwise}
+    sizes = (size for n in sorted(longest) for size in (n, -(-whole // -(-whole // n))))
+    return [size for size in sizes if size <= most]
+
+
+def _batched(
+    kernel: Contraction, tiling: Tiling, scratch_bytes: int, config: Config
+) -> Iterator[Tiling]:
+    """ACTIVATE must be able to take the images for one tall one."""
+    height, width, _ = kernel.outputs.shape
+    if not (kernel.batch and kernel.shares_weights and tiling.outputs[:2] == (height, width)):
+        return
+    stacked = (view for view in kernel.images[1:] if not view.on_host and height > 1)
+    if kernel.epilogue or any(view.strides[-4] != height * view.strides[-3] for view in stacked):
+        return
+    most = min(kernel.batch[-1], isa.MAX_IMAGES, config.chunk_rows // (height * width))
+    for images in even_sizes(kernel.batch[-1], most)[:-1]:
+        batched = dataclasses.replace(tiling, images=images)
+        fits = _staged_bytes(staged_shapes(kernel, batched)) <= scratch_bytes
+        if fits and tile_walk(kernel, batched, config).encodable:
+            yield batched
+
+
+def _staged_bytes(shapes: dict[str, Shape]) -> int:
+    """Each has two slots."""
+    return 2 * sum(map(math.prod, shapes.values()))
 
 
 def _reach(kernel: Contraction, tiling: Tiling) -> Shape:
@@ -89,7 +151,7 @@ def _reach(kernel: Contraction, tiling: Tiling) -> Shape:
     )
 
 
-def _even_sizes(whole: int, most: int) -> list[int]:
+def even_sizes(whole: int, most: int) -> list[int]:
     """Sizes up to `most` that cut `whole` evenly, largest first and thinning out."""
     sizes, count = [], -(-whole // most)
     while count < whole:
@@ -106,10 +168,10 @@ def _tap_shapes(kernel: Contraction, config: Config) -> Iterator[Shape]:
     height, width, depth = kernel.window.shape
     if not (kernel.depthwise or has_dense_rows(kernel.source) or kernel.source.on_host):
         width = 1
-    lines = ((rows, width, depth) for rows in _even_sizes(height, height))
-    columns = ((1, cols, depth) for cols in _even_sizes(width, width)[1:])
+    lines = ((rows, width, depth) for rows in even_sizes(height, height))
+    columns = ((1, cols, depth) for cols in even_sizes(width, width)[1:])
     tiles = -(-depth // config.rows)
-    channels = ((1, 1, count * config.rows) for count in _even_sizes(tiles, tiles)[1:])
+    channels = ((1, 1, count * config.rows) for count in even_sizes(tiles, tiles)[1:])
     for shape in itertools.chain(lines, columns, channels):
         if not kernel.is_pushed or shape[1] * shape[2] <= isa.MAX_TRANSFER_COUNT:
             yield shape
@@ -128,6 +190,6 @@ def _tallest(kernel: Contraction, tiling: Tiling, scratch_bytes: int, config: Co
         reach_rows, reach_cols, _ = _reach(kernel, trial)
         # Coordinates, those in the padding too, must stay within what MATMUL can count.
         wraps = max(reach_rows * down, reach_cols * across) > config.buffer_bytes
-        return wraps or 2 * sum(map(math.prod, shapes.values())) > scratch_bytes
+        return wraps or _staged_bytes(shapes) > scratch_bytes
 
     return bisect.bisect_left(range(1, tiling.outputs[0] + 1), True, key=too_large)

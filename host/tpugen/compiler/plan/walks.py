@@ -1,45 +1,101 @@
 """How a MATMUL walks a box of outputs and a box of taps, and what that costs."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
+
+from tpugen.compiler.graph.ir import Array
 from tpugen.compiler.kernels import Contraction, Shape
 from tpugen.compiler.kernels.contractions import YX
-from tpugen.spec import isa
+from tpugen.spec import isa, windows
 from tpugen.spec.config import Config
+
+
+class Cut(NamedTuple):
+    """One axis of the window, in `count` tiles of `size` taps, of which the last has `last`.
+
+    Each tile starts `step` taps after the one before, and takes taps that are `spacing` apart.
+    """
+
+    count: int
+    size: int
+    last: int
+    step: int
+    spacing: int = 1
+
+    @classmethod
+    def blocks(cls, taps: int, most: int) -> "Cut":
+        count, size = -(-taps // most), min(taps, most)
+        return cls(count, size, taps - (count - 1) * size, size)
+
+    @classmethod
+    def phases(cls, taps: int, stride: int) -> "Cut":
+        """Each tile has the taps that read the same inputs, so a stride skips no output."""
+        return cls(min(taps, stride), -(-taps // stride), taps // stride or 1, 1, stride)
+
+    @property
+    def taps(self) -> int:
+        return (self.count - 1) * self.size + self.last
+
+    def tiles(self) -> Iterator[range]:
+        for number in range(self.count):
+            size = self.size if number < self.count - 1 else self.last
+            yield range(number * self.step, number * self.step + size * self.spacing, self.spacing)
 
 
 @dataclass(frozen=True)
 class Walk:
-    """Each of the window's `lines` is `length` weights long, and is cut into tiles."""
+    """A line of outputs, and of the window, runs along x, or down y if it is `vertical`."""
 
     vertical: bool
-    lines: int
-    length: int
-    tile_rows: int
+    across: Cut
+    along: Cut
     outer: int
     inner: int
-    decimation: int = 1
     filters: bool = False  # a tile's rows are taps of a FIR filter, not one vector's bytes
-
-    @property
-    def passes(self) -> int:
-        return -(-self.length // self.tile_rows)
-
-    @property
-    def last_rows(self) -> int:
-        return self.length - (self.passes - 1) * self.tile_rows
+    fold: int = 0  # MATMUL's: the window's lines are single pixels apart, within wide reads
 
     @property
     def encodable(self) -> bool:
-        return self.lines <= isa.MAX_LINES and self.passes <= isa.MAX_PASSES
+        return self.across.count <= isa.MAX_LINES and self.along.count <= isa.MAX_PASSES
 
     @property
-    def cycles(self) -> int:
+    def weight_rows(self) -> int:
+        return self.across.taps * self.along.taps
+
+    @property
+    def warm_up(self) -> int:
+        return windows.Tile(self.across.size, self.along.size, fold=self.fold).warm_up
+
+    @property
+    def reads(self) -> int:
+        """For one group of one image, if no padding is skipped."""
+        across, along = self.across, self.along
+        if not self.filters:
+            return across.count * along.count * self.outer * self.inner
+        lines = across.count * (self.outer - 1) + across.taps
+        lines = self.outer + self.warm_up if self.fold else lines
+        return lines * (along.count * (self.inner - 1) + along.taps)
+
+    def cycles(self, images: int = 1) -> int:
         """For one group: its reads, or its rows of weights if those are more."""
-        tails = self.length if self.filters else self.passes
-        reads = self.outer * (self.passes * (self.inner - 1) * self.decimation + tails)
-        return max(self.lines * reads, self.lines * self.length + isa.PARAMETER_ROWS)
+        return max(images * self.reads, self.weight_rows + isa.PARAMETER_ROWS)
+
+    def stream(self, weights: Array) -> Array:
+        """The rows of all its tiles, from [y, x, input, output]. Spare taps get zeros."""
+        lines = weights.swapaxes(0, 1) if self.vertical else weights
+        lines = lines.reshape(len(lines), -1, weights.shape[-1])
+        cuts = (self.across, self.along)
+        ends = (max(tile[-1] + 1 for tile in cut.tiles()) for cut in cuts)
+        if any(spare := [end - size for end, size in zip(ends, lines.shape, strict=False)]):
+            lines = np.pad(lines, [*((0, more) for more in spare), (0, 0)])
+        if self.across.size == 1 and self.along.spacing == 1:
+            return lines.reshape(self.weight_rows, -1)
+        tiles = ((ys[::-1], xs) for ys in self.across.tiles() for xs in self.along.tiles())
+        return np.vstack([lines[np.ix_(*tile)].reshape(-1, lines.shape[2]) for tile in tiles])
 
 
 def walk_of(
@@ -47,25 +103,46 @@ def walk_of(
 ) -> Walk:
     """The cheapest walk, in the given direction if there is one."""
     if kernel.depthwise:
-        most_taps = 1 if kernel.maximum else config.taps
-        return _depthwise_walk(outputs, taps, kernel.stride, most_taps, vertical)
+        limits = windows.limits(config)
+        if kernel.maximum:
+            limits = (windows.Limit(1, 1, config.chunk_rows),)
+        elif kernel.is_pushed:  # which brings the taps in their own order
+            limits = tuple(limit for limit in limits if limit.lines == 1)
+        pixels = kernel.fold * (kernel.fold == kernel.stride[1] and outputs[2] == config.cols)
+        fold = next((n for n in range(windows.most_folds(config) + 1) if pixels == 1 << n), 0)
+        sizes = outputs[:2], taps[:2]
+        return _depthwise_walk(*sizes, kernel.stride, limits, not kernel.is_pushed, fold, vertical)
     # In NHWC a line of the window is one run of bytes, whatever the number of channels.
     length = taps[1] * taps[2]
     if config.whole_tiles and not (kernel.is_float or kernel.is_pushed):
         length += -length % config.rows
-    return Walk(False, taps[0], length, min(config.rows, length), outputs[0], outputs[1])
+    return Walk(False, Cut.blocks(taps[0], 1), Cut.blocks(length, config.rows), *outputs[:2])
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=1 << 14)
 def _depthwise_walk(
-    outputs: Shape, taps: Shape, stride: YX, most_taps: int, vertical: bool | None
+    outputs: YX,
+    taps: YX,
+    stride: YX,
+    limits: tuple[windows.Limit, ...],
+    reorders: bool,
+    fold: int,
+    vertical: bool | None,
 ) -> Walk:
-    """The cheapest of one tap a pass and a FIR filter, along the rows or down the columns."""
+    def cut(axis: int, most: int) -> Cut:
+        if stride[axis] == 1 or outputs[axis] == 1:
+            return Cut.blocks(taps[axis], most)
+        in_phases = reorders and 0 < taps[axis] <= most * stride[axis]
+        return Cut.phases(taps[axis], stride[axis]) if in_phases else Cut.blocks(taps[axis], 1)
+
     walks = []
     for along in (1, 0) if vertical is None else (int(not vertical),):
-        shape = (not along, taps[1 - along], taps[along])
-        counts = (outputs[1 - along], outputs[along])
-        walks.append(Walk(*shape, 1, *counts))
-        if 1 <= stride[along] <= isa.MAX_DECIMATION:
-            walks.append(Walk(*shape, min(most_taps, taps[along]), *counts, stride[along], True))
-    return min(walks, key=lambda walk: (not walk.encodable, walk.cycles))
+        outer, inner = outputs[1 - along], outputs[along]
+        for lines, width, longest in limits:
+            if inner <= longest:
+                cuts = cut(1 - along, lines), cut(along, width)
+                walks.append(Walk(not along, *cuts, outer, inner, filters=True))
+                if fold and not along and 1 < taps[1] <= lines:
+                    cuts = Cut.blocks(taps[1], lines), cut(along, width)
+                    walks.append(Walk(True, *cuts, outer, inner, filters=True, fold=fold))
+    return min(walks, key=lambda walk: (not walk.encodable, walk.cycles()))

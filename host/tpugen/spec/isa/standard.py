@@ -1,11 +1,14 @@
 """The instructions of the units that every core has: the DMAs, the MXU and the activation unit."""
 
 import enum
+import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from tpugen.spec import windows
 from tpugen.spec.config import Config
 from tpugen.spec.formats import Format
 from tpugen.spec.isa import fields
@@ -16,7 +19,7 @@ MAX_TRANSFER_COUNT = 1 << 16
 MAX_GROUPS = 4096
 MAX_LINES = 256
 MAX_PASSES = 4096
-MAX_DECIMATION = 8
+MAX_IMAGES = 64
 TABLE_ENTRIES = 256
 TABLE_ENTRY_BYTES = 4
 RESIDUAL_SHIFT = 19
@@ -24,6 +27,7 @@ RESIDUAL_SHIFT = 19
 # One channel's parameters. C of them travel in the weight stream, one byte of each to a row.
 CHANNEL_PARAMETERS = np.dtype([("bias", "<i4"), ("multiplier", "<u4"), ("shift", "u1")])
 PARAMETER_ROWS = CHANNEL_PARAMETERS.itemsize
+BIAS_ROWS = CHANNEL_PARAMETERS["bias"].itemsize
 MULTIPLIER_BITS = 31
 SHIFT_BITS = 5
 SHIFT_LEFT = 1 << SHIFT_BITS  # in `shift`: left before the multiply, not right after it
@@ -41,6 +45,14 @@ class Mode(enum.IntEnum):
 
 def _operand_format(doc: str) -> Any:
     return fields.choice(Format, doc, lambda c: range(len(c.formats)))
+
+
+def _tallest(config: Config) -> int:
+    return max(config.rows, config.taps)
+
+
+def _most_lines(config: Config) -> int:
+    return windows.segments(config.taps)
 
 
 class Transfer(Queued):
@@ -112,17 +124,26 @@ class Matmul(Queued):
     line_stride: int = fields.stride("Step in y from line to line")
     passes: int = fields.count(MAX_PASSES, "Weight tiles in a line")
     pass_stride: int = fields.stride("Step in x from pass to pass")
-    tile_rows: int = fields.count(lambda c: c.rows, "Rows in a weight tile")
-    last_rows: int = fields.count(lambda c: c.rows, "Rows in the last tile of a line")
+    tile_rows: int = fields.count(_tallest, "Rows in a weight tile, or taps in a line of one")
+    last_rows: int = fields.count(_tallest, "The same, in the last pass of a line")
+    tile_lines: int = fields.count(_most_lines, "Lines of taps in a depthwise tile")
+    last_lines: int = fields.count(_most_lines, "The same, in the last of `lines`")
+    images: int = fields.count(MAX_IMAGES, "Images that each tile slides over")
+    image_stride: int = fields.address("Bytes from image to image")
     outer: int = fields.count(lambda c: c.chunk_rows, "Rows of outputs")
     outer_stride: int = fields.stride("Step in y from row to row of outputs")
     inner: int = fields.count(lambda c: c.chunk_rows, "Outputs in a row")
-    inner_stride: int = fields.stride("Step in x from read to read")
-    decimation: int = fields.count(MAX_DECIMATION, "Reads for each output")
+    inner_stride: int = fields.stride("Step in x from output to output")
     depthwise: int = fields.unsigned(
         1, "Each column filters its own channel; a tile's rows are taps"
     )
     vertical: int = fields.unsigned(1, "Exchange x and y in the four strides")
+    pads_above: int = fields.unsigned(1, "The first line of inputs is padding, and takes no reads")
+    pads_after: int = fields.unsigned(1, "Nor does the last input of each line")
+    fold: int = fields.of(
+        lambda c: range(windows.most_folds(c) + 1), "A tile's lines are C / 2^fold bytes apart", 0
+    )
+    same_scale: int = fields.unsigned(1, "Groups after the first bring only their biases")
     maximum: int = fields.unsigned(1, "Keep the largest of the passes, not their sum")
     accumulate: int = fields.unsigned(1, "Start from what the bank holds")
     keep: int = fields.unsigned(1, "Leave the chunk open for another MATMUL")
@@ -136,13 +157,36 @@ class Matmul(Queued):
 
     @property
     def image_end(self) -> int:
-        """The byte after the image's last. Beyond the buffer's end, it is a BUFFER_RANGE fault."""
-        return self.address + self.last_row + self.row_bytes
+        """The byte after the last image. Beyond the buffer's end, it is a BUFFER_RANGE fault."""
+        last_image = self.address + (self.images - 1) * self.image_stride
+        return last_image + self.last_row + self.row_bytes
+
+    @property
+    def tiles(self) -> list[windows.Tile]:
+        """Those of one group, in turn."""
+        heights = windows.sides(self.lines, self.tile_lines, self.last_lines, self.pads_above)
+        widths = windows.sides(self.passes, self.tile_rows, self.last_rows, self.pads_after)
+        return [
+            windows.Tile(lines, width, above, after, self.fold)
+            for lines, above in heights
+            for width, after in widths
+        ]
+
+    def parameter_rows(self, group: int) -> int:
+        """Those that go to the activation unit before the group's tiles."""
+        return 0 if self.keep else BIAS_ROWS if self.same_scale and group else PARAMETER_ROWS
 
     def rules(self, config: Config) -> Iterator[Rule]:
         yield from super().rules(config)
-        fits = (self.tile_rows <= config.taps) & (self.last_rows <= config.taps)
-        yield (self.depthwise == 0) | fits
+        yield (self.last_rows <= self.tile_rows) & (self.last_lines <= self.tile_lines)
+        yield (self.fold == 0) | (self.pads_above == 0)
+        is_plain = (self.tile_lines == 1) & (self.pads_above | self.pads_after == 0)
+        yield (self.depthwise == 1) | (is_plain & (self.tile_rows <= config.rows))
+        fits = (
+            (self.tile_lines == lines) & (self.tile_rows <= width) & (self.inner <= outputs)
+            for lines, width, outputs in windows.limits(config)
+        )
+        yield functools.reduce(operator.or_, fits, self.depthwise == 0)
         yield (self.is_float == 0) | (self.depthwise | self.maximum == 0)
 
 

@@ -1,0 +1,89 @@
+"""How the window of a depthwise pass lies on the array's rows, and which windows fit.
+
+The top rows form segments of three, and the last segment takes any that are left over. Each line
+of the window starts a segment, which the line buffer feeds from that line of the image.
+"""
+
+import functools
+from typing import NamedTuple
+
+from tpugen.spec.config import Config
+
+SEGMENT_ROWS = 3
+LINE_OUTPUTS = 28  # that the line buffer holds the inputs of
+
+
+class Limit(NamedTuple):
+    """A window of `lines` may be this many taps wide, over lines of this many outputs."""
+
+    lines: int
+    width: int
+    outputs: int
+
+
+class Tile(NamedTuple):
+    """The weights of one pass. A dense one has a single line."""
+
+    lines: int
+    width: int
+    above: int = 0  # 1 if its first line of inputs is padding, and is not read
+    after: int = 0  # and the same for the last input of each line
+    fold: int = 0  # a read holds 2^fold pixels, and its lines are one pixel apart
+
+    @property
+    def rows(self) -> int:
+        return self.lines * self.width
+
+    @property
+    def warm_up(self) -> int:
+        """Lines that a window reaches back from its last."""
+        return -(-(self.lines - 1) >> self.fold)
+
+    def reads(self, outer: int, inner: int) -> int:
+        """Of a depthwise pass over one image."""
+        return (outer + self.warm_up - self.above) * (inner + self.width - 1 - self.after)
+
+
+def sides(count: int, size: int, last: int, pads: int) -> list[tuple[int, int]]:
+    """Each tile's taps along one axis, and whether it skips padding: the first may, with two."""
+    first, *rest = [size] * (count - 1) + [last]
+    return [(first, int(pads and first > 1)), *((taps, 0) for taps in rest)]
+
+
+def segments(taps: int) -> int:
+    return max(taps // SEGMENT_ROWS, 1)
+
+
+def most_folds(config: Config) -> int:
+    """How often the line buffer can halve a vector: into at most 8 pixels, of 8 bytes or more."""
+    fitting = (n for n in range(1, 4) if config.cols % (1 << n) == 0 and config.cols >> n >= 8)
+    return max(fitting, default=0) if segments(config.taps) > 1 else 0
+
+
+def pitch(width: int) -> int:
+    """Rows of the array from one line of a window to the next."""
+    return width + -width % SEGMENT_ROWS
+
+
+def widest(lines: int, taps: int) -> int:
+    """Of the windows of so many lines that `taps` rows hold. There is one for each segment."""
+    last_start = SEGMENT_ROWS * (segments(taps) - 1)
+    starts = {width: (lines - 1) * pitch(width) for width in range(1, taps + 1)}
+    return max(w for w, start in starts.items() if start <= last_start and start + w <= taps)
+
+
+@functools.cache
+def limits(config: Config) -> tuple[Limit, ...]:
+    """A depthwise pass is legal if it is within any of them."""
+    found = []
+    for lines in range(1, segments(config.taps) + 1):
+        width, outputs = (
+            widest(lines, config.taps),
+            LINE_OUTPUTS if lines > 1 else config.chunk_rows,
+        )
+        if (lines - 1) * pitch(width) + width > config.rows:
+            # The row without a multiplier borrows one at the end of a line, which must come soon.
+            found.append(Limit(lines, width, config.rows))
+            width -= 1
+        found.append(Limit(lines, width, outputs))
+    return tuple(found)
