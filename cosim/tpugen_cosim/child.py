@@ -29,12 +29,19 @@ class Child:
         try:
             data = self._process.stdout.read(size) if self._process.stdout else b""
         except KeyboardInterrupt:  # a late answer would be taken for the next request's
-            self._process.kill()
-            self.close()
+            self.kill()
             raise
         if len(data) < size:
             raise DeviceError(f"the simulator ended with status {self._process.wait()}")
         return data
+
+    def kill(self) -> None:
+        """Another thread may be waiting for its answer, and then gets an error."""
+        self._process.kill()
+        self._process.wait()
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
 
     def close(self) -> None:
         if self._process.stdout and not self._process.stdout.closed:

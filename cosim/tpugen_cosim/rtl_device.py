@@ -1,6 +1,8 @@
 """The `rtl` device: the generated Verilog under Verilator, in a child process."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -66,7 +68,7 @@ class RtlDevice:
         self, config: Config | None, *, trace: PathLike | None = None, watch: bool = False
     ) -> None:
         self._config = config = config or Config()
-        self._watch, self._started_at = watch, 0
+        self._watch, self._started_at, self._is_plain = watch, 0, not (watch or trace)
         self._child = self._launch(trace)
         self._ask(Request.SET_PACE, Memory.HOST, *config.host_pace.as_integer_ratio())
         self._ask(Request.SET_PACE, Memory.WEIGHTS, *config.weight_pace.as_integer_ratio())
@@ -81,9 +83,23 @@ class RtlDevice:
             raise InputError(
                 "latency must be 1 or more, stall_percent 0 to 100, and seed 0 or more"
             )
+        self._has_own_timing = latency is None and not stall_percent
         self._ask(Request.SET_STALLS, stall_percent, seed)
         self._ask(Request.SET_LATENCY, Memory.HOST, latency or self._config.host_latency)
         self._ask(Request.SET_LATENCY, Memory.WEIGHTS, latency or self._config.weight_latency)
+
+    @contextlib.contextmanager
+    def twins(self, most: int) -> Iterator[list["RtlDevice"]]:
+        """One that is watched or traced, or whose timing was changed, must see every run."""
+        import loky  # slow to load
+
+        is_plain = self._is_plain and self._has_own_timing and type(self) is RtlDevice
+        with contextlib.ExitStack() as stack:
+            twins = []
+            for _ in range(min(most, loky.cpu_count() - 1) * is_plain):
+                twins.append(RtlDevice(self._config))
+                stack.callback(twins[-1]._child.kill)
+            yield twins
 
     def activity(self) -> Activity:
         data = self._child.receive(self._ask(Request.READ_PROBE))

@@ -2,6 +2,7 @@
 
 import importlib
 
+from tpugen.analysis.batches import batched
 from tpugen.analysis.estimate import Estimate, estimate
 from tpugen.analysis.sweep import sweep
 from tpugen.analysis.timeline import save_timeline
@@ -34,6 +35,7 @@ __all__ = [
     "ToolError",
     "Tpu",
     "TpugenError",
+    "batched",
     "check",
     "compile",
     "estimate",

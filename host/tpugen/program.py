@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tpugen.compiler.frontends import is_model, read_model
 from tpugen.compiler.frontends.tflite.reader import is_tflite
@@ -39,11 +40,18 @@ class Program(Contents):
     """A model compiled for `config`. Make one with `tpugen.compile` or `tpugen.load`.
 
     If it was calibrated, `quantization_error` has each layer's RMS error over its RMS in float.
-    Its file holds neither its `model` nor its `sources`, the files that it was made from.
+    Its file holds neither its `model` nor its `sources`, the files that it was made from, nor the
+    program that `tpugen.batched` adds, which takes several samples `together`.
     """
 
     model: Model | None = field(default=None, repr=False)
     sources: tuple[Path, ...] = field(default=(), repr=False)
+    together: "Program | None" = field(default=None, repr=False)
+
+    @property
+    def batch(self) -> int:
+        """Samples that the device takes at once, when a run has several."""
+        return self.together.graph.tensors[self.graph.inputs[0]].shape[0] if self.together else 1
 
     @property
     def macs(self) -> int:
@@ -86,7 +94,8 @@ def compile_graph(graph: Graph, config: Config, *, keep_layers: bool = False) ->
 
 def recompiled(program: Program, config: Config, *, keep_layers: bool = False) -> Program:
     stages = plan(program.graph, config, keep_layers=keep_layers)
-    return dataclasses.replace(program, config=config, keep_layers=keep_layers, stages=stages)
+    changes: dict[str, Any] = {"config": config, "keep_layers": keep_layers, "stages": stages}
+    return dataclasses.replace(program, **changes, together=None)
 
 
 def input_files(*sources: object) -> list[Path]:

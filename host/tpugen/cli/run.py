@@ -45,6 +45,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="rtl (the default), golden, pcie, axi, board-sim or serial:PORT[@BAUD]",
     )
     parser.add_argument(
+        "--batch",
+        metavar="N",
+        type=int,
+        help="at most N samples at once (default: the fastest; 1 on a board, or with a trace)",
+    )
+    parser.add_argument(
         "--check",
         action="store_true",
         help="compare every layer with the golden model and the model's own runtime",
@@ -69,6 +75,10 @@ def execute(arguments: argparse.Namespace) -> Report:
 
     # Refuse what is wrong before a simulator is built for it.
     require_match(program.config, config or program.config)
+    if arguments.batch is not None and arguments.batch < 1:
+        raise InputError(f"--batch must be 1 or more, not {arguments.batch}")
+    if arguments.timeline is not None and (arguments.batch or 1) > 1:
+        raise InputError("--timeline shows one inference; leave out --batch")
     if arguments.state is not None and not program.graph.state:
         raise InputError(f"--state needs a program that has state, and {arguments.model} has none")
     require_admissible(program, samples := Samples(x, program.graph))
@@ -84,6 +94,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         with tpugen.open(arguments.device, config or program.config, **options) as tpu:
             if not compiled and config is None and tpu.config.core != program.config.core:
                 program = recompiled(program, tpu.config)  # a board is what it is
+            program = tpugen.batched(program, len(samples.each), _most_at_once(arguments))
             result = tpugen.check(tpu, program, x) if arguments.check else tpu.run(program, x)
             if state:
                 _save(state, tpu.state(program))
@@ -92,6 +103,14 @@ def execute(arguments: argparse.Namespace) -> Report:
         if output:
             _save(output, result.outputs)
     return _report(arguments, program, result, len(samples.each))
+
+
+def _most_at_once(arguments: argparse.Namespace) -> int | None:
+    """A board has little memory, and its link sets the pace. The golden model has no cycles."""
+    gains = arguments.device in ("rtl", "pcie", "axi") and not (
+        arguments.trace or arguments.timeline
+    )
+    return arguments.batch or (None if gains else 1)
 
 
 def _save(path: Path, outputs: Arrays) -> None:
@@ -129,8 +148,9 @@ def _report(
     cycles = result.counters.cycles or None
     lines = [("device", f"{arguments.device}, {program.config}"), ("samples", f"{samples:,}")]
     if cycles:
+        batches = f", in batches of {result.batch}" * (result.batch > 1)
         lines += [
-            ("cycles", f"{cycles:,} an inference"),
+            ("cycles", f"{cycles:,} an inference{batches}"),
             ("utilisation", f"{result.utilization:.1%}"),
         ]
     lines += [
@@ -142,6 +162,7 @@ def _report(
     data = {
         "device": arguments.device,
         "samples": samples,
+        "batch": result.batch,
         "cycles": cycles,
         "utilization": result.utilization,
         "counters": dataclasses.asdict(result.counters),

@@ -4,8 +4,9 @@ import abc
 import enum
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from importlib.metadata import entry_points
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 from tpugen.spec.config import Config, unknown_name
 from tpugen.spec.errors import InputError
@@ -44,6 +45,12 @@ class Device(Protocol):
         """Whether it came. Give up after no fewer than `WAIT_CYCLES` of the core's clock."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Simulator(Protocol):
+    def twins(self, most: int) -> AbstractContextManager[Sequence[Device]]:
+        """More devices like it, one for each spare core of this computer, until the block ends."""
 
 
 class Fabric(Protocol):

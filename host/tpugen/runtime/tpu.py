@@ -2,7 +2,8 @@
 
 import dataclasses
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +17,18 @@ from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import DeviceStage
 from tpugen.program import Program, compile_graph
 from tpugen.runtime.chip import Chip, Value
-from tpugen.runtime.device import Closing, Device, connect
+from tpugen.runtime.device import Closing, Device, Simulator, connect
 from tpugen.runtime.limits import require_admissible
 from tpugen.runtime.runner import Runner, Values
 from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config, require_match
 from tpugen.spec.errors import InputError
 from tpugen.spec.progress import counted
+from tpugen.spec.ranges import pieces
 from tpugen.spec.registers import Counters
+
+Runs = list[dict[str, Array]]  # the tensors of each sample
+_WORTH_SPREADING = 50_000  # cycles, which take far longer than starting a simulator
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Reference:
 class Result:
     """`outputs` is stacked as the input was. `counters` and `utilization` are of one inference.
 
+    If the device took a `batch` of samples at once, they are one sample's share of it.
     `layers` holds each tensor that the device handed back, by name, in the order they were made.
     """
 
@@ -47,6 +53,7 @@ class Result:
     utilization: float | None  # the model's MACs over the array's peak; none without cycles
     layers: dict[str, Array]
     references: tuple[Reference, ...] = ()  # only from `check`
+    batch: int = 1
 
 
 class Tpu(Closing):
@@ -110,20 +117,24 @@ class Tpu(Closing):
     def execute(self, binary: Binary) -> list[Counters]:
         return [self._chip.execute(binary)]
 
-    def tensors_of(self, program: Program, samples: Samples) -> list[dict[str, Array]]:
+    def tensors_of(self, program: Program, samples: Samples) -> Runs:
         """The first half of `run`. For each sample: its inputs, and what each stage hands on."""
         require_match(program.config, self.config)
         require_admissible(program, samples)
-        graph, runner = program.graph, Runner(self, program)
-        runs = [{name: Value(x) for name, x in sample.items()} for sample in samples.each]
+        graph, each = program.graph, samples.each
         if graph.state:
-            for run in counted(runs, "Steps"):
-                self._step(runner, program, run)
+            runner, steps = Runner(self, program), [_values(sample) for sample in each]
+            for values in counted(steps, "Steps"):
+                self._step(runner, program, values)
+            runs = list(map(_fetched, steps))
+        elif samples.are_one_batch and any(map(batching.spans_batch, graph.nodes)):
+            runs = self._in_turn(program, each, one_batch=True)
+        elif program.together and len(each) > 1:
+            runs = self._in_batches(program.together, each, program.batch)
         else:
-            one_batch = samples.are_one_batch and graph.batching is not None
-            self._measure(runner.run([[run] for run in runs], one_batch=one_batch))
+            runs = self._spread(program, each)
         constants = {n: t.data for n in graph.outputs if (t := graph.tensors[n]).data is not None}
-        return [constants | {name: value.fetch() for name, value in run.items()} for run in runs]
+        return [constants | run for run in runs]
 
     def result_of(
         self, program: Program, samples: Samples, runs: Sequence[dict[str, Array]]
@@ -146,11 +157,44 @@ class Tpu(Closing):
         peak = self.counters.cycles * self.config.rows * self.config.cols
         utilization = program.macs / peak if peak else None
         given = outputs.popitem()[1] if len(outputs) == 1 else outputs
-        return Result(given, self.counters, utilization, layers)
+        batch = program.batch if len(runs) > 1 else 1
+        return Result(given, self.counters, utilization, layers, batch=batch)
+
+    def _in_turn(self, program: Program, each: Runs, *, one_batch: bool = False) -> Runs:
+        runs = list(map(_values, each))
+        self._measure(Runner(self, program).run([[run] for run in runs], one_batch=one_batch))
+        return list(map(_fetched, runs))
+
+    def _in_batches(self, together: Program, each: Runs, size: int) -> Runs:
+        """The last sample fills up the last batch."""
+        filled = [*each, *each[-1:] * (-len(each) % size)]
+        batches = [
+            {name: np.concatenate([filled[n][name] for n in own]) for name in each[0]}
+            for own in pieces(range(len(filled)), size)
+        ]
+        runs = self._spread(together, batches)
+        self.counters = self.counters.shared_by(size)
+        places = (divmod(number, size) for number in range(len(each)))
+        return [{name: x[n : n + 1] for name, x in runs[run].items()} for run, n in places]
+
+    def _spread(self, program: Program, each: Runs) -> Runs:
+        """A simulator has twins, each of which takes some of the samples on a core of its own."""
+        array_cycles = len(each) * program.macs // (self.config.rows * self.config.cols)
+        weight_rows = len(each) * sum(len(b.weights) for b in program.binaries) // self.config.cols
+        is_long = max(array_cycles, weight_rows) >= _WORTH_SPREADING
+        if not (is_long and len(each) > 1 and isinstance(self.device, Simulator)):
+            return self._in_turn(program, each)
+        with ThreadPoolExecutor(len(each)) as pool, self.device.twins(len(each) - 1) as twins:
+            *shares, own = np.array_split(range(len(each)), len(twins) + 1)
+            jobs = [
+                pool.submit(Tpu(twin, self.config)._in_turn, program, [each[n] for n in share])
+                for twin, share in zip(twins, shares, strict=True)
+            ]
+            last = self._in_turn(program, [each[n] for n in own])
+            return [*(run for job in jobs for run in job.result()), *last]
 
     def _state(self, program: Program) -> Values:
-        first = program.graph.first_state
-        return self._states.get(program) or {name: Value(x) for name, x in first.items()}
+        return self._states.get(program) or _values(program.graph.first_state)
 
     def _step(self, runner: Runner, program: Program, values: Values) -> None:
         """The program's state is among the `values` only while it runs."""
@@ -168,6 +212,14 @@ class Tpu(Closing):
         for counters in stages:
             self.counters += counters
             self.activities.append(getattr(self.device, "activity", Activity)())
+
+
+def _values(tensors: Mapping[str, Array]) -> Values:
+    return {name: Value(x) for name, x in tensors.items()}
+
+
+def _fetched(values: Values) -> dict[str, Array]:
+    return {name: value.fetch() for name, value in values.items()}
 
 
 def open(device: str = "rtl", config: Config | None = None, **options: Any) -> Tpu:

@@ -4,7 +4,8 @@ import contextlib
 import logging
 import time
 from collections.abc import Collection, Iterator
-from typing import TypeVar
+from threading import current_thread, main_thread
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -14,8 +15,9 @@ T = TypeVar("T")
 
 
 def bar(what: str, *, total: int) -> tqdm:
-    """A bar that shows only if the work takes more than two seconds."""
-    return tqdm(desc=what, total=total, delay=2, mininterval=1, leave=False)
+    """A bar that shows only if the work takes more than two seconds, and is the main thread's."""
+    hidden: dict[str, Any] = {} if current_thread() is main_thread() else {"disable": True}
+    return tqdm(desc=what, total=total, delay=2, mininterval=1, leave=False, **hidden)
 
 
 def counted(items: Collection[T], what: str) -> Iterator[T]:

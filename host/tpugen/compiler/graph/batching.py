@@ -43,6 +43,32 @@ def _attempt(read: Callable[[int], Graph], batch: int) -> Graph | InputError:
         return refusal
 
 
+def stacked_graph(graph: Graph, samples: int) -> Graph | None:
+    """For so many samples along axis 0 of every tensor, if each then gets the very same bits.
+
+    The order of a sum of floats may depend on its shape, so those must not be summed.
+    """
+    varying = {name: t for name, t in graph.tensors.items() if t.data is None}
+    if graph.state or any(tensor.shape[:1] != (1,) for tensor in varying.values()):
+        return None
+    for node in graph.nodes:
+        is_real = any(tensor.is_real for tensor in (*graph.operands(node), *graph.results(node)))
+        is_exact = not is_real or isinstance(node.op, ops.Pointwise | ops.Movement)
+        if not is_exact or spans_batch(node) or node.op.subgraphs:
+            return None
+
+    def stacked(count: int) -> Graph:
+        grown = {n: dataclasses.replace(t, shape=(count, *t.shape[1:])) for n, t in varying.items()}
+        return dataclasses.replace(graph, tensors={**graph.tensors, **grown}, batching=None)
+
+    try:
+        shapes = _traced(graph, stacked(2)).shapes
+    except InputError:
+        return None
+    in_order = shapes and all(shape[:1] == (-1,) for shape in shapes.values())
+    return stacked(samples) if in_order else None
+
+
 def require_independent(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> None:
     if graph.batching and graph.batching.mixer:
         name = graph.inputs[0]

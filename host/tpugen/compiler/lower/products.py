@@ -95,7 +95,9 @@ def _is_worth_repeating(call: ops.Call[ops.Convolution], weights: View, config: 
     """With a depth multiplier: whether to repeat each channel, and then filter each by itself."""
     (height, width, _, outputs), source = weights.shape, call.operands[0]
     inputs = source.shape[call.op.channel_axis]
-    if inputs == outputs or call.op.spreads or source.size // inputs * outputs > MAX_TENSOR_BYTES:
+    if inputs in (1, outputs):  # one channel makes a first layer, which has better forms
+        return False
+    if call.op.spreads or source.size // inputs * outputs > MAX_TENSOR_BYTES:
         return False
     units, strides = outputs // inputs, source.size * outputs / (inputs * call.result.size)
     as_dense = height * _groups_at_once(width, inputs, 1, units, config)[0]

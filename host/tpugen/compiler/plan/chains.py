@@ -8,6 +8,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from tpugen.compiler.kernels import Buffer, Contraction, Kernel, Kernels, Role, Space, View
 from tpugen.compiler.kernels.work import buffers
@@ -56,7 +57,7 @@ def in_stripes(stage: Kernels, config: Config) -> Kernels:
     return dataclasses.replace(stage, body=body)
 
 
-def _is_plain(kernel: Kernel) -> bool:
+def _is_plain(kernel: Kernel) -> TypeGuard[Contraction]:
     """Whether it is one of bytes and constant weights, whose every output sees some input."""
     if not isinstance(kernel, Contraction) or kernel.is_float or kernel.is_pushed:
         return False
@@ -66,7 +67,7 @@ def _is_plain(kernel: Kernel) -> bool:
 
 
 def _chain(kernels: list[Kernel], numbers: range, users: dict[Buffer, set[int]]) -> Chain | None:
-    own = [k for n in numbers if isinstance(k := kernels[n], Contraction) and _is_plain(k)]
+    own = [k for n in numbers if _is_plain(k := kernels[n])]
     if len(own) < len(numbers) or len({kernel.batch for kernel in own}) > 1:
         return None
     if len({kernel.target.buffer for kernel in own}) < len(own):

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from tpugen.spec import isa, windows
 from tpugen.spec.config import Config
 
 
-class Cut(NamedTuple):
+@dataclass(frozen=True)
+class Cut:
     """One axis of the window, in `count` tiles of `size` taps, of which the last has `last`.
 
     Each tile starts `step` taps after the one before, and takes taps that are `spacing` apart.
