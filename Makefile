@@ -59,9 +59,10 @@ pod: .venv/.training
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.accuracy
 
-bench: .venv/.dev
-	$(BIN)/python -m benchmarks.mlperf_tiny
+bench: .venv/.dev .venv/.bench
+	$(BIN)/python -m benchmarks.networks
 	$(BIN)/python -m benchmarks.dma
+	$(BIN)/python -m benchmarks.simulation
 
 bench-pods: .venv/.dev
 	$(BIN)/python -m benchmarks.sparse
@@ -104,6 +105,6 @@ clean:
 	$(INSTALL) -e .
 	touch $@
 
-$(addprefix .venv/.,synth resnet18 training minilm dev): .venv/.%: .venv/.base
+$(addprefix .venv/.,synth resnet18 training minilm bench dev): .venv/.%: .venv/.base
 	$(INSTALL) -e ".[$*]"
 	touch $@

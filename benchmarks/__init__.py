@@ -1,1 +1,1 @@
-"""Run these from the top folder, as modules: `python -m benchmarks.mlperf_tiny`."""
+"""Run these from the top folder, as modules: `python -m benchmarks.models`."""

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import tpugen
-from benchmarks.mlperf_tiny import model_file, random_input
+from benchmarks.models import model_file, random_input
 from tpugen_cosim.board_sim import BoardSim
 from tpugen_synth import BOARDS, Board
 

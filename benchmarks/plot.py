@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import tpugen
-from benchmarks.mlperf_tiny import MODELS, model_file
+from benchmarks.models import MODELS, model_file
 from tpugen.analysis.plots import Charts
 
 PLOT = Path(__file__).parents[1] / "docs/sweep.svg"

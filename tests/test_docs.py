@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tpugen
-from benchmarks.mlperf_tiny import measure
+from benchmarks import networks
+from benchmarks.models import MODELS, model_file
 from docs.tables import PAGES, refreshed
 from examples.tflite_writer import Graph, Node, write_tflite
 from tests.common import ROOT
@@ -23,10 +24,12 @@ def test_tables_agree_with_the_spec(page):
     assert page.read_text() == refreshed(page), "run `make docs`"
 
 
-def test_the_figures_are_those_of_the_benchmark(models):
-    table, _ = measure()
-    assert table in (ROOT / "docs/performance.md").read_text()
-    assert table.splitlines()[2] in (ROOT / "README.md").read_text()
+@pytest.mark.parametrize("size", [8, 16])
+def test_the_figures_are_those_of_the_benchmark(size, models):
+    rows = networks.our_rows(size, size, {name: model_file(name) for name in MODELS})
+    for row in rows:
+        assert networks.line(row) in (ROOT / "docs/performance.md").read_text()
+    assert size > 8 or networks.line(rows[0]) in (ROOT / "README.md").read_text()
 
 
 def test_the_python_example_runs(monkeypatch, capsys):
