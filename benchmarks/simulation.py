@@ -49,7 +49,7 @@ def rates() -> tuple[float, float]:
 def main() -> None:
     whole, alone = rates()
     print(
-        f"rtl runs {whole:,.0f} cycles a second, {whole / alone:.0%} of the bare array's {alone:,.0f}."
+        f"rtl runs {whole:,.0f} cycles a second: {whole / alone:.0%} of the array's {alone:,.0f}."
     )
 
 

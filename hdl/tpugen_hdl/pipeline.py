@@ -91,17 +91,17 @@ class Loop:
 
     def __init__(self, m: Module, final: Value | int, advance: Value, name: str) -> None:
         self._m, self._name = m, name
-        self._advance = named(m, advance, f"{name}_advance")
+        self.advance = named(m, advance, f"{name}_advance")
         self.index = Signal(max(len(Value.cast(final)), 1), name=name)
         self.last = named(m, self.index == final, f"{name}_last")
-        self.wraps = self._advance & self.last
-        with m.If(self._advance):
+        self.wraps = self.advance & self.last
+        with m.If(self.advance):
             m.d.sync += self.index.eq(Mux(self.last, 0, self.index + 1))
 
     def offset(self, stride: Value | int, width: int) -> Signal:
         """Returns `index × stride` in `width` bits, without a multiplier."""
         offset = Signal(width, name=f"{self._name}_offset")
-        with self._m.If(self._advance):
+        with self._m.If(self.advance):
             self._m.d.sync += offset.eq(Mux(self.last, 0, offset + stride))
         return offset
 

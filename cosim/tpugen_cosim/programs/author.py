@@ -153,6 +153,7 @@ class Author:
         row_bytes = self._count(43 * config.banks // min(height, 6), len(source) // height)
         tiles = min(_MOST_VECTORS // op.images // op.outer // op.inner, _MOST_PASSES) // op.groups
         lines = self._count(3, min(tiles, isa.MAX_LINES))
+        passes = self._count(3, tiles // lines)
         image_stride = pick.randint(0, (len(source) - height * row_bytes) // op.images)
         span = (op.images - 1) * image_stride + height * row_bytes
         address = self._place(span, source)
@@ -170,9 +171,9 @@ class Author:
             pad=self._signed(8),
             lines=lines,
             line_stride=step(not vertical),
-            passes=self._count(3, tiles // lines),
+            passes=passes,
             pass_stride=step(vertical),
-            **self._tile(op.inner, depthwise),
+            **self._tile(op.inner, depthwise, lines, passes),
             image_stride=image_stride,
             outer_stride=step(not vertical),
             inner_stride=step(vertical),
@@ -184,21 +185,22 @@ class Author:
         yield from self._weights(op, source)
         yield Step(op, reads=(Region(False, address, span),))
 
-    def _tile(self, inner: int, depthwise: bool) -> dict[str, int]:
-        lines, widest = 1, self.config.rows
+    def _tile(self, inner: int, depthwise: bool, lines: int, passes: int) -> dict[str, int]:
+        height, widest, pick = 1, self.config.rows, self.random
         if depthwise:
             fitting = [limit for limit in windows.limits(self.config) if inner <= limit.outputs]
-            lines, widest, _ = self.random.choice(fitting)
-        width = self.random.choice([widest, self._up_to(widest)])
-        fold = self.random.randint(0, windows.most_folds(self.config))
+            height, widest, _ = pick.choice(fitting)
+        width = pick.choice([widest, self._up_to(widest)])
+        last_lines, last_rows = self._up_to(height), self._up_to(width)
+        fold = pick.randint(0, windows.most_folds(self.config))
         return {
             "fold": fold,
-            "tile_lines": lines,
-            "last_lines": self._up_to(lines),
+            "tile_lines": height,
+            "last_lines": last_lines,
             "tile_rows": width,
-            "last_rows": self._up_to(width),
-            "pads_above": self.random.randint(0, depthwise and not fold),
-            "pads_after": self.random.randint(0, depthwise),
+            "last_rows": last_rows,
+            "pads_above": pick.randint(0, (height if lines > 1 else last_lines) > 1 and not fold),
+            "pads_after": pick.randint(0, (width if passes > 1 else last_rows) > 1 and depthwise),
         }
 
     def _weights(self, op: isa.Matmul, source: range) -> Iterator[Step]:

@@ -115,7 +115,6 @@ def _last_instruction_faults(config: Config) -> dict[str, tuple]:
             *(Cause.BUFFER_RANGE, weights),
             isa.Matmul(address=last, row_bytes=2),
         ),
-        "a dense pass that skips padding": (Cause.ILLEGAL_INSTRUCTION, isa.Matmul(pads_after=1)),
         "a table past the buffer": (Cause.BUFFER_RANGE, isa.LoadTable(address=last - 2)),
         "a sum past the buffer": (
             *(Cause.BUFFER_RANGE, *chunk),
@@ -149,12 +148,18 @@ def _last_instruction_faults(config: Config) -> dict[str, tuple]:
 
 def _illegal_tiles(config: Config) -> Iterator[tuple[str, isa.Matmul]]:
     """Each is one step beyond what the array holds."""
+    yield "one line that skips padding", isa.Matmul(depthwise=1, pads_above=1)
+    yield "one tap that skips padding", isa.Matmul(depthwise=1, pads_after=1)
     if config.rows > 1:
         yield "a last tile that is larger", isa.Matmul(last_rows=2)
+        yield "a dense pass that skips padding", isa.Matmul(tile_rows=2, last_rows=2, pads_after=1)
     if config.has_ninth_row:
         yield "a dense ninth row", isa.Matmul(tile_rows=9)
     if windows.most_folds(config):
-        yield "a fold with padding above", isa.Matmul(depthwise=1, fold=1, pads_above=1)
+        yield (
+            "a fold with padding above",
+            isa.Matmul(depthwise=1, tile_lines=2, last_lines=2, fold=1, pads_above=1),
+        )
     limits = windows.limits(config)
     for lines, width, outputs in limits:
         op = isa.Matmul(depthwise=1, tile_lines=lines, tile_rows=width)

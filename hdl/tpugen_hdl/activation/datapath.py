@@ -51,7 +51,9 @@ class Datapath(wiring.Component):
             {
                 "settings": In(SETTINGS),  # must hold still while any beat is inside
                 "table": In(flow(TABLE_WRITE)),  # writes an entry of every lane's table
-                "parameters": In(flow(parameter_layout(shape.cols))),  # their next row
+                "parameters": In(8 * shape.cols),  # the next byte of each channel's
+                "takes_bias": In(1),  # they go into the biases
+                "takes_scale": In(1),  # they go into the multipliers and shifts
                 "beat": In(flow(shape.beat)),  # one cycle's work for the lanes
                 "sums": In(SUM_BITS * shape.cols),  # the beat's whole row, in the same cycle
                 "residuals": In(8 * shape.cols),  # that row's, a lane's REQUANTIZE latency later
@@ -71,13 +73,13 @@ class Datapath(wiring.Component):
 
     def _hold_parameters(self, m: Module) -> list[Value]:
         """Each column shifts in its channel's bias, and its scale unless that stays."""
-        row, channels = self.parameters.payload, []
-        for column, byte in enumerate(split(row.bytes, 8)):
+        channels = []
+        for column, byte in enumerate(split(self.parameters, 8)):
             channel = Signal(CHANNEL.size, reset_less=True, name=f"channel{column}")
             bias, scale = channel[: CHANNEL["bias"].width], channel[CHANNEL["bias"].width :]
-            with m.If(self.parameters.valid & row.is_bias):
+            with m.If(self.takes_bias):
                 m.d.sync += bias.eq(Cat(bias[8:], byte))
-            with m.Elif(self.parameters.valid):
+            with m.If(self.takes_scale):
                 m.d.sync += scale.eq(Cat(scale[8:], byte))
             channels.append(channel)
         return channels

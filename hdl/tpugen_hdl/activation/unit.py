@@ -103,14 +103,16 @@ class ActivationUnit(wiring.Component):
             m.d.comb += settings.range[name].eq(op[name])
             m.d.comb += settings.add_range[name].eq(op[f"add_{name}"])
 
+        row, taken = self.parameters.payload, walker.parameter_taken
         beat, wait = walker.beat, latencies.ACCUMULATOR_READ
         m.d.comb += [
             datapath.settings.eq(delayed(m, settings, name="settings")),
             walker.parameter_ready.eq(self.parameters.valid),
-            walker.parameter_last.eq(self.parameters.payload.is_last),
-            self.parameters.ready.eq(walker.parameter_taken),
-            datapath.parameters.valid.eq(delayed(m, walker.parameter_taken, name="parameter")),
-            datapath.parameters.payload.eq(delayed(m, self.parameters.payload, name="plane")),
+            walker.parameter_last.eq(row.is_last),
+            self.parameters.ready.eq(taken),
+            datapath.parameters.eq(delayed(m, row.bytes, name="plane")),
+            datapath.takes_bias.eq(delayed(m, taken & row.is_bias, name="takes_bias")),
+            datapath.takes_scale.eq(delayed(m, taken & ~row.is_bias, name="takes_scale")),
             walker.filled.eq(self.drain.filled),
             self.drain.row.eq(walker.row),
             self.drain.release.eq(walker.release),

@@ -1,18 +1,16 @@
 """Rectangles of PEs. A large one is a stack of strips, and a strip is a row of patches."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import latencies
 from tpugen_hdl.matrix.pe import BorrowingElement, LendingElement, ProcessingElement
 from tpugen_hdl.parts import emitted_once
-from tpugen_hdl.pipeline import delayed, split
+from tpugen_hdl.pipeline import delayed, select, split
 
 _ACROSS, _DOWN = ["x", "swap", "load", "tap", "lend"], ["weight", "sum"]
 _LARGEST_PATCH = 16 * 16
@@ -94,9 +92,7 @@ class _Patch(_Grid):
         column = [kind(*widths, self.latency) for _ in range(self.rows)]
         if borrows:
             borrower = BorrowingElement(*widths, latencies.NINTH_ROW)
-            # Several may lend at once, but they then all make the same product.
-            lent = functools.reduce(operator.or_, (pe.lent for pe in column))
-            m.d.comb += borrower.borrowed.eq(lent)
+            m.d.comb += borrower.borrowed.eq(_lent_product(m, column, f"lender{c}"))
             m.d.comb += [pe.other_weight.eq(borrower.own_weight) for pe in column]
             column.append(borrower)
         for r, pe in enumerate(column):
@@ -181,6 +177,18 @@ class _Mosaic(_Grid):
         if cols <= self.side:
             return Block(rows, cols, taps=taps, **shape)
         return _Mosaic(rows, cols, side=self.side, taps=taps, **shape)
+
+
+def _lent_product(m: Module, column: list[ProcessingElement], name: str) -> Value:
+    """Several rows may lend at once, and then make the same product. With none, it is zero."""
+    lends = _joined(column, "lend_out")
+    row = Signal(range(len(column)), reset_less=True, name=name)
+    for number, lend in enumerate(lends):
+        with m.If(lend):
+            m.d.sync += row.eq(number)
+    wait = latencies.PRODUCT - 1
+    product = select(delayed(m, row, wait - 1, name=f"{name}_late"), [pe.product for pe in column])
+    return Mux(delayed(m, lends.any(), wait, name=f"has_{name}"), product, 0)
 
 
 def _joined(pieces: Sequence[wiring.Component], port: str) -> Value:

@@ -1,6 +1,6 @@
 """MATMUL's outer loops. A *pass* is one weight tile and the vectors that go through it."""
 
-from amaranth import Cat, Module, Mux, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -118,10 +118,12 @@ class PassWalker(wiring.Component):
         op, out = self.instruction.payload, self.passes.payload
         taps = named(m, Mux(step.last, op.last_rows, op.tile_rows), "taps")
         lines = named(m, Mux(line.last, op.last_lines, op.tile_lines), "lines")
-        above = named(m, op.pads_above & (line.index == 0) & (lines != 0), "above")
-        after = named(m, op.pads_after & (step.index == 0) & (taps != 0), "after")
+        above = named(m, op.pads_above & _is_first(m, line, "line"), "above")
+        after = named(m, op.pads_after & _is_first(m, step, "step"), "after")
         tail = named(m, Mux(op.depthwise, taps - after, 0)[: len(taps)], "tail")
-        warm_up = named(m, (-(-lines >> op.fold) - above)[: len(lines)], "warm_up")
+        warm_up = named(
+            m, ((lines + (1 << op.fold) - 1 >> op.fold) - above)[: len(lines)], "warm_up"
+        )
         for window in (out.window, self.tiles.payload.window):
             m.d.comb += [window.taps.eq(taps), window.lines.eq(lines)]
         m.d.comb += [
@@ -133,3 +135,11 @@ class PassWalker(wiring.Component):
             out.one_read.eq(Cat(op.images, op.outer, op.inner, warm_up, tail) == 0),
         ]
         return above
+
+
+def _is_first(m: Module, loop: Loop, name: str) -> Value:
+    """Returns whether its index is zero, from a register."""
+    first = Signal(init=1, name=f"is_first_{name}")
+    with m.If(loop.advance):
+        m.d.sync += first.eq(loop.last)
+    return first

@@ -79,15 +79,13 @@ class LendingElement(ProcessingElement):
             "lend_in": In(1),  # the `x_in` beside it is the borrower's
             "lend_out": Out(1),  # to the right, a cycle after `lend_in`
             "other_weight": In(operand),  # the borrower's, a cycle after `lend_in`
-            # Their product, `PRODUCT_LATENCY` cycles after `lend_in`, and otherwise zero.
-            "lent": Out(signed(2 * operand.width)),
+            "product": Out(signed(2 * operand.width)),  # `PRODUCT_LATENCY` cycles after `x_in`
         }
 
     def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
         lends, wait = delayed(m, self.lend_in, name="lends"), self.PRODUCT_LATENCY - 1
-        product = delayed(m, x * Mux(lends, self.other_weight, weight), wait, name="product")
-        has_lent = delayed(m, lends, wait, name="has_lent")
-        m.d.comb += [self.lend_out.eq(lends), self.lent.eq(Mux(has_lent, product, 0))]
+        product = delayed(m, x * Mux(lends, self.other_weight, weight), wait, name="made")
+        m.d.comb += [self.lend_out.eq(lends), self.product.eq(product)]
         return (self.sum_in + product)[: len(self.sum_out)], 0
 
 

@@ -63,8 +63,10 @@ class Streamer(wiring.Component):
         ]
 
         row = Signal(range(self._chunk_rows + 1))  # of the accumulators
-        with m.If(issue):
-            m.d.sync += row.eq(Mux(ends_pass, 0, row + is_output))
+        with m.If(ends_pass):
+            m.d.sync += row.eq(0)
+        with m.Elif(outputs):
+            m.d.sync += row.eq(row + 1)
         self._send_read(m, (read, line, image), issue, is_output & (row == self._chunk_rows))
         is_last_output = (read.index == work.inner) & line.last & image.last
         self._send_update(m, outputs, row, is_last_output)

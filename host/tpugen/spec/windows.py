@@ -45,9 +45,9 @@ class Tile(NamedTuple):
 
 
 def sides(count: int, size: int, last: int, pads: int) -> list[tuple[int, int]]:
-    """Each tile's taps along one axis, and whether it skips padding: the first may, with two."""
+    """Each tile's taps along one axis, and whether it skips padding: only the first may."""
     first, *rest = [size] * (count - 1) + [last]
-    return [(first, int(pads and first > 1)), *((taps, 0) for taps in rest)]
+    return [(first, pads), *((taps, 0) for taps in rest)]
 
 
 def segments(taps: int) -> int:

@@ -74,7 +74,7 @@ def test_any_stripes_equal_tflite_micro(device, config, oracle, seeds, tmp_path,
 def test_a_block_too_large_for_the_buffer_stays_off_the_host(oracle, tmp_path):
     network = inverted_residual((1, 40, 40, 8), wide=96)
     path, x = network.save(tmp_path), network.sample()
-    assert 40 * 40 * 96 > 2 * Config().buffer_bytes
+    assert 2 * Config().buffer_bytes < 40 * 40 * 96
     with tpugen.open("rtl") as tpu:
         result = tpu.run(tpugen.compile(path), x)
     np.testing.assert_array_equal(result.outputs, oracle(path.read_bytes(), x)[network.last.name])

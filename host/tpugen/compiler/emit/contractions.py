@@ -213,9 +213,10 @@ class TiledContraction:
         pixels = self._kernel.fold if walk.vertical else 1  # that one read spans, across the lines
         is_above = reach[across].start + pixels <= inside[across].start
         last_output = reach[along].start + (walk.inner - 1) * self._kernel.stride[along]
+        is_after = last_output + next(walk.along.tiles())[-1] >= inside[along].stop
         return {
-            "pads_above": int(is_above and not walk.fold),
-            "pads_after": int(last_output + next(walk.along.tiles())[-1] >= inside[along].stop),
+            "pads_above": int(is_above and walk.across.size > 1 and not walk.fold),
+            "pads_after": int(is_after and walk.along.size > 1),
         }
 
     def _groups(self, outputs: Box) -> dict[str, int]:

@@ -180,7 +180,12 @@ class Matmul(Queued):
         yield from super().rules(config)
         yield (self.last_rows <= self.tile_rows) & (self.last_lines <= self.tile_lines)
         yield (self.fold == 0) | (self.pads_above == 0)
-        is_plain = (self.tile_lines == 1) & (self.pads_above | self.pads_after == 0)
+        for pads, count, size, last in (
+            (self.pads_above, self.lines, self.tile_lines, self.last_lines),
+            (self.pads_after, self.passes, self.tile_rows, self.last_rows),
+        ):
+            yield (pads == 0) | (last > 1) | (count > 1) & (size > 1)
+        is_plain = (self.tile_lines == 1) & (self.pads_after == 0)
         yield (self.depthwise == 1) | (is_plain & (self.tile_rows <= config.rows))
         fits = (
             (self.tile_lines == lines) & (self.tile_rows <= width) & (self.inner <= outputs)
