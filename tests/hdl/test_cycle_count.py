@@ -13,6 +13,7 @@ A = int8s((4, 4))
 def documented_cycles(config, latency):
     page = (ROOT / "docs/performance.md").read_text()
     fixed = int(re.search(r"cycles = 3T \+ RL \+ C \+ (\d+)", page)[1])
+    fixed += int(re.search(r"ninth row of 8×8 adds (\d+)", page)[1]) * config.has_ninth_row
     return 3 * latency + config.rows * config.sum_latency + config.cols + fixed
 
 

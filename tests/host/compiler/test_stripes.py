@@ -10,7 +10,7 @@ from tests.common import CONFIGS
 from tests.networks import Network
 from tpugen import Config
 from tpugen.compiler.plan import chains
-from tpugen.compiler.plan.stripes import Striping
+from tpugen.compiler.plan.stripes import ALL_CHANNELS, Striping
 
 
 def plain(shape):
@@ -49,16 +49,16 @@ def test_any_stripes_equal_tflite_micro(device, config, oracle, seeds, tmp_path,
             images=pick.randint(1, max(last.batch, default=1)),
             rows=pick.randint(-(-height // 4), height),
             cols=width if keeps else pick.randint(-(-width // 3), width),
-            channels=1 << 30 if keeps else pick.choice([8, 16]),
+            channels=ALL_CHANNELS if keeps else pick.choice([8, 16]),
             keeps=keeps,
         )
-        return chains._Choice(-pick.random() * len(chain.kernels) ** 2, chain, striping)
+        return chains.Choice(-pick.random() * len(chain.kernels) ** 2, chain, striping)
 
     def striped(chain, striping, real=chains.Chain.striped):
         seen.add((striping.keeps, bool(chain.pairs), bool(chain.kernels[0].batch)))
         return real(chain, striping)
 
-    monkeypatch.setattr(chains._Costs, "best", any_stripes)
+    monkeypatch.setattr(chains.Costs, "best", any_stripes)
     monkeypatch.setattr(chains.Chain, "striped", striped)
     monkeypatch.setattr("tpugen.compiler.emit.trials._SHORT_CYCLES", 0)
     with tpugen.open(device, CONFIGS[config]) as tpu:
@@ -92,9 +92,9 @@ def test_stripes_make_every_pixel_that_a_stride_skips(tmp_path, monkeypatch):
     """Otherwise an estimate would credit the array with work that it never did."""
 
     def single_rows(costs):
-        return chains._Choice(-len(costs._chain.kernels), costs._chain, Striping(1, 1, 3, 8))
+        return chains.Choice(-len(costs._chain.kernels), costs._chain, Striping(1, 1, 3, 8))
 
-    monkeypatch.setattr(chains._Costs, "best", single_rows)
+    monkeypatch.setattr(chains.Costs, "best", single_rows)
     network = plain((1, 12, 12, 8)).conv(8, window=(1, 1), stride=(1, 1), padding="SAME")
     network.conv(8, window=(1, 1), stride=(2, 2), padding="SAME")
     result = tpugen.estimate(network.save(tmp_path))

@@ -8,15 +8,16 @@ from collections.abc import Generator, Iterator, Sequence
 import numpy as np
 
 from tpugen.compiler.emit.epilogues import activate, load_table, part_of
+from tpugen.compiler.emit.geometry import geometry
 from tpugen.compiler.emit.maps import VectorProgram
 from tpugen.compiler.emit.steps import Region, Step, regions, span
 from tpugen.compiler.emit.transfers import Slots, local_copy, store
 from tpugen.compiler.emit.weights import WeightMemory
 from tpugen.compiler.graph.ir import Array
 from tpugen.compiler.kernels import Box, Contraction, View
-from tpugen.compiler.kernels.contractions import Addend, steps_of
+from tpugen.compiler.kernels.contractions import Addend
 from tpugen.compiler.plan.tiling import Tiling, staged_shapes, tile_walk, tiles
-from tpugen.compiler.plan.walks import Cut, Walk, walk_of
+from tpugen.compiler.plan.walks import Walk, walk_of
 from tpugen.spec import isa
 from tpugen.spec.config import Config
 from tpugen.spec.formats import TYPES, Format
@@ -44,17 +45,8 @@ class TiledContraction:
         self._weights, self._vector = memories
         # All of a chunk's MATMULs must fill its rows in the same order.
         self._vertical = tile_walk(kernel, tiling, config).vertical
-        sizes = Counter({role: math.prod(n) for role, n in staged_shapes(kernel, tiling).items()})
-        # Loads take the low half and stores the high, so that neither waits for another kernel's.
-        self._slots, spare = {}, len(scratch) - 2 * sizes.total()
-        for role in ("source", "residual", "weights", "epilogue", "target"):
-            room = 2 * sizes[role]
-            if room and role in ("source", "target"):
-                more = min(max(len(self._scratch) // 2 - room, 0), spare)
-                room, spare = room + more, spare - more
-            own = scratch[len(scratch) - room :] if role == "target" else scratch[:room]
-            self._slots[role], scratch = Slots(own, sizes[role], used_to[role]), scratch[room:]
-        self._used_to = used_to
+        sizes = {role: math.prod(shape) for role, shape in staged_shapes(kernel, tiling).items()}
+        self._slots, self._used_to = _slots(scratch, Counter(sizes), used_to), used_to
 
     def steps(self) -> Iterator[Step]:
         kernel = self._kernel
@@ -103,10 +95,10 @@ class TiledContraction:
         walk = walk_of(kernel, outputs.shape, taps.shape, self._config, self._vertical)
         reach, image = kernel.reach(outputs, taps), Box.of(kernel.source.shape)
         inside = Box(overlap(reach.ys, image.ys), overlap(reach.xs, image.xs), reach.cs)
-        geometry, reads = {}, tuple[Region, ...]()
+        where, reads = {}, tuple[Region, ...]()
         if inside.size and addend.level is None:  # otherwise the image is empty, and all is padding
             view = yield from self._slots["source"].fetch(kernel.source[*index, *inside])
-            geometry, reads = self._geometry(view, inside, reach, walk), tuple(regions(view))
+            where, reads = geometry(kernel, walk, view, inside, reach), tuple(regions(view))
         parameters = np.zeros((0, len(outputs.cs)), np.int8)
         if not (ends["keep"] or kernel.is_float):  # the MATMUL that closes a chunk takes them first
             parameters = kernel.parameters(index, outputs.cs)
@@ -114,7 +106,7 @@ class TiledContraction:
         yield from self._feed(parameters, addend.weights, walk, same_scale)
         matmul = isa.Matmul(
             **self._groups(outputs),
-            **geometry,
+            **where,
             **ends,
             pad=kernel.pad if addend.level is None else addend.level,
             lines=walk.across.count,
@@ -170,55 +162,19 @@ class TiledContraction:
         )
         return Step(push, reads=(span(view),))
 
-    def _geometry(self, view: View, inside: Box, reach: Box, walk: Walk) -> dict[str, int]:
-        """`view` has the part of the reach that lies inside the image."""
-        across, along = (1, 0) if walk.vertical else (0, 1)
-        step, (*batch, height, width, channels) = steps_of(view), view.shape
-        kernel, (lines, taps) = self._kernel, (walk.across, walk.along)
-
-        def move(axis: int, outputs: int, cut: Cut) -> tuple[int, int]:
-            """From output to output, which in a filter is also from tap to tap."""
-            filters = walk.filters and cut.size > 1
-            return outputs + filters, step[axis] * (cut.spacing if filters else kernel.stride[axis])
-
-        loops = {
-            "line_stride": (lines.count, lines.step * step[across]),
-            "pass_stride": (
-                taps.count,
-                taps.step * (step[along] if walk.filters else view.itemsize),
-            ),
-            "outer_stride": move(across, walk.outer, lines),
-            "inner_stride": move(along, walk.inner, taps),
-            "image_stride": (math.prod(batch), view.strides[0]),
-        }
-        x = reach.xs.start - inside.xs.start
-        if walk.fold:  # the reads are whole vectors apart, and end with the window's last line
-            loops["outer_stride"] = 2, step[1] << walk.fold
-            x += lines.size - 1 - (walk.warm_up << walk.fold)
-        # A loop of one step gets no stride, which might not fit its field.
-        strides = {name: stride for name, (count, stride) in loops.items() if count > 1}
-        return {
-            "address": view.start,
-            "row_bytes": (width - 1) * step[1] + channels * view.itemsize,
-            "last_row": (height - 1) * step[0],
-            "x": x * step[1],
-            "y": (reach.ys.start - inside.ys.start) * step[0],
-            **strides,
-            **(self._skipped_padding(inside, reach, walk) if walk.filters else {}),
-        }
-
-    def _skipped_padding(self, inside: Box, reach: Box, walk: Walk) -> dict[str, int]:
-        """The first tile needs no reads for padding in its first line, or at its lines' ends."""
-        across, along = (1, 0) if walk.vertical else (0, 1)
-        pixels = self._kernel.fold if walk.vertical else 1  # that one read spans, across the lines
-        is_above = reach[across].start + pixels <= inside[across].start
-        last_output = reach[along].start + (walk.inner - 1) * self._kernel.stride[along]
-        is_after = last_output + next(walk.along.tiles())[-1] >= inside[along].stop
-        return {
-            "pads_above": int(is_above and walk.across.size > 1 and not walk.fold),
-            "pads_after": int(is_after and walk.along.size > 1),
-        }
-
     def _groups(self, outputs: Box) -> dict[str, int]:
         more, last = divmod(len(outputs.cs) - 1, self._config.cols)
         return {"groups": more + 1, "last_cols": last + 1}
+
+
+def _slots(scratch: range, sizes: Counter[str], used_to: Counter[str]) -> dict[str, Slots]:
+    """Loads take the low half and stores the high, so that neither waits for another kernel's."""
+    slots, half, spare = {}, len(scratch) // 2, len(scratch) - 2 * sizes.total()
+    for role in ("source", "residual", "weights", "epilogue", "target"):
+        room = 2 * sizes[role]
+        if room and role in ("source", "target"):
+            more = min(max(half - room, 0), spare)
+            room, spare = room + more, spare - more
+        own = scratch[len(scratch) - room :] if role == "target" else scratch[:room]
+        slots[role], scratch = Slots(own, sizes[role], used_to[role]), scratch[room:]
+    return slots

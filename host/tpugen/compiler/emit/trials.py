@@ -1,5 +1,6 @@
 """Chooses each contraction's plan: the cycle model tries those of the short list."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -21,6 +22,7 @@ from tpugen.timing import simulate
 # The rough count errs by some hundred cycles at a kernel's ends, which a long one hardly feels.
 _SHORT_CYCLES = 20_000
 _BRIEF_LATENCIES = 64  # a kernel that is no longer than this many is tried with the next
+_TRIED_IN_PAIRS = 3  # of each one's best plans
 Placed = tuple[Contraction, range]  # with its scratch
 Memories = tuple[WeightMemory, VectorProgram]
 
@@ -52,29 +54,30 @@ class Trials:
         self._last_outline, self._last_tiles = outline, _last_two_tiles(steps) if is_short else []
 
     def _best(self, own: Placed, following: Placed | None) -> Plan:
-        config, (_, scratch), plans = self._config, own, self._short_list(own)
+        (kernel, scratch), plans = own, self._short_list(own)
         if plans[0].rough_cycles > _SHORT_CYCLES:
             return plans[0]
-        is_brief = plans[0].rough_cycles <= _BRIEF_LATENCIES * latencies.chunk_filled(config)
-        if is_brief:
-            plans = [*plans, *with_leads(_whole(plans), config)]
+        if is_brief := self._is_brief(plans):
+            plans += with_leads(_whole(plans), self._config)
         if len(plans) > 1:
-            plans = sorted(plans, key=lambda plan: self._cost((plan, scratch)))
-        if not (is_brief and following and following[0].source.buffer is own[0].target.buffer):
+            plans.sort(key=lambda plan: self._cost((plan, scratch)))
+        if is_brief and following and following[0].source.buffer is kernel.target.buffer:
+            return self._best_before(plans, scratch, following)
+        return plans[0]
+
+    def _best_before(self, plans: list[Plan], scratch: range, following: Placed) -> Plan:
+        """Of those, best first, the one whose end suits the start of the next kernel."""
+        config, nexts = self._config, self._short_list(following)
+        if not self._is_brief(nexts):
             return plans[0]
-        nexts = self._short_list(following)
-        if nexts[0].rough_cycles > _BRIEF_LATENCIES * latencies.chunk_filled(config):
-            return plans[0]
-        ends = dict.fromkeys(
-            [*plans[:3], *with_trails(plans[0], config), *with_trails(_whole(plans), config)]
-        )
-        starts = dict.fromkeys([*nexts[:3], *with_leads(_whole(nexts), config)])
-        return min(
-            ends,
-            key=lambda plan: min(
-                self._cost((plan, scratch), (start, following[1])) for start in starts
-            ),
-        )
+        trails = (end for plan in (plans[0], _whole(plans)) for end in with_trails(plan, config))
+        ends = dict.fromkeys([*plans[:_TRIED_IN_PAIRS], *trails])
+        starts = dict.fromkeys([*nexts[:_TRIED_IN_PAIRS], *with_leads(_whole(nexts), config)])
+        pairs = itertools.product(ends, starts)
+        return min(pairs, key=lambda two: self._cost((two[0], scratch), (two[1], following[1])))[0]
+
+    def _is_brief(self, plans: list[Plan]) -> bool:
+        return plans[0].rough_cycles <= _BRIEF_LATENCIES * latencies.chunk_filled(self._config)
 
     def _short_list(self, own: Placed) -> list[Plan]:
         if (outline := _outline(*own)) not in self._lists:
@@ -88,9 +91,8 @@ class Trials:
             scratch = scratch[: len(scratch) - between.nbytes]
             between.buffer.address = scratch.stop
         for kernel, tiling in plan.parts:
-            yield from TiledContraction(
-                kernel, tiling, scratch, memories, used_to, self._config
-            ).steps()
+            tiled = TiledContraction(kernel, tiling, scratch, memories, used_to, self._config)
+            yield from tiled.steps()
 
     def _cost(self, *plans: tuple[Plan, range]) -> tuple[int, int]:
         config = self._config
@@ -108,17 +110,8 @@ def _outline(kernel: Contraction, scratch: range) -> Hashable:
     views = tuple((v.dtype, v.shape, v.strides, v.on_host) for v in (*kernel.reads, *kernel.writes))
     window = (kernel.window, kernel.stride, kernel.padding, kernel.depthwise, kernel.maximum)
     after = kernel.epilogue and kernel.epilogue.source.operations
-    return (
-        views,
-        window,
-        kernel.weights.dtype,
-        kernel.weights.shape,
-        kernel.is_uniform,
-        kernel.terms,
-        kernel.mode,
-        after,
-        len(scratch),
-    )
+    weights = kernel.weights.dtype, kernel.weights.shape, kernel.is_uniform, kernel.terms
+    return views, window, weights, kernel.mode, after, len(scratch)
 
 
 def _whole(plans: list[Plan]) -> Plan:

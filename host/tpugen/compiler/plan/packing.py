@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tpugen.compiler.kernels import Buffer, Contraction, Space, View
+from tpugen.compiler.kernels import Buffer, Contraction, Role, Space, View
 from tpugen.compiler.kernels.contractions import has_dense_rows, steps_of
 from tpugen.compiler.kernels.copies import copying
 from tpugen.compiler.plan.tiling import even_sizes
@@ -152,12 +152,10 @@ def _gathered(kernel: Contraction, config: Config) -> Iterator[Contraction]:
     height, columns, batch = source.shape[-3], kernel.outputs.xs, [*map(range, kernel.batch)]
     strip_bytes = math.prod(kernel.batch) * height * width * depth
     most = even_sizes(len(columns), max(config.buffer_bytes // 4 // strip_bytes, 1))[0]
-    room = Buffer(
-        f"strips of {source.buffer.name}", source.dtype, most * strip_bytes, space=Space.UNIFIED
-    )
-    weights = View.of(
-        kernel.weights.buffer.name, kernel.weights.array.reshape(1, lines, width * depth, -1)
-    )
+    name = f"strips of {source.buffer.name}"
+    room = Buffer(name, source.dtype, most * strip_bytes, Role.STRIPE, Space.UNIFIED)
+    runs = kernel.weights.array.reshape(1, lines, width * depth, -1)
+    weights = View.of(kernel.weights.buffer.name, runs)
     for own in pieces(columns, most):
         strips = View.fresh(room.name, room.dtype, (*kernel.batch, len(own), height, width * depth))
         strips = dataclasses.replace(strips, buffer=room)
@@ -175,7 +173,9 @@ def _gathered(kernel: Contraction, config: Config) -> Iterator[Contraction]:
 
 def passed_on(form: Form) -> View | None:
     """What its first part leaves in scratch for the second, as each later pair does there."""
-    return form[1].source if form[1:] and form[1].source.buffer is form[0].target.buffer else None
+    made = form[0].target.buffer
+    is_passed = len(form) > 1 and made.role is Role.STRIPE and form[1].source.buffer is made
+    return form[1].source if is_passed else None
 
 
 def _transposed(image: View) -> View:

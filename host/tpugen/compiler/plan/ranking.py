@@ -17,7 +17,7 @@ from tpugen.spec.config import Config
 
 _SHORT_LIST, _LONG_LIST = 6, 32
 # Rough costs in cycles.
-_DECODE = 48  # of the instructions for one set of taps
+DECODE = 48  # of the instructions for one set of taps
 _CHUNK = 12  # between two chunks in the activation unit
 _ACTIVATE = 32  # between two ACTIVATEs
 _VECTOR = 80  # to set an epilogue's streams, and for its last results to land
@@ -134,8 +134,8 @@ def _tile_cycles(
     # Weights from the host cross the buffer's second port twice, and hold up its other users.
     port = sum(moves.values()) + groups * vectors
     port -= _HIDDEN * (port - working)
-    busiest = max(working, port, slices * _DECODE) + moves.get("weights", 0) / 8
-    return busiest + slices * _DECODE / 4, ends
+    busiest = max(working, port, slices * DECODE) + moves.get("weights", 0) / 8
+    return busiest + slices * DECODE / 4, ends
 
 
 def array_cycles(kernel: Contraction, images: int, size: YX, config: Config) -> float:

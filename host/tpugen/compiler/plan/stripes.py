@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tpugen.compiler.kernels import Box, Buffer, Contraction, Copy, Kernel, Role, View
 from tpugen.spec.ranges import overlap, pieces
 
+ALL_CHANNELS = 1 << 30
 _FIRST_PARTS = 3
 Place = Callable[[View, Box], View]  # where that part of an image is
 
@@ -25,7 +26,7 @@ class Striping:
     images: int
     rows: int
     cols: int
-    channels: int
+    channels: int = ALL_CHANNELS
     keeps: bool = False
 
 
@@ -78,9 +79,8 @@ class Chain:
         head, *rest = self.spans(0, striping.rows, keeps=True)
         # The array has nothing else to do at first, so it starts on a part of the first stripe.
         starts = pieces(head[0], -(-len(head[0]) // _FIRST_PARTS))
-        ends = [
-            inputs(first, 0, rows).stop for rows in (*starts, *(own[0] for own in rest)) if rows
-        ]
+        turns = filter(None, (*starts, *(own[0] for own in rest)))
+        ends = [inputs(first, 0, rows).stop for rows in turns]
         for rows in filter(None, itertools.starmap(range, itertools.pairwise([0, *ends]))):
             yield Copy(first.name, first.source[rows,], local[rows,])
         early = [[rows, *[range(0)] * len(others)] for rows in starts[:-1]]
@@ -127,10 +127,8 @@ class Chain:
         for number, kernel in reversed(list(enumerate(self.kernels))):
             # A stride may skip pixels between two stripes, but every layer is made in full.
             own, image = spans[number], range(kernel.source.shape[axis - 3])
-            read, skipped = (
-                inputs(kernel, axis, own),
-                own.stop * kernel.stride[axis] - kernel.padding[axis],
-            )
+            read = inputs(kernel, axis, own)
+            skipped = own.stop * kernel.stride[axis] - kernel.padding[axis]
             uses = [(kernel.source, overlap(range(read.start, max(read.stop, skipped)), image))]
             uses += [(kernel.residual.image, spans[number])] if kernel.residual else []
             for view, span in uses:

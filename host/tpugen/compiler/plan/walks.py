@@ -59,6 +59,11 @@ class Walk:
     fold: int = 0  # MATMUL's: the window's lines are single pixels apart, within wide reads
 
     @property
+    def axes(self) -> YX:
+        """Those of the image that go across its lines, and along them."""
+        return (1, 0) if self.vertical else (0, 1)
+
+    @property
     def encodable(self) -> bool:
         return self.across.count <= isa.MAX_LINES and self.along.count <= isa.MAX_PASSES
 
