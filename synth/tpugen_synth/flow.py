@@ -44,7 +44,7 @@ _MARKS = {
 # On this design these two are both quicker and better than nextpnr's defaults.
 _PLACE_AND_ROUTE = "--placer static --router router2 --timing-allow-fail --report timing.json"
 # The router reworks only the paths that miss the clock, so it is told of a faster one.
-_RIP_UP, _AIM = "--tmg-ripup", 1.2
+_RIP_UP, _AIM = "--tmg-ripup", 1.1
 
 
 @stoppable()

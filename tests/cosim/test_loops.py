@@ -105,7 +105,7 @@ def test_an_int8_core_multiplies_by_rows_that_end_with_the_buffer(device):
         isa.Sync(),
         isa.ReadWeights(rows=isa.PARAMETER_ROWS),
         isa.PushWeights(address=first, rows=5, row_stride=2),
-        isa.Matmul(row_bytes=a.size, last_rows=5, inner_stride=5, **shape),
+        isa.Matmul(row_bytes=a.size, tile_rows=5, last_rows=5, inner_stride=5, **shape),
         isa.Activate(mode=isa.Mode.RAW, address=100, inner_stride=8, **shape),
         isa.Sync(),
         isa.WriteHost(address=100, length=32),

@@ -43,11 +43,11 @@ class ProcessingElement(wiring.Component):
         weight = Signal.like(self.weight_in, reset_less=True)
         with m.If(self.load_in):
             m.d.sync += shadow.eq(self.weight_in)
-        with m.If(self.swap_in):
-            m.d.sync += weight.eq(shadow)
+        next_weight = Mux(self.swap_in, shadow, weight)
+        m.d.sync += weight.eq(next_weight)
 
         x = delayed(m, self.x_in, name="x")
-        total, taken = self._total(m, x, weight)
+        total, taken = self._total(m, x, self._factor(m, weight, next_weight))
         m.d.comb += [
             self.x_out.eq(x),
             self.swap_out.eq(delayed(m, self.swap_in, name="swap")),
@@ -65,6 +65,10 @@ class ProcessingElement(wiring.Component):
     def _more_ports(self, operand: Shape) -> dict[str, wiring.Member]:
         return {}
 
+    def _factor(self, m: Module, weight: Value, next_weight: Value) -> Value:
+        """Returns what to multiply by."""
+        return weight
+
     def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
         """Returns the sum, and how many cycles after `sum_in` it comes."""
         product = delayed(m, x * weight, self.PRODUCT_LATENCY - 1, name="product")
@@ -78,15 +82,18 @@ class LendingElement(ProcessingElement):
         return {
             "lend_in": In(1),  # the `x_in` beside it is the borrower's
             "lend_out": Out(1),  # to the right, a cycle after `lend_in`
-            "other_weight": In(operand),  # the borrower's, a cycle after `lend_in`
+            "other_weight": In(operand),  # the borrower's, for that `x_in`
             "product": Out(signed(2 * operand.width)),  # `PRODUCT_LATENCY` cycles after `x_in`
         }
 
+    def _factor(self, m: Module, weight: Value, next_weight: Value) -> Value:
+        """The choice has a register of its own, as the multiplier leaves it no time."""
+        m.d.comb += self.lend_out.eq(delayed(m, self.lend_in, name="lends"))
+        return delayed(m, Mux(self.lend_in, self.other_weight, next_weight), name="factor")
+
     def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
-        lends, wait = delayed(m, self.lend_in, name="lends"), self.PRODUCT_LATENCY - 1
-        product = delayed(m, x * Mux(lends, self.other_weight, weight), wait, name="made")
-        m.d.comb += [self.lend_out.eq(lends), self.product.eq(product)]
-        return (self.sum_in + product)[: len(self.sum_out)], 0
+        m.d.comb += self.product.eq(delayed(m, x * weight, self.PRODUCT_LATENCY - 1, name="made"))
+        return (self.sum_in + self.product)[: len(self.sum_out)], 0
 
 
 class BorrowingElement(ProcessingElement):
@@ -94,12 +101,15 @@ class BorrowingElement(ProcessingElement):
 
     def _more_ports(self, operand: Shape) -> dict[str, wiring.Member]:
         return {
-            "own_weight": Out(operand),  # in use, a cycle after its `x_in`
+            "own_weight": Out(operand),  # the one that its `x_in` is to be multiplied by
             "borrowed": In(signed(2 * operand.width)),  # their product, with `sum_in`
         }
 
+    def _factor(self, m: Module, weight: Value, next_weight: Value) -> Value:
+        m.d.comb += self.own_weight.eq(next_weight)
+        return weight
+
     def _total(self, m: Module, x: Value, weight: Value) -> tuple[Value, int]:
-        m.d.comb += self.own_weight.eq(weight)
         wait = self.sum_latency - 1  # the product comes from anywhere in the column
         product = delayed(m, self.borrowed, wait, name="product")
         above = delayed(m, self.sum_in, wait, name="above")

@@ -19,13 +19,15 @@ _FEW = 8  # if the largest batch no longer fits the buffer, this one is tried to
 def batched(program: Program, samples: int, batch: int | None = None) -> Program:
     """The program, made ready for runs of that many samples. Its results stay the same.
 
-    It takes them in whatever batch the cycle model finds fastest, of at most `batch` if given.
+    The last still runs by itself, to measure one inference. The others go in whatever batch the
+    cycle model finds fastest, of at most `batch` if that is given.
     Batches are for models of bytes, whose samples are independent; any other stays as it is.
     """
     for name, count in {"samples": samples, "batch": 1 if batch is None else batch}.items():
         if count < 1:
             raise InputError(f"{name} must be 1 or more, not {count}")
     best = program = dataclasses.replace(program, together=None)
+    samples -= 1
     most = min(samples, batch or samples, isa.MAX_IMAGES, _MOST_MACS // max(program.macs, 1))
     if most < 2 or stacked_graph(program.graph, 2) is None:
         return program

@@ -148,11 +148,13 @@ def _report(
     cycles = result.counters.cycles or None
     lines = [("device", f"{arguments.device}, {program.config}"), ("samples", f"{samples:,}")]
     if cycles:
-        batches = f", in batches of {result.batch}" * (result.batch > 1)
         lines += [
-            ("cycles", f"{cycles:,} an inference{batches}"),
+            ("cycles", f"{cycles:,} an inference"),
             ("utilisation", f"{result.utilization:.1%}"),
         ]
+    if result.batch_cycles:
+        each = f"{result.batch_cycles / result.batch:,.0f} cycles a sample"
+        lines += [("in batches", f"{each}, {result.batch} at a time")]
     lines += [
         ("MACs", f"{program.macs:,}"),
         ("on the host", ", ".join(program.host_ops) or "nothing"),
@@ -163,6 +165,7 @@ def _report(
         "device": arguments.device,
         "samples": samples,
         "batch": result.batch,
+        "batch_cycles": result.batch_cycles,
         "cycles": cycles,
         "utilization": result.utilization,
         "counters": dataclasses.asdict(result.counters),

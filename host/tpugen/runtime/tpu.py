@@ -44,7 +44,7 @@ class Reference:
 class Result:
     """`outputs` is stacked as the input was. `counters` and `utilization` are of one inference.
 
-    If the device took a `batch` of samples at once, they are one sample's share of it.
+    If the device took its other samples a `batch` at a time, each batch took `batch_cycles`.
     `layers` holds each tensor that the device handed back, by name, in the order they were made.
     """
 
@@ -54,6 +54,7 @@ class Result:
     layers: dict[str, Array]
     references: tuple[Reference, ...] = ()  # only from `check`
     batch: int = 1
+    batch_cycles: int | None = None
 
 
 class Tpu(Closing):
@@ -66,6 +67,7 @@ class Tpu(Closing):
         self.config = dataclasses.replace(config or Config(), **self._chip.config.core)
         self.counters = Counters()
         self.activities: list[Activity] = []  # of each stage, if the device was watching
+        self._batch_cycles: int | None = None  # if the last run had batches
         self._states = weakref.WeakKeyDictionary[Program, Values]()
 
     def run(self, program: Program, x: Arrays) -> Result:
@@ -121,7 +123,7 @@ class Tpu(Closing):
         """The first half of `run`. For each sample: its inputs, and what each stage hands on."""
         require_match(program.config, self.config)
         require_admissible(program, samples)
-        graph, each = program.graph, samples.each
+        graph, each, self._batch_cycles = program.graph, samples.each, None
         if graph.state:
             runner, steps = Runner(self, program), [_values(sample) for sample in each]
             for values in counted(steps, "Steps"):
@@ -129,8 +131,9 @@ class Tpu(Closing):
             runs = list(map(_fetched, steps))
         elif samples.are_one_batch and any(map(batching.spans_batch, graph.nodes)):
             runs = self._in_turn(program, each, one_batch=True)
-        elif program.together and len(each) > 1:
-            runs = self._in_batches(program.together, each, program.batch)
+        elif program.together and len(each) > 2:
+            runs = self._in_batches(program.together, each[:-1], program.batch)
+            runs += self._in_turn(program, each[-1:])  # which measures one inference
         else:
             runs = self._spread(program, each)
         constants = {n: t.data for n in graph.outputs if (t := graph.tensors[n]).data is not None}
@@ -157,8 +160,10 @@ class Tpu(Closing):
         peak = self.counters.cycles * self.config.rows * self.config.cols
         utilization = program.macs / peak if peak else None
         given = outputs.popitem()[1] if len(outputs) == 1 else outputs
-        batch = program.batch if len(runs) > 1 else 1
-        return Result(given, self.counters, utilization, layers, batch=batch)
+        batch = 1 if self._batch_cycles is None else program.batch
+        return Result(
+            given, self.counters, utilization, layers, (), batch, self._batch_cycles or None
+        )
 
     def _in_turn(self, program: Program, each: Runs, *, one_batch: bool = False) -> Runs:
         runs = list(map(_values, each))
@@ -173,7 +178,7 @@ class Tpu(Closing):
             for own in pieces(range(len(filled)), size)
         ]
         runs = self._spread(together, batches)
-        self.counters = self.counters.shared_by(size)
+        self._batch_cycles = self.counters.cycles
         places = (divmod(number, size) for number in range(len(each)))
         return [{name: x[n : n + 1] for name, x in runs[run].items()} for run, n in places]
 

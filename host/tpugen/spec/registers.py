@@ -72,12 +72,6 @@ class Counters:
     sent_bytes: int = _counter("Bytes that SEND took from this buffer", "links")
     link_retries: int = _counter("Times that a link went back to send packets again", "links")
 
-    def shared_by(self, samples: int) -> "Counters":
-        """Each one's share, to the nearest whole."""
-        share = Counters(**{name: round(count / samples) for name, count in vars(self).items()})
-        kinds = share.array_active + share.weight_stall + share.weight_shift + share.other
-        return dataclasses.replace(share, cycles=kinds)
-
     def __add__(self, other: "Counters") -> "Counters":
         return Counters(**{name: n + getattr(other, name) for name, n in vars(self).items()})
 
