@@ -17,6 +17,7 @@ from tpugen.spec.formats import ADDER_LATENCY, Format
 KIB = 1024
 MIB = 1024 * KIB
 _MOST_TAPS = 32  # holds 5×5; every three take a delay line as wide as the array
+_MOST_SAMPLES = 4096  # bytes for all the taps; a module of Amaranth's takes at most 8 KiB of inputs
 
 PRESETS: dict[str, dict[str, int]] = {
     "default": {},
@@ -206,7 +207,7 @@ class Config:
     @property
     def taps(self) -> int:
         """Depthwise taps that a column applies in one pass."""
-        return min(self.rows, _MOST_TAPS) + self.has_ninth_row
+        return min(self.rows, _MOST_TAPS, _MOST_SAMPLES // self.fifo_row_bytes) + self.has_ninth_row
 
     @property
     def has_ninth_row(self) -> bool:
