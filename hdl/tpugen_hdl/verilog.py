@@ -27,6 +27,8 @@ _WAIVED = ("WIDTHEXPAND", "WIDTHTRUNC", "CASEINCOMPLETE", "CMPCONST", "UNSIGNED"
 _MEMORY_CONTENTS = re.compile(r"^  initial begin\n(?:    .*\n)*?  end\n", re.MULTILINE)
 # A field of no bits, such as the index of a single row, leaves a wire that nothing uses.
 _EMPTY_WIRES = re.compile(r"^  wire \[-1:0\] .*\n", re.MULTILINE)
+# Verilator refuses a line of 40,000 tokens, which a concatenation in a large array can pass.
+_LONG_LISTS = re.compile(r"(,(?:[^,\n]*,){500})")
 
 
 def convert(component: wiring.Component, name: str) -> str:
@@ -56,7 +58,8 @@ def _module(
     text = verilog.convert(
         fragment, name=name, ports=ports, emit_src=False, strip_internal_attrs=True
     )
-    return _EMPTY_WIRES.sub("", _MEMORY_CONTENTS.sub("", text))
+    text = _EMPTY_WIRES.sub("", _MEMORY_CONTENTS.sub("", text))
+    return _LONG_LISTS.sub("\\1\n   ", text)
 
 
 def generate(config: Config, host: str = "none", **shell: int) -> str:
