@@ -129,7 +129,9 @@ class Tpu(Closing):
             for values in counted(steps, "Steps"):
                 self._step(runner, program, values)
             runs = list(map(_fetched, steps))
-        elif samples.are_one_batch and any(map(batching.spans_batch, graph.nodes)):
+        elif (
+            samples.are_one_batch and graph.batching and any(map(batching.spans_batch, graph.nodes))
+        ):
             runs = self._in_turn(program, each, one_batch=True)
         elif program.together and len(each) > 2:
             runs = self._in_batches(program.together, each[:-1], program.batch)
