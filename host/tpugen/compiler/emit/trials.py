@@ -22,6 +22,7 @@ from tpugen.timing import simulate
 # The rough count errs by some hundred cycles at a kernel's ends, which a long one hardly feels.
 _SHORT_CYCLES = 20_000
 _BRIEF_LATENCIES = 64  # a kernel that is no longer than this many is tried with the next
+_LONG_LATENCY = 32  # of the array; with less, that gains too little to repay the trials
 _TRIED_IN_PAIRS = 3  # of each one's best plans
 Placed = tuple[Contraction, range]  # with its scratch
 Memories = tuple[WeightMemory, VectorProgram]
@@ -61,7 +62,13 @@ class Trials:
             plans += with_leads(_whole(plans), self._config)
         if len(plans) > 1:
             plans.sort(key=lambda plan: self._cost((plan, scratch)))
-        if is_brief and following and following[0].source.buffer is kernel.target.buffer:
+        is_slow = latencies.chunk_filled(self._config) >= _LONG_LATENCY
+        if (
+            is_brief
+            and is_slow
+            and following
+            and following[0].source.buffer is kernel.target.buffer
+        ):
             return self._best_before(plans, scratch, following)
         return plans[0]
 
