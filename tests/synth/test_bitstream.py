@@ -46,7 +46,8 @@ def test_the_bitstream_meets_its_clock(built):
 
 def test_buffers_are_in_block_ram_and_multipliers_in_dsps(built):
     blocks = built[1]["blocks"]
-    assert blocks["mxu"]["dsps"] == 16 and blocks["activation"]["dsps"] == 8
+    assert blocks["mxu"]["dsps"] == 16
+    assert blocks["activation"]["dsps"] == 8 + 1  # its lane's, and one to count a chunk's rows
     assert blocks["unified buffer"]["brams"] == 8 and blocks["on-chip RAM"]["brams"] == 32
 
 
