@@ -54,15 +54,15 @@ class Streamer(wiring.Component):
         m.d.comb += self.passes.ready.eq(ends_pass)
         m.d.sync += mid_pass.eq(issue & ~ends_pass)
 
+        row = Signal(range(self._chunk_rows + 1))  # of the accumulators
         may_start = self.passes.valid & ~mid_pass & self._has_bank(m, ends_pass & work.closes_chunk)
         if self._floats:
-            may_start &= self._has_rested(m, self.swap | (issue & ~is_output))
+            may_start &= self._has_rested(m, issue & (~is_output | (row == 0)))
         m.d.comb += [
             self.swap.eq(may_start & self.loaded),
             self.needs_tile.eq(may_start & ~self.loaded),
         ]
 
-        row = Signal(range(self._chunk_rows + 1))  # of the accumulators
         with m.If(ends_pass):
             m.d.sync += row.eq(0)
         with m.Elif(outputs):
@@ -96,7 +96,7 @@ class Streamer(wiring.Component):
         """Float accumulators forward nothing, so a row must be written before it is read again.
 
         A pass meets each row no sooner after its start than the pass before did, unless that one
-        had reads with no output. So the rest counts from its start, or from the last such read.
+        had reads with no output. So the rest counts from its first output, or a later such read.
         """
         rest_left = Signal(range(PASS_CYCLES))
         m.d.sync += rest_left.eq(Mux(restarts, PASS_CYCLES - 1, rest_left - (rest_left != 0)))

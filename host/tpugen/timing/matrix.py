@@ -164,9 +164,10 @@ class MatrixUnit:
             cost.array_active += reads
             self._may_issue = self._swapped + reads
             self._pass_room.put(self._may_issue)
-            if self._config.bf16:  # from the swap, or from the last read that gave no output
-                warms_up = reads > op.images * outputs
-                last = reads - 1 if _tail(op, tile) else (reads - outputs - 1) * warms_up
+            if self._config.bf16:  # from its first output, or the last read after that with none
+                warm_up = reads // op.images - outputs
+                last = reads - outputs - (op.images > 1) if warm_up else 0
+                last = reads - 1 if _tail(op, tile) else last
                 self._rested = self._swapped + last + depths.PASS_CYCLES
             pops.clear()
             if spans is not None:
