@@ -26,7 +26,8 @@ def batched(program: Program, samples: int, batch: int | None = None) -> Program
     for name, count in {"samples": samples, "batch": 1 if batch is None else batch}.items():
         if count < 1:
             raise InputError(f"{name} must be 1 or more, not {count}")
-    best = program = dataclasses.replace(program, together=None)
+    # A `Tpu` knows a program's state by its identity, so one without batches is not copied.
+    best = program = dataclasses.replace(program, together=None) if program.together else program
     samples -= 1
     most = min(samples, batch or samples, isa.MAX_IMAGES, _MOST_MACS // max(program.macs, 1))
     if most < 2 or stacked_graph(program.graph, 2) is None:

@@ -21,7 +21,9 @@ def test_run_batches_a_model_that_waits_for_its_weights(models, cli):
 
 
 def test_a_model_that_keeps_the_array_busy_is_not_compiled_again(models):
-    assert tpugen.batched(tpugen.compile(models / "resnet8/model.tflite"), 10).batch == 1
+    program = tpugen.compile(models / "resnet8/model.tflite")
+    assert tpugen.batched(program, 10).batch == 1
+    assert tpugen.batched(program, 10) is program  # so that any state stays its own
 
 
 def test_a_batch_of_convolutions_loads_each_tile_once(oracle, tmp_path):
