@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from tpugen.compiler.frontends import is_model, read_model
 from tpugen.compiler.frontends.tflite.reader import is_tflite
@@ -94,8 +93,9 @@ def compile_graph(graph: Graph, config: Config, *, keep_layers: bool = False) ->
 
 def recompiled(program: Program, config: Config, *, keep_layers: bool = False) -> Program:
     stages = plan(program.graph, config, keep_layers=keep_layers)
-    changes: dict[str, Any] = {"config": config, "keep_layers": keep_layers, "stages": stages}
-    return dataclasses.replace(program, **changes, together=None)
+    return dataclasses.replace(
+        program, config=config, keep_layers=keep_layers, stages=stages, together=None
+    )
 
 
 def input_files(*sources: object) -> list[Path]:

@@ -1,7 +1,6 @@
 """Compares a device with the golden model and with the model's own runtime, layer by layer."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,10 +9,8 @@ from tpugen.compiler.graph.samples import Arrays, Samples
 from tpugen.program import Program, recompiled
 from tpugen.runtime.golden_device import GoldenDevice
 from tpugen.runtime.references.runtimes import against_runtimes
-from tpugen.runtime.tpu import Reference, Result, Tpu
+from tpugen.runtime.tpu import Reference, Result, Runs, Tpu
 from tpugen.spec.errors import CheckError
-
-Runs = Sequence[dict[str, Array]]  # the tensors of each sample
 
 
 def check(tpu: Tpu, program: Program, x: Arrays) -> Result:

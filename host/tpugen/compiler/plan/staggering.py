@@ -15,14 +15,14 @@ from tpugen.spec.config import Config
 
 def with_leads(plan: Plan, config: Config) -> Iterator[Plan]:
     """Its first instructions need only some of the input's channels."""
-    (kernel, tiling), *others = plan.parts
+    kernel, tiling = plan.parts[0]
     if kernel.depthwise:
         yield from with_trails(plan, config)
     elif _is_whole(plan) and kernel.window.shape[:2] == (1, 1):
         for lead in _cuts(len(kernel.window.cs), config.cols):
             if lead % config.rows == 0:
                 leading = dataclasses.replace(tiling, lead=lead)
-                yield dataclasses.replace(plan, parts=((kernel, leading), *others))
+                yield dataclasses.replace(plan, parts=((kernel, leading),))
 
 
 def with_trails(plan: Plan, config: Config) -> Iterator[Plan]:
