@@ -14,7 +14,7 @@ from tpugen.program import compile_graph
 from tpugen_cosim.native import simulator
 from tpugen_cosim.sources import stored_verilog
 from tpugen_hdl import Mxu
-from tpugen_hdl.verilog import TOP, convert
+from tpugen_hdl.verilog import convert
 
 _TURNS = 5  # the two take turns, and the fastest of each counts
 _BARE_CYCLES = 500_000
@@ -29,7 +29,7 @@ def _seconds(work: Callable[[], object]) -> float:
 def rates() -> tuple[float, float]:
     """Cycles a second of `rtl`, through its driver, and of the bare array."""
     config = tpugen.Config()
-    verilog = stored_verilog(convert(Mxu(config.rows, config.cols, taps=config.taps), TOP))
+    verilog = stored_verilog(convert(Mxu(config.rows, config.cols, taps=config.taps)))
     bare = simulator("bare array's", [verilog], Path(__file__).with_name("bare_array.cpp"))
     command = [str(bare), str(_BARE_CYCLES)]
     a, b = np.random.default_rng(0).integers(-128, 128, (2, 256, 256), np.int8)

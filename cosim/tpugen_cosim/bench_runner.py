@@ -1,5 +1,6 @@
 """Builds a bench's block once, and runs its cocotb tests through cocotb-test."""
 
+import dataclasses
 import importlib
 import json
 import logging
@@ -94,7 +95,7 @@ def server_command(host: str, config: Config, folder: Path) -> tuple[list[str], 
 
 
 def _plus_arguments(config: Config, seed: int) -> list[str]:
-    return [f"+config={json.dumps(config.core)}", *power_up_arguments(seed)]
+    return [f"+config={json.dumps(dataclasses.asdict(config))}", *power_up_arguments(seed)]
 
 
 def _built(verilog: Path, flags: Sequence[str] = ()) -> Path:

@@ -1,10 +1,10 @@
-"""The `pcie` and `axi` devices: a shell under cocotb, in a child process."""
+"""The `pcie`, `axi` and `wishbone` devices: a shell under cocotb, in a child process."""
 
 import multiprocessing
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from tpugen.runtime.device import Memory
 from tpugen.spec.config import Config
@@ -16,7 +16,7 @@ from tpugen_cosim.hosts.memory import LATENCY
 class _BusDevice:
     """Each method runs in the child, as that of a class in `tpugen_cosim.hosts`."""
 
-    host: ClassVar[str]
+    host: str
 
     def __init__(self, config: Config | None) -> None:
         self._scratch = tempfile.TemporaryDirectory()
@@ -88,8 +88,16 @@ class AxiDevice(_BusDevice):
         self._ask("set_timing", latency=latency, stall_percent=stall_percent, seed=seed)
 
 
+class WishboneDevice(AxiDevice):
+    host = "wishbone"
+
+
 class PcieDevice(_BusDevice):
-    host = "pcie"
+    """`address` names an adapter, as in `pcie:ultrascale`."""
+
+    def __init__(self, config: Config | None, *, address: str = "") -> None:
+        self.host = f"pcie:{address}" if address else "pcie"
+        super().__init__(config)
 
     def set_timing(
         self,

@@ -70,26 +70,27 @@ class Chip {
 
   // The core's outputs all come from registers, so they can be read before the inputs settle.
   void tick() {
-    if (top.rst)
+    if (top.rst) {
       host_reader_.clear(), weight_reader_.clear(), host_writer_.clear(), weight_writer_.clear();
+      for (Path& each : paths_) each.clear();
+    }
     host_reader_.answer(timing, top.host_read_data_valid, top.host_read_data, top.host_read_error);
     weight_reader_.answer(timing, top.weight_read_data_valid, top.weight_read_data,
                           top.weight_read_error);
     host_writer_.answer(timing, top.host_write_response_valid, top.host_write_error);
-    top.host_read_ready = timing.goes();
-    top.weight_read_ready = timing.goes();
-    top.host_write_ready = host_writer_.ready(timing);
-    if (top.host_read_valid && top.host_read_ready)
-      host_reader_.request(timing, top.host_read_address, top.host_read_beats);
-    if (top.weight_read_valid && top.weight_read_ready)
-      weight_reader_.request(timing, uint64_t{top.weight_read_address} * cols_,
-                             top.weight_read_beats);
+    top.host_read_ready = host_reader_.request(timing, path(0), top.host_read_valid,
+                                               top.host_read_address, top.host_read_beats);
+    top.weight_read_ready =
+        weight_reader_.request(timing, path(1), top.weight_read_valid,
+                               uint64_t{top.weight_read_address} * cols_, top.weight_read_beats);
+    top.host_write_ready =
+        host_writer_.ready(timing, path(2), top.host_write_valid, top.host_write_beats);
     if (top.host_write_valid && top.host_write_ready)
       host_writer_.take(timing, top.host_write_address, &top.host_write_data,
                         &top.host_write_strobe, top.host_write_last);
     if constexpr (kWritesWeights<Top>) {
       weight_writer_.answer(timing, top.weight_write_response_valid, top.weight_write_error);
-      top.weight_write_ready = weight_writer_.ready(timing);
+      top.weight_write_ready = weight_writer_.ready(timing, path(3), top.weight_write_valid, 1);
       if (top.weight_write_valid && top.weight_write_ready)
         weight_writer_.take(timing, uint64_t{top.weight_write_address} * cols_,
                             &top.weight_write_data, &top.weight_write_strobe, top.weight_write_last);
@@ -115,8 +116,11 @@ class Chip {
   }
 
  private:
+  Path& path(unsigned number) { return paths_[timing.is_shared ? 0 : number]; }
+
   static constexpr unsigned kPortBytes = sizeof Top::host_read_data;
   const unsigned cols_;
+  std::array<Path, 4> paths_;
   Reader host_reader_{host, kPortBytes}, weight_reader_{weights, cols_};
   Writer<kPortBytes> host_writer_{host, kPortBytes};
   Writer<sizeof Top::weight_read_data> weight_writer_{weights, cols_};

@@ -17,7 +17,7 @@ namespace {
 enum Command : uint64_t {
   kReset, kSetStalls, kSetLatency, kSetPace, kReserve, kReadRegister, kWriteRegister,
   kReadMemory, kWriteMemory, kWait, kWatch, kReadProbe, kReadClock, kCountStrays,
-  kPrepareWrite, kIdle, kUnplug, kPlug, kCut, kSetNoise
+  kPrepareWrite, kIdle, kUnplug, kPlug, kCut, kSetNoise, kSetPaths
 };
 
 struct Pod {
@@ -76,8 +76,13 @@ int main(int argc, char** argv) {
         reply();
         break;
       case kSetPace:
-        memory.cycles = b;
-        memory.beats = c;
+        memory.step = b;
+        chip.timing.ticks = c;
+        reply();
+        break;
+      case kSetPaths:
+        chip.timing.is_shared = a;
+        chip.timing.bursts = b;
         reply();
         break;
       case kWatch:

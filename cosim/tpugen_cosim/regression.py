@@ -1,6 +1,7 @@
 """The regression, as a pytest module that is also its own plugin, and the call that runs it."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import subprocess
@@ -34,7 +35,7 @@ def regress(
     require_outputs([junit])
     libpython(), verilator()
     config = config or Config()
-    settings = json.dumps(config.core)
+    settings = json.dumps(dataclasses.asdict(config))
     left_out = [name for name in NAMES if name not in names_for(config)]
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as files:
         results = Path(scratch) / "results.xml"

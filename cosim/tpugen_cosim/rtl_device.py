@@ -41,6 +41,7 @@ class Request(enum.IntEnum):
     PLUG = 17
     CUT = 18
     SET_NOISE = 19
+    SET_PATHS = 20
 
 
 def launch(
@@ -70,8 +71,9 @@ class RtlDevice:
         self._config = config = config or Config()
         self._watch, self._started_at, self._is_plain = watch, 0, not (watch or trace)
         self._child = self._launch(trace)
-        self._ask(Request.SET_PACE, Memory.HOST, *config.host_pace.as_integer_ratio())
-        self._ask(Request.SET_PACE, Memory.WEIGHTS, *config.weight_pace.as_integer_ratio())
+        for memory, pace in zip(Memory, (config.host_pace, config.weight_pace), strict=True):
+            self._ask(Request.SET_PACE, memory, int(pace * config.ticks), config.ticks)
+        self._ask(Request.SET_PATHS, config.shared_port, config.bursts_in_flight)
         self.set_timing()
         self.reset()
 

@@ -1,4 +1,4 @@
-"""Finds a Verilator that is new enough, or installs conda-forge's into the cache; and Yosys too."""
+"""Finds a Verilator that is new enough, and installs conda-forge's tools into the cache."""
 
 import asyncio
 import functools
@@ -19,6 +19,7 @@ from tpugen_cosim.cache import cached, finished
 OLDEST_VERSION = "5.036"  # that cocotb 2 supports
 INSTALLED_VERSION = "5.052"
 YOSYS_VERSION = "0.69"
+ICARUS_VERSION = "13"
 _PREFIX = f"verilator-{INSTALLED_VERSION}"
 
 
@@ -73,11 +74,19 @@ def verilator() -> Verilator:
 
 def run_yosys(program: str, *arguments: str, cwd: Path) -> str:
     """`yosys` or `yosys-abc`, and what it prints. YoWASP's Yosys has no ABC of its own to call."""
-    packages = [f"yosys={YOSYS_VERSION}"]
-    prefix = cached(
-        f"yosys-{YOSYS_VERSION}", lambda folder: _install(folder, packages, "Check the network.")
-    )
-    return run_command(program, [prefix / "bin" / program, *arguments], cwd)
+    return run_command(program, [_programs("yosys", YOSYS_VERSION) / program, *arguments], cwd)
+
+
+def icarus_folder() -> Path:
+    """Where `iverilog` and `vvp` are."""
+    return _programs("iverilog", ICARUS_VERSION)
+
+
+def _programs(package: str, version: str) -> Path:
+    def install(prefix: Path) -> None:
+        _install(prefix, [f"{package}={version}"], "Check the network.")
+
+    return cached(f"{package}-{version}", install) / "bin"
 
 
 def _install(prefix: Path, packages: list[str], way_out: str) -> None:

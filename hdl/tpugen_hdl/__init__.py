@@ -2,13 +2,14 @@
 
 from tpugen_hdl.axi.shell import AxiShell
 from tpugen_hdl.core import Core
+from tpugen_hdl.generator import generate
 from tpugen_hdl.matrix.mxu import Mxu
 from tpugen_hdl.matrix.pe import ProcessingElement
 from tpugen_hdl.memory.accumulators import Accumulators
 from tpugen_hdl.memory.buffer import UnifiedBuffer
 from tpugen_hdl.memory.weight_fifo import WeightFifo
 from tpugen_hdl.pcie.shell import PcieShell
-from tpugen_hdl.verilog import generate
+from tpugen_hdl.wishbone.shell import WishboneShell
 
 __all__ = [
     "Accumulators",
@@ -19,5 +20,6 @@ __all__ = [
     "ProcessingElement",
     "UnifiedBuffer",
     "WeightFifo",
+    "WishboneShell",
     "generate",
 ]

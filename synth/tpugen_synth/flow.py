@@ -18,7 +18,7 @@ from tpugen.spec.files import (
 )
 from tpugen.spec.progress import announced
 from tpugen.spec.signals import stoppable
-from tpugen_hdl.verilog import TOP, convert
+from tpugen_hdl.verilog import convert
 from tpugen_synth import resources, tools
 from tpugen_synth.boards import Board, find_board
 from tpugen_synth.pll import Ecp5Pll
@@ -38,7 +38,7 @@ _KEPT = {
 }
 # How two of them open. The tools' files bear no mark of ours, and are known by lying beside these.
 _MARKS = {
-    "board.v": re.compile(rb"/\* verilator lint_save \*/\n/\* verilator lint_off ").match,
+    "board.v": re.compile(rb"// The LEDs show, |/\* verilator lint_save \*/\n/\* verilator").match,
     "report.json": re.compile(rb'{\n  "board": .*,\n  "config": {\n    "rows": ').match,
 }
 # On this design these two are both quicker and better than nextpnr's defaults.
@@ -110,7 +110,7 @@ def _prepare(board: Board, config: Config, seed: int, work: Path) -> list[list[s
     top = BoardTop(board, config, pll, board.divisor)
     # As Verilog, and not as RTLIL, the buffer's ports are seen to share an address and a block RAM.
     with announced(f"Generating Verilog for {board.name}"):
-        platform.add_file("board.v", convert(top, TOP))
+        platform.add_file("board.v", convert(top))
     plan = platform.prepare(
         Pinned(),
         "top",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpugen.spec.config import Config
-from tpugen_hdl.verilog import TOP
+from tpugen_hdl.verilog import REPEATED, TOP
 from tpugen_synth import tools
 
 
@@ -80,7 +80,7 @@ def total(blocks: dict[str, Resources]) -> Resources:
 
 def mapped(verilog: str) -> Resources:
     """What a design on its own takes of an ECP5. Each repeated part is mapped once, by itself."""
-    parts = re.findall(rf"^module ({TOP}_\w+)\(", verilog, re.MULTILINE)
+    parts = re.findall(rf"^module (\w+) [^;]*;\n  {REPEATED}", verilog, re.MULTILINE)
     script = ["read_verilog design.v", "design -save whole"]
     for module in (TOP, *parts):
         script += [

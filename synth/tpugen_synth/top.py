@@ -33,7 +33,9 @@ class BoardTop(wiring.Component):
         m.submodules.pll, m.submodules.shell = pll, shell = self.pll, self.shell
         m.domains.sync = sync = ClockDomain(local=True)
         m.domains.start = start = ClockDomain(reset_less=True, local=True)
-        locked, waited, in_reset = Signal(), Signal(range(RESET_CYCLES + 1)), Signal(init=1)
+        locked = Signal()
+        waited = Signal(range(RESET_CYCLES + 1))
+        in_reset = Signal(init=1)
         m.submodules.locked = FFSynchronizer(pll.locked, locked, o_domain="start")
         m.d.start += [
             waited.eq(Mux(locked, waited + (waited != RESET_CYCLES), 0)),

@@ -1,4 +1,4 @@
-"""The `pcie` and `axi` devices. The benches of those names test the shells in depth."""
+"""The devices that are bus shells. The regression's benches test the shells in depth."""
 
 import numpy as np
 import pytest
@@ -8,15 +8,29 @@ from benchmarks import dma
 from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES, int8s, run_model
 from tpugen.spec import registers
 
-ROUGH = {
-    "axi": {"latency": 9, "stall_percent": 30, "seed": 5},
-    "pcie": {"latency": 60, "stall_percent": 30, "seed": 5, "reorder": True},
-}
+STALLS = {"latency": 9, "stall_percent": 30, "seed": 5}
+ROUGH_PCIE = STALLS | {"latency": 60, "reorder": True}
+SHELLS = [
+    *((name, {}) for name in ("axi", "wishbone", "pcie", "pcie:ultrascale", "pcie:litepcie")),
+    *(
+        ("axi", {"bus_bits": bits, "shared_port": shared})
+        for bits in (32, 128)
+        for shared in (0, 1)
+    ),
+    ("axi", {"shared_port": 1}),
+    ("wishbone", {"bus_bits": 64}),
+]
 
 
-@pytest.fixture(params=ROUGH)
+@pytest.fixture(params=["axi", "pcie"])
 def name(request):
     return request.param
+
+
+def roughly(name, config=None):
+    tpu = tpugen.open(name, config)
+    tpu.device.set_timing(**(ROUGH_PCIE if name.startswith("pcie") else STALLS))
+    return tpu
 
 
 @pytest.mark.large
@@ -25,20 +39,25 @@ def test_kws_is_exact(name, models, cli):
 
 
 @pytest.mark.large
-def test_kws_is_exact_under_stalls_and_reordering(name, models):
-    program = tpugen.compile(models / "kws/model.tflite")
-    with tpugen.open(name) as tpu:
-        tpu.device.set_timing(**ROUGH[name])
+@pytest.mark.parametrize(("name", "settings"), SHELLS, ids=str)
+def test_kws_is_exact_under_stalls_and_reordering(name, settings, models):
+    program = tpugen.compile(models / "kws/model.tflite", tpugen.Config(**settings))
+    with roughly(name, program.config) as tpu:
         result = tpu.run(program, np.load(models / "kws/inputs.npy")[1:2])
     np.testing.assert_array_equal(result.outputs, np.load(models / "kws/expected.npy")[1:2])
 
 
+@pytest.mark.parametrize("name", ["axi", "wishbone", "pcie", "pcie:ultrascale"])
 def test_a_small_network_is_exact_under_stalls_and_reordering(name):
-    with tpugen.open(name) as tpu:
-        tpu.device.set_timing(**ROUGH[name])
-        assert (
-            tpugen.check(tpu, tpugen.compile(DIGITS), np.load(SAMPLES)[7:8]).outputs.argmax() == 7
-        )
+    config = CONFIGS["8x8" if name in ("axi", "pcie") else "cramped"]  # as the regression builds
+    with roughly(name, config) as tpu:
+        result = tpugen.check(tpu, tpugen.compile(DIGITS, config), np.load(SAMPLES)[7:8])
+    assert result.outputs.argmax() == 7
+
+
+def test_an_unknown_adapter_is_refused():
+    with pytest.raises(tpugen.InputError, match="did you mean 'ultrascale'"):
+        tpugen.open("pcie:ultrascale+")
 
 
 def test_a_long_dma_nearly_fills_the_tlp_streams():

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -15,14 +16,19 @@ from tpugen_cosim.native_bench import TESTS
 from tpugen_cosim.shapes import SHAPES
 
 INTEGER_NAMES = names_for(Config())
+ADAPTED = ("wishbone", "ultrascale", "litepcie")
 
 
 @pytest.mark.parametrize(
     ("name", "config"),
     [
-        *((name, "8x8") for name in INTEGER_NAMES),
-        ("native", "cramped"),
-        *(large(name, "cramped") for name in INTEGER_NAMES if name != "native"),
+        *((large if name in ADAPTED else pytest.param)(name, "8x8") for name in INTEGER_NAMES),
+        *((name, "cramped") for name in ("native", "wishbone", "ultrascale")),
+        *(
+            large(name, "cramped")
+            for name in INTEGER_NAMES
+            if name not in ("native", "wishbone", "ultrascale")
+        ),
         ("native", "pod3x2"),
         ("pod", "pod3x2"),
         *(large(name, "pod3x2") for name in NAMES if name not in ("native", "pod")),
@@ -30,6 +36,23 @@ INTEGER_NAMES = names_for(Config())
 )
 def test_bench(name, config):
     assert run_bench(name, SHAPES[config], seed=1) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "settings"),
+    [
+        ("axi", "cramped", {"bus_bits": 128, "shared_port": 1}),
+        large("axi", "cramped", {"bus_bits": 32}),
+        large("axi", "wide", {}),
+        large("axi", "wide", {"bus_bits": 32, "shared_port": 1}),
+        large("axi", "pod3x2", {"bus_bits": 32, "shared_port": 1}),
+        large("axi", "pod3x2", {"bus_bits": 128}),
+        large("wishbone", "wide", {"bus_bits": 64}),
+    ],
+    ids=str,
+)
+def test_other_buses(name, config, settings):
+    assert run_bench(name, dataclasses.replace(SHAPES[config], **settings), seed=1) > 0
 
 
 @pytest.mark.large

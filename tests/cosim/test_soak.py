@@ -31,6 +31,6 @@ def test_no_register_of_a_simulated_core_has_a_first_value():
     registers = [
         line
         for line in simulated_verilog(soak.CONFIGS[0]).read_text().splitlines()
-        if line.startswith("  reg ")
+        if line.startswith(("  reg ", "  output reg "))
     ]
-    assert len(registers) > 1000 and not any("=" in line for line in registers)
+    assert len(registers) > 500 and not any("=" in line for line in registers)

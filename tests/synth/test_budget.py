@@ -3,7 +3,7 @@ import pytest
 from tests.common import CONFIGS
 from tpugen_cosim.sources import core_verilog
 from tpugen_hdl import UnifiedBuffer
-from tpugen_hdl.verilog import TOP, convert
+from tpugen_hdl.verilog import convert
 from tpugen_synth import resources
 
 
@@ -18,7 +18,7 @@ def test_the_default_core_keeps_within_its_block_rams_and_dsps():
 
 @pytest.mark.large
 def test_the_unified_buffer_is_block_ram():
-    used = resources.mapped(convert(UnifiedBuffer(65536, 8, matrix_width=8, latency=4), TOP))
+    used = resources.mapped(convert(UnifiedBuffer(65536, 8, matrix_width=8, latency=4)))
     assert used.brams == 32 and used.luts < 2000 and used.ffs < 2000
 
 

@@ -47,11 +47,17 @@ class StandIns:
         (folder / name).write_text(json.dumps(content))
 
 
+def comment_of(top):
+    return f"// {top.__doc__}\n"
+
+
 @pytest.fixture
 def stand_ins(monkeypatch):
     stand_ins = StandIns()
     monkeypatch.setattr(tools, "run", stand_ins.run)
-    monkeypatch.setattr(flow, "convert", lambda _, name: convert(ProcessingElement(8, 32), name))
+    monkeypatch.setattr(
+        flow, "convert", lambda top: comment_of(top) + convert(ProcessingElement(8, 32))
+    )
     return stand_ins
 
 

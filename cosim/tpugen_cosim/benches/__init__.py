@@ -3,7 +3,8 @@
 from tpugen.spec.config import Config
 from tpugen.spec.isa import WORD_BYTES
 
-HOSTS = {"pcie": "pcie", "axi": "axi", "core": "none"}  # the benches of a whole TPU
+_PCIE = {"pcie": "pcie", "ultrascale": "pcie:ultrascale", "litepcie": "pcie:litepcie"}
+HOSTS = _PCIE | {"axi": "axi", "wishbone": "wishbone", "core": "none"}  # the benches of a whole TPU
 NATIVE, POD = "native", "pod"  # these do without cocotb: `native_bench` and `pod_bench`
 
 NAMES = (
@@ -17,8 +18,8 @@ WHOLE_CORE = (NATIVE, "core")  # those that take a variant of the bare core
 
 
 def names_for(config: Config) -> list[str]:
-    """Those whose block it has. The shells exist only for the narrow port."""
-    has = dict.fromkeys(("pcie", "axi"), config.host_port_bytes == WORD_BYTES)
+    """Those whose block it has. The PCIe shells exist only for the narrow port."""
+    has = dict.fromkeys(_PCIE, config.host_port_bytes == WORD_BYTES)
     has |= dict.fromkeys(("logic", "special"), bool(config.vector))
     has |= {"float_pe": bool(config.bf16), POD: config.links > 1}
     return [name for name in NAMES if has.get(name, True)]

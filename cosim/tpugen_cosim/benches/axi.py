@@ -24,14 +24,18 @@ globals().update(_AxiRig.tests(SCENARIOS))
 
 @_AxiRig.test
 def lets_a_slave_take_address_or_data_first(rig: Rig) -> None:
-    counts = rig.device.counts
+    counts, words = (
+        rig.device.counts,
+        max(32 // (rig.config.bus_bits // 8 or rig.config.host_port_bytes), 1),
+    )
     for waits in (
-        lambda channel, count: channel == "host_aw" and counts["host_w"] < 4 * (count + 1),
-        lambda channel, count: channel == "host_w" and counts["host_aw"] <= count // 4,
+        lambda channel, count: channel == "host_aw" and counts["host_w"] < words * (count + 1),
+        lambda channel, count: channel == "host_w" and counts["host_aw"] <= count // words,
     ):
         rig.device.timing = Timing(2, waits)
         rig.must_equal_golden(rig.copy(0, 0xFE0, 64))
-        assert rig.device.host.writes == [(0xFE0, 4), (0x1000, 4)]
+        beats = 32 // rig.config.host_port_bytes
+        assert rig.device.host.writes == [(0xFE0, beats), (0x1000, beats)]
 
 
 @_AxiRig.test

@@ -6,7 +6,7 @@ from typing import Any
 from tpugen.spec.config import Config
 from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.isa import WORD_BYTES
-from tpugen.spec.registers import PAGE_BYTES, weight_pitch
+from tpugen.spec.registers import PAGE_BYTES
 from tpugen_cosim.benches.block import Block, bench
 from tpugen_hdl.host.bus import Error
 from tpugen_hdl.host.rows import RowReader
@@ -16,13 +16,13 @@ _ROWS = 600
 
 
 def design(config: Config) -> RowReader:
-    return RowReader(config.cols, WORD_BYTES)
+    return RowReader(config.cols, config.weight_pitch, WORD_BYTES)
 
 
 @bench(cycles=100_000)
 async def gathers_each_row_and_its_error(dut: Any) -> None:
     reader = await Block(dut, design).reset(base=_BASE)
-    cols, pitch = reader.config.cols, weight_pitch(reader.config.cols)
+    cols, pitch = reader.config.cols, reader.config.weight_pitch
     memory = reader.random.bytes(_ROWS * pitch)
     bad_words = {reader.between(0, len(memory) - 1) // WORD_BYTES for _ in range(60)}
     bad_rows = {word * WORD_BYTES // pitch for word in bad_words}

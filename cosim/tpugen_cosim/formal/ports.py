@@ -95,7 +95,7 @@ PROOFS = [
         ports,
         _writes,
         {
-            " & self.running.replicate(len(bus.strobe))": "",
+            "beat.valid & self.running, beat.payload.strobe": "beat.valid, beat.payload.strobe",
             "bus.last.eq(left == 1)": "bus.last.eq(left == 2)",
             " | (mid_burst & ~self.running)": "",
         },

@@ -4,14 +4,16 @@ from collections import deque
 from typing import Any
 
 import cocotb
-from cocotb.triggers import ClockCycles, First, RisingEdge, Timer
+from cocotb.triggers import ClockCycles, RisingEdge, Timer
 from cocotbext import axi
 
 from tpugen.spec.errors import DeviceError
 from tpugen_cosim.benches.block import CYCLE_NS
 from tpugen_cosim.hosts.bus_host import RESET_CYCLES, BusHost
+from tpugen_hdl.host.bus import LONGEST_BURST
 
 _QUEUED_BURSTS = 16
+_MASTERS = {"m_axi": "host", "m_axi_host": "host", "m_axi_weights": "weights"}
 
 
 class _Channel:
@@ -42,7 +44,7 @@ class _Channel:
 
 
 class AxiHost(BusHost):
-    """Channels are named as in `host_aw`, `weights_r` and `registers_b`."""
+    """Channels are named as in `host_aw`, `weights_r` and `registers_b`; one master is `host`."""
 
     def is_waiting(self, channel: str) -> bool:
         return self._channels[channel].waits
@@ -51,16 +53,14 @@ class AxiHost(BusHost):
         dut, self._now, self._open = self.dut, 0, 0
         pins = {"clock": dut.aclk, "reset": dut.aresetn, "reset_active_level": False}
         self.master = axi.AxiLiteMaster(axi.AxiLiteBus.from_prefix(dut, "s_axi"), **pins)
-        host = axi.AxiSlave(axi.AxiBus.from_prefix(dut, "m_axi_host"), target=self.memory, **pins)
-        weight_bus = axi.AxiReadBus.from_prefix(dut, "m_axi_weights")
-        ends = [
-            *(("registers", end) for end in (self.master.read_if, self.master.write_if)),
-            *(("host", end) for end in (host.read_if, host.write_if)),
-            ("weights", axi.AxiSlaveRead(weight_bus, target=self.memory, **pins)),
-        ]
-        if hasattr(dut, "m_axi_weights_awvalid"):
-            writes = axi.AxiWriteBus.from_prefix(dut, "m_axi_weights")
-            ends.append(("weights", axi.AxiSlaveWrite(writes, target=self.memory, **pins)))
+        ends = [("registers", end) for end in (self.master.read_if, self.master.write_if)]
+        for prefix, name in _MASTERS.items():
+            if hasattr(dut, f"{prefix}_arvalid"):
+                reads = axi.AxiReadBus.from_prefix(dut, prefix)
+                ends.append((name, axi.AxiSlaveRead(reads, target=self.memory, **pins)))
+            if hasattr(dut, f"{prefix}_awvalid"):
+                writes = axi.AxiWriteBus.from_prefix(dut, prefix)
+                ends.append((name, axi.AxiSlaveWrite(writes, target=self.memory, **pins)))
         self._channels = {
             f"{bus}_{kind}": _Channel(f"{bus}_{kind}", getattr(end, f"{kind}_channel"))
             for bus, end in ends
@@ -72,7 +72,7 @@ class AxiHost(BusHost):
             for name in ("host_ar", "host_aw", "weights_ar", "weights_aw")
             if name in self._channels
         }
-        host.write_if.w_channel.queue_occupancy_limit = 32 * _QUEUED_BURSTS
+        self._channels["host_w"].model.queue_occupancy_limit = LONGEST_BURST * _QUEUED_BURSTS
         dut.aresetn.value = 1
         await Timer(CYCLE_NS, "ns")  # the models need to see the reset begin
         dut.aresetn.value = 0
@@ -110,12 +110,13 @@ class AxiHost(BusHost):
     def _count(self, name: str, bus: Any) -> None:
         self.counts[name] += 1
         if name in self._asked_at:
-            kind, store = name[-2:], self.weights if name.startswith("weights") else self.host
-            address, beats = (
-                int(getattr(bus, f"{kind}addr").value),
-                int(getattr(bus, f"{kind}len").value) + 1,
+            kind = name[-2:]
+            address, more, size = (
+                int(getattr(bus, kind + x).value) for x in ("addr", "len", "size")
             )
-            (store.writes if kind == "aw" else store.reads).append((address - store.base, beats))
+            assert address % (1 << size) == 0, f"{name} is not aligned"
+            beats = more + 1
+            self.note_burst(address, beats << size, is_write=kind == "aw")
             self._asked_at[name].append(self._now)
             self._open += 1 if kind == "aw" else beats
         self._open -= name in ("host_r", "weights_r", "host_b", "weights_b")
@@ -137,11 +138,7 @@ class AxiHost(BusHost):
         _accepted(await self.master.write(offset, value.to_bytes(4, "little")))
 
     async def _wait(self, cycles: int) -> bool:
-        await RisingEdge(self.dut.aclk)
-        if not self.dut.irq.value:
-            await First(RisingEdge(self.dut.irq), Timer(cycles * CYCLE_NS, "ns"))
-        self.window_at_interrupt = bytes(self.host.content)
-        return bool(self.dut.irq.value)
+        return await self._wait_for_pin(self.dut.aclk, cycles)
 
 
 def _accepted(answer: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the AXI and PCIe hosts share."""
+"""What the hosts of the bus shells share."""
 
 import abc
 import logging
@@ -8,6 +8,7 @@ from typing import Any
 
 from cocotb.clock import Clock
 from cocotb.task import resume
+from cocotb.triggers import First, RisingEdge, Timer
 
 from tpugen.compiler.image.entries import gathered, spread
 from tpugen.runtime.device import WAIT_CYCLES, Memory
@@ -28,10 +29,14 @@ class BusHost(abc.ABC):
             logging.getLogger(name).setLevel(logging.ERROR)
         self.dut, self.timing, self.wait_cycles = dut, Timing(), WAIT_CYCLES
         self.host, self.weights = Store(base=0x12_3456_7000), Store(base=0xBA98_FFFF_F000)
-        self.memory = BusMemory(self.host, self.weights, writes_weights=bool(config.sparse))
+        self._port_bytes = config.host_port_bytes
+        word_bytes = max(config.bus_bits // 8, self._port_bytes)
+        self.memory = BusMemory(
+            self.host, self.weights, writes_weights=bool(config.sparse), word_bytes=word_bytes
+        )
         self.counts: Counter[str] = Counter()
         self.window_at_interrupt = b""
-        self._cols, self._pitch = config.cols, registers.weight_pitch(config.cols)
+        self._cols, self._pitch = config.cols, config.weight_pitch
         resume(self._power_up)()
 
     def set_timing(self, *, latency: int = LATENCY, stall_percent: int = 0, seed: int = 0) -> None:
@@ -73,6 +78,19 @@ class BusHost(abc.ABC):
     def close(self) -> None:
         self.host.renew(0)
         self.weights.renew(0)
+
+    def note_burst(self, address: int, size: int, *, is_write: bool) -> None:
+        """Lists one in the window, by the beats of the core's own port."""
+        if 0 <= (offset := address - self.host.base) < len(self.host.content):
+            bursts = self.host.writes if is_write else self.host.reads
+            bursts.append((offset, -(-size // self._port_bytes)))
+
+    async def _wait_for_pin(self, clock: Any, cycles: int) -> bool:
+        await RisingEdge(clock)
+        if not self.dut.irq.value:
+            await First(RisingEdge(self.dut.irq), Timer(cycles * CYCLE_NS, "ns"))
+        self.window_at_interrupt = bytes(self.host.content)
+        return bool(self.dut.irq.value)
 
     @staticmethod
     def _start_clock(pin: Any) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tpugen.spec.errors import InputError
-from tpugen.spec.isa import WORD_BYTES
 
 LATENCY = 32  # by the counting rule
 MAX_LATENCY, MAX_STALL_PERCENT = 10_000, 90
@@ -45,28 +44,42 @@ class Store:
 class BusMemory:
     """The window and the weights in one address space. `strays` lists accesses outside both."""
 
-    def __init__(self, host: Store, weights: Store, *, writes_weights: bool = False) -> None:
-        self.host, self.weights = host, weights
+    def __init__(
+        self, host: Store, weights: Store, *, writes_weights: bool, word_bytes: int
+    ) -> None:
+        self.host, self.weights, self._word_bytes = host, weights, word_bytes
         self._writable = [host, weights] if writes_weights else [host]
         self.strays: list[str] = []
 
-    async def read(self, address: int, length: int) -> bytes:
-        """A read may run on to the end of the window's last word."""
+    def fails(self, address: int, length: int) -> bool:
+        places = (x.base + offset for x in (self.host, self.weights) for offset in x.failing)
+        return any(address <= place < address + length for place in places)
+
+    def load(self, address: int, length: int) -> bytes:
+        """A read may run on to the end of the last word."""
         for store in (self.host, self.weights):
-            if 0 <= address - store.base <= len(store.content) + WORD_BYTES - 1 - length:
-                return bytes(store.content[self._span(store, address, length)]).ljust(length)
+            start, size = address - store.base, len(store.content)
+            if 0 <= start <= size + -size % self._word_bytes - length:
+                return bytes(store.content[start : start + length]).ljust(length)
         self.strays.append(f"a read of {length} bytes at {address:#x}")
         return bytes(length)
 
-    async def write(self, address: int, data: bytes) -> None:
+    def store(self, address: int, data: bytes) -> None:
         for store in self._writable:
-            if 0 <= address - store.base <= len(store.content) - len(data):
-                store.content[self._span(store, address, len(data))] = data
+            if 0 <= (start := address - store.base) <= len(store.content) - len(data):
+                store.content[start : start + len(data)] = data
                 return
         self.strays.append(f"a write of {len(data)} bytes at {address:#x}")
 
-    def _span(self, store: Store, address: int, length: int) -> slice:
-        start = address - store.base
-        if any(start <= offset < start + length for offset in store.failing):
-            raise OSError("the bus models answer this with an error")
-        return slice(start, start + length)
+    async def read(self, address: int, length: int) -> bytes:
+        """For the AXI and PCIe models, which answer an exception with an error."""
+        self._require_sound(address, length)
+        return self.load(address, length)
+
+    async def write(self, address: int, data: bytes) -> None:
+        self._require_sound(address, len(data))
+        self.store(address, data)
+
+    def _require_sound(self, address: int, length: int) -> None:
+        if self.fails(address, length):
+            raise OSError(f"{address:#x} is made to fail")

@@ -5,28 +5,36 @@ from collections import deque
 from typing import Any
 
 from cocotb.task import resume
-from cocotb.triggers import ClockCycles, First, Timer
+from cocotb.triggers import First, Timer
 from cocotbext.axi import PeripheralRegion
 from cocotbext.pcie.core import RootComplex
 
 from tpugen.runtime.device import WAIT_CYCLES
 from tpugen.spec import registers
+from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
 from tpugen_cosim.benches.block import CYCLE_NS
-from tpugen_cosim.hosts.bus_host import RESET_CYCLES, BusHost
+from tpugen_cosim.hosts.bus_host import BusHost
 from tpugen_cosim.hosts.hard_block import HardBlock
+from tpugen_cosim.hosts.litepcie_phy import LitePciePhy
 from tpugen_cosim.hosts.memory import LATENCY
 from tpugen_cosim.hosts.tlp_rules import Header
+from tpugen_cosim.hosts.ultrascale_block import UltraScaleBlock
 
 LOW_MEMORY = range(0x9000_0000, 0xC000_0000)  # between the model's MSI address and its BARs
 _HIGH_MEMORY = range(1 << 32, 1 << 48)
 _SIZES = (128, 256, 512)
+_BLOCKS: dict[str, Any] = {"": HardBlock, "litepcie": LitePciePhy, "ultrascale": UltraScaleBlock}
 
 
 class PcieHost(BusHost):
     """Payloads start at 256 bytes and read requests at 512. `replies` has its latest answers."""
 
     read_timeout = WAIT_CYCLES // 2  # so that it comes before the driver's own
+
+    def __init__(self, dut: Any, config: Config, adapter: str = "") -> None:
+        self._adapter = adapter
+        super().__init__(dut, config)
 
     def set_timing(
         self,
@@ -39,7 +47,7 @@ class PcieHost(BusHost):
         """`reorder` splits completions at every 64 bytes, and shuffles those of different reads."""
         super().set_timing(latency=latency, stall_percent=stall_percent, seed=seed)
         self.root.split_on_all_rcb = reorder
-        self.block.shuffle = random.Random(seed) if reorder else None
+        self.block.completions.shuffle = random.Random(seed) if reorder else None
 
     def set_limits(self, *, max_payload: int = 256, max_read_request: int = 512) -> None:
         if not {max_payload, max_read_request} <= set(_SIZES):
@@ -53,10 +61,11 @@ class PcieHost(BusHost):
         return super().reserve(window_bytes, weight_bytes)
 
     def is_waiting(self, channel: str) -> bool:
-        return channel == "rx" or bool(self.dut.m_axis_tx_tvalid.value)
+        return self.block.is_waiting(channel)
 
     async def _power_up(self) -> None:
-        self.root, self.block = RootComplex(), HardBlock(self.dut, lambda: self.timing, self.counts)
+        self.root = RootComplex()
+        self.block = _BLOCKS[self._adapter](self.dut, lambda: self.timing, self.counts)
         self.replies: deque[bytes] = deque(maxlen=100)
         self.block.on_sent = self._note
         self.root.max_payload_size = _SIZES.index(256)
@@ -64,7 +73,6 @@ class PcieHost(BusHost):
         for span in (LOW_MEMORY, _HIGH_MEMORY):
             region = PeripheralRegion(self.memory, span.stop)
             self.root.mem_address_space.register_region(region, span.start, len(span), offset=None)
-        self._start_clock(self.dut.clk)
         await self._reset()
         await self.root.enumerate()
         self.card = self.root.find_device(self.block.function.pcie_id)
@@ -75,20 +83,13 @@ class PcieHost(BusHost):
         self.message: Any = self.card.msi_vectors[0].event
 
     def _note(self, header: Header, tlp: bytes) -> None:
-        offset = header.address - self.host.base
         if header.is_completion:
             self.replies.append(tlp)
-        elif 0 <= offset < len(self.host.content):
-            bursts = self.host.writes if header.is_posted else self.host.reads
-            bursts.append((offset, -(-header.size // 8)))
+        else:
+            self.note_burst(header.address, header.size, is_write=header.is_posted)
 
     async def _reset(self) -> None:
-        """As in a function-level reset, answers to earlier reads are thrown away."""
-        self.dut.rst.value = self.block.in_reset = True
-        await ClockCycles(self.dut.clk, RESET_CYCLES)
-        self.block.clear()
-        await ClockCycles(self.dut.clk, 1)
-        self.dut.rst.value = self.block.in_reset = False
+        await self.block.reset()
 
     async def _read_register(self, offset: int) -> int:
         return await self.card.bar_window[0].read_dword(offset)

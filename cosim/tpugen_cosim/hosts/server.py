@@ -1,4 +1,4 @@
-"""The cocotb test that a `pcie` or `axi` device runs: it does what its parent process asks."""
+"""The cocotb test that a bus device runs: it does what its parent process asks."""
 
 import contextlib
 from multiprocessing.connection import Connection
@@ -11,6 +11,9 @@ from tpugen.spec.errors import TpugenError
 from tpugen_cosim.benches.block import given_config
 from tpugen_cosim.hosts.axi_host import AxiHost
 from tpugen_cosim.hosts.pcie_host import PcieHost
+from tpugen_cosim.hosts.wishbone_host import WishboneHost
+
+_HOSTS = {"pcie": PcieHost, "axi": AxiHost, "wishbone": WishboneHost}
 
 
 @cocotb.test()
@@ -20,7 +23,8 @@ async def serves(dut: Any) -> None:
 
 def _serve(dut: Any) -> None:
     parent = Connection(int(str(cocotb.plusargs["connection"])))
-    host = (PcieHost if cocotb.plusargs["host"] == "pcie" else AxiHost)(dut, given_config())
+    kind, *adapter = str(cocotb.plusargs["host"]).split(":")
+    host = _HOSTS[kind](dut, given_config(), *adapter)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             method, arguments, options = parent.recv()

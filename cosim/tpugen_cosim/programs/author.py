@@ -57,10 +57,13 @@ class Author:
             place_tokens(steps, self.config.buffer_bytes, self.free.stop + len(self.prepared))
         )
         instructions: list[isa.Instruction] = []
+        check = isa.CheckConfig(word=isa.configuration_word(self.config))
         for group in groups:
             instructions += itertools.islice(ordered, len(group))
             if self.random.random() < 0.15:
-                instructions.append(self.random.choice([isa.Nop(), isa.Sync(), isa.Interrupt()]))
+                instructions.append(
+                    self.random.choice([isa.Nop(), isa.Sync(), isa.Interrupt(), check])
+                )
         return instructions
 
     def _actions(self) -> list[Callable[[], Iterator[Step]]]:

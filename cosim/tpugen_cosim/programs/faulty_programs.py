@@ -51,6 +51,10 @@ def faulty_programs(config: Config) -> Iterator[Faulty]:
         binary = ending_in(kind(host=end - 1, length=2))
         yield Faulty(f"{kind.mnemonic} past the window", binary, Cause.WINDOW_RANGE, 1)
 
+    for name, word in (("lowest", 1), ("highest", 1 << 31), ("every", (1 << 32) - 1)):
+        binary = ending_in(isa.CheckConfig(word=isa.configuration_word(config) ^ word))
+        yield Faulty(f"a word wrong in its {name} bit", binary, Cause.WRONG_CONFIGURATION, 1)
+
     good = ending_in()
     nop, halt = good.code[:WORD_BYTES], good.code[WORD_BYTES:]
     for name, code, cause in (

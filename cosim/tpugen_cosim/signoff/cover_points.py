@@ -51,9 +51,7 @@ def _hazards(config: Config) -> Iterator[Point]:
     for taker in isa.units(config):
         queue = _queue(taker)
         for giver in (unit for unit in isa.units(config) if unit != taker):
-            wanted = (
-                f"!{queue}.idle && {queue}.unit__instruction__payload[{isa.OPCODE_BITS + giver}]"
-            )
+            wanted = f"!{queue}.idle && {queue}.unit_instruction_payload_wait[{giver:d}]"
             lacking = f"!{queue}.running && {queue}.from_{giver.name.lower()} == 0 && !{queue}.pop"
             yield f"{taker.name}_waits_for_{giver.name}", f"{wanted} && {lacking}"
         yield f"{taker.name}_holds_all_the_tokens_it_may", f"{queue}.crowded != 0"
@@ -61,22 +59,22 @@ def _hazards(config: Config) -> Iterator[Point]:
     for distance in range(1, 5):
         yield f"a_sum_is_forwarded_over_{distance}", f"{sums}.valid2 && {sums}.follows{distance}"
     yield "one_bank_fills_as_the_other_drains", f"{sums}.valid4 && engine.activation.busy"
-    for pair in itertools.combinations(("lookup__address", "result", "load", "store__address"), 2):
-        name = "_meets_".join(user.removesuffix("__address") for user in pair)
-        yield f"{name}_at_the_buffer", " && ".join(f"engine.arbiter.{u}__valid" for u in pair)
+    for pair in itertools.combinations(("lookup_address", "result", "load", "store_address"), 2):
+        name = "_meets_".join(user.removesuffix("_address") for user in pair)
+        yield f"{name}_at_the_buffer", " && ".join(f"engine.arbiter.{u}_valid" for u in pair)
 
 
 def _stalls(config: Config) -> Iterator[Point]:
     for port in ("host_read", "host_write", "weight_read"):
         yield f"{port}_is_refused", f"{port}_valid && !{port}_ready"
     for unit in isa.units(config):
-        yield f"the_{unit.name}_queue_is_full", f"!{_queue(unit)}.entry__ready"
+        yield f"the_{unit.name}_queue_is_full", f"!{_queue(unit)}.entry_ready"
     streamer = "engine.matrix.streamer"
     most_rows = config.weight_fifo_rows - depths.burst_rows(config)
     yield from {
         "the_array_waits_for_weights": "engine.matrix.stall",
         "the_array_waits_for_a_shift": "engine.matrix.shift",
-        "the_array_waits_for_a_bank": f"{streamer}.passes__valid && {streamer}.banks_taken == 2",
+        "the_array_waits_for_a_bank": f"{streamer}.passes_valid && {streamer}.banks_taken == 2",
         "the_weight_fifo_is_full": f"engine.weights.reserved > {most_rows}",
         "all_host_reads_are_in_flight": f"host_read_port.in_flight >= {depths.HOST_READS}",
         "all_host_writes_are_in_flight": f"host_write_port.in_flight >= {depths.HOST_WRITES}",

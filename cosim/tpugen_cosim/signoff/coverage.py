@@ -18,8 +18,6 @@ from tpugen_hdl.verilog import TOP
 FOLDER = Path("build/coverage")
 LEAST_LINES = 0.95
 _FLAGS = ("--coverage-line", "--coverage-toggle", "--coverage-user", "--assert", "-Wno-lint")
-# Yosys opens each combinational block with this, for the sake of event-driven simulators.
-_TRIGGER = re.compile(r"^ +if \(\\\$auto\S+ \) begin end\n", re.MULTILINE)
 _LOCAL_NAMES = re.compile(f"\x01f\x02[^\x01]*|(?<=\x01h\x02)(TOP)?\\.?({TOP})?\\.?")
 _KINDS = {"v_line": "lines", "v_branch": "lines", "v_toggle": "toggles"}
 
@@ -28,7 +26,7 @@ def instrumented(config: Config) -> Path:
     """With its registers' first values, so that no point is hit by chance before the reset."""
     points = (point for group in cover_points(config).values() for point in group.items())
     covers = "".join(f"  {n}: cover property (@(posedge clk) {when});\n" for n, when in points)
-    text = _TRIGGER.sub("", core_verilog(config).read_text())
+    text = core_verilog(config).read_text()
     return stored_verilog(text.replace("endmodule", f"{covers}endmodule", 1))
 
 

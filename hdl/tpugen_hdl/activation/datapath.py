@@ -107,7 +107,8 @@ class Datapath(wiring.Component):
 
     def _leaving_beat(self, m: Module, beat_at: list[data.View]) -> tuple[Value, data.View]:
         """Returns whether results leave the lanes now, and their beat. Each mode has its stage."""
-        leaves, beat = Signal(), Signal.like(beat_at[0], name="leaving_beat")
+        leaves = Signal()
+        beat = Signal.like(beat_at[0], name="leaving_beat")
         valid, earlier_stage = self.beat.valid, 0
         for latency in sorted(set(latencies.LANE.values())):
             stage = latencies.DEAL + latency

@@ -85,7 +85,8 @@ class DrainWalker(wiring.Component):
 
     def _walk(self, m: Module) -> _Walk:
         op, lanes = self.instruction.payload, self._lanes
-        issue, settling = Signal(), Signal()
+        issue = Signal()
+        settling = Signal()
         final_beat = Signal(range(lanes.cols), reset_less=True)
         beat = Loop(m, final_beat, issue, "beat")
         inner = Loop(m, op.inner, beat.wraps, "inner")

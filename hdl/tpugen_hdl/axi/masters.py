@@ -38,7 +38,7 @@ def read_channels(word_bytes: int) -> Members:
         "rresp": In(2),  # either error stops the run
         "rlast": In(1),  # ignored, as the core counts its beats
         "rvalid": In(1),  # a beat is there
-        "rready": Out(1, init=1),  # always, as its room was reserved
+        "rready": Out(1),  # low only while a wider word is handed on, or a burst is being noted
     }
 
 
@@ -67,6 +67,7 @@ def read_through(m: Module, bus: wiring.PureInterface, axi: wiring.PureInterface
         axi.araddr.eq(bus.address),
         axi.arlen.eq(bus.beats - 1),
         bus.ready.eq(axi.arready),
+        axi.rready.eq(bus.data_ready),
         bus.data_valid.eq(axi.rvalid),
         bus.data.eq(axi.rdata),
         bus.error.eq(_error(axi.rresp)),

@@ -11,7 +11,8 @@ from tpugen.spec.faults import Cause
 from tpugen_hdl.control.fetch import WORD
 from tpugen_hdl.control.legality import WORD_BITS, is_legal
 from tpugen_hdl.host.bus import cause_of
-from tpugen_hdl.pipeline import require_depth, split
+from tpugen_hdl.pipeline import delayed, require_depth, split
+from tpugen_hdl.unit import view_as
 
 
 class Decoder(wiring.Component):
@@ -45,6 +46,8 @@ class Decoder(wiring.Component):
         m.d.comb += self.instruction.eq(held)
         taken = Signal(range(self._most_words + 1))  # words of the instruction in hand
         length, legal, unit = self._classify(m)
+        word = view_as(isa.CheckConfig, self.config, held).word
+        is_ours = delayed(m, word == isa.configuration_word(self.config), name="is_ours")
 
         def proceed() -> None:
             m.d.sync += [self.index.eq(self.index + 1), taken.eq(0)]
@@ -67,7 +70,9 @@ class Decoder(wiring.Component):
                     self._fail(m, Cause.ILLEGAL_INSTRUCTION)
                 with m.Elif(unit.any()):
                     m.next = "QUEUE"
-                with m.Elif(self._is(isa.Nop)):
+                with m.Elif(self._is(isa.CheckConfig) & ~is_ours):
+                    self._fail(m, Cause.WRONG_CONFIGURATION)
+                with m.Elif(self._is(isa.Nop, isa.CheckConfig)):
                     proceed()
                 self._pass_to_scalar_unit(m, isa.SetScalar, isa.Jump)
                 with m.Else():
@@ -128,7 +133,8 @@ class Decoder(wiring.Component):
     def _classify(self, m: Module) -> tuple[Value, Value, Value]:
         """The instruction's length in words; and a cycle later its legality and one-hot unit."""
         length = Signal(range(self._most_words + 1), init=1)
-        legal_as, unit = Signal(len(self._kinds)), Signal(len(self.room))
+        legal_as = Signal(len(self._kinds))
+        unit = Signal(len(self.room))
         m.d.sync += [legal_as.eq(0), unit.eq(0)]
         with m.Switch(self.instruction[: isa.OPCODE_BITS]):
             for kind, legal in zip(self._kinds, legal_as, strict=True):

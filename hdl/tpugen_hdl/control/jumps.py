@@ -29,7 +29,8 @@ class JumpingFetcher(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        restarts, fetcher = Signal(), Fetcher(self._port_bytes)
+        restarts = Signal()
+        fetcher = Fetcher(self._port_bytes)
         m.submodules.fetcher = ResetInserter(restarts)(fetcher)
         connect(m, fetcher.host, flipped(self.host))
         request, beat, words = fetcher.host.request, fetcher.host.beat, fetcher.words
@@ -38,7 +39,8 @@ class JumpingFetcher(wiring.Component):
         owed = tally(m, most_bursts, up=fires(request), down=answered, name="owed")
 
         position = Signal(INDEX_BITS)  # of the next word that the fetcher gives
-        target, outside = Signal(signed(INDEX_BITS + 2)), Signal()
+        target = Signal(signed(INDEX_BITS + 2))
+        outside = Signal()
         target_burst = target & -depths.FETCH_BURST
         m.d.sync += [position.eq(position + fires(words)), restarts.eq(0)]
         m.d.comb += [

@@ -46,7 +46,9 @@ class RegisterFile(wiring.Component):
 
     def elaborate(self, platform: object) -> Elaboratable:
         m = Module()
-        busy, starts, resetting = Signal(), Signal(), Signal()
+        busy = Signal()
+        starts = Signal()
+        resetting = Signal()
         values = {
             registers.ID: registers.MAGIC,
             registers.ISA_VERSION: isa.VERSION,
@@ -87,8 +89,11 @@ class RegisterFile(wiring.Component):
         self, m: Module, busy: Signal, starts: Signal, resetting: Signal
     ) -> dict[Register, Value]:
         status = self.status
-        cause, events, raised = Signal(Cause), Signal(len(Event)), Signal(len(Event))
-        index, dispatched = Signal(isa.INDEX_BITS), Signal(isa.INDEX_BITS)
+        cause = Signal(Cause)
+        events = Signal(len(Event))
+        raised = Signal(len(Event))
+        index = Signal(isa.INDEX_BITS)
+        dispatched = Signal(isa.INDEX_BITS)
         command = Mux(self._written(m, registers.COMMAND), self.bus.write_data[: len(Command)], 0)
         command = named(m, command, "command")
 

@@ -41,12 +41,11 @@ class ScalarUnit(wiring.Component):
             for kind in (isa.SetScalar, isa.LoadScalar, isa.Loop)
         )
         transfer = view_as(isa.Transfer, self.config, self.instruction)
-        source, addend, destination = (
-            Signal(range(isa.SCALARS)),
-            Signal(_BITS),
-            Signal.like(sets.to),
-        )
-        is_load, jumps = Signal(), Signal()
+        source = Signal(range(isa.SCALARS))
+        addend = Signal(_BITS)
+        destination = Signal.like(sets.to)
+        is_load = Signal()
+        jumps = Signal()
         with m.Switch(sets.opcode):
             with m.Case(isa.SetScalar.opcode):
                 m.d.comb += [source.eq(sets.base), addend.eq(sets.value), destination.eq(sets.to)]

@@ -1,4 +1,4 @@
-"""What the PCIe and AXI shells share."""
+"""What the bus shells share."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -6,7 +6,7 @@ from amaranth.lib.wiring import Out, connect, flipped
 
 from tpugen.spec import registers
 from tpugen.spec.config import Config
-from tpugen.spec.isa import WORD_BYTES
+from tpugen.spec.depths import BURST_BEATS
 from tpugen_hdl.core import Core
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, register_bus, write_bus
 from tpugen_hdl.host.rows import RowReader, RowWriter
@@ -18,30 +18,33 @@ class AttachedCore(wiring.Component):
 
     def __init__(self, config: Config, weight_word_bytes: int) -> None:
         self.config, self.weight_word_bytes = config, weight_word_bytes
+        self._row_beats = max(config.weight_pitch // weight_word_bytes, BURST_BEATS)
         members = {
             "registers": Out(register_bus()),  # the core's and the shell's
             "irq": Out(1),  # high while an enabled event is pending
             "read_timeout": Out(32),  # the register of that name
-            "host_read": Out(read_bus(HOST_ADDRESS_BITS, WORD_BYTES)),  # program and inputs
-            "host_write": Out(write_bus()),  # results
+            "host_read": Out(
+                read_bus(HOST_ADDRESS_BITS, config.host_port_bytes)
+            ),  # program and inputs
+            "host_write": Out(write_bus(config.host_port_bytes)),  # results
             "weight_read": Out(read_bus(HOST_ADDRESS_BITS, weight_word_bytes)),  # by byte address
         }
         if config.sparse:
-            members["weight_write"] = Out(write_bus(weight_word_bytes))  # SCATTER's rows, likewise
+            rows = write_bus(weight_word_bytes, most_beats=self._row_beats)
+            members["weight_write"] = Out(rows)  # SCATTER's, likewise
         super().__init__(members | link_members(config))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.core = core = Core(self.config)
-        m.submodules.rows = rows = RowReader(self.config.cols, self.weight_word_bytes)
+        sizes = self.config.cols, self.config.weight_pitch, self.weight_word_bytes
+        m.submodules.rows = rows = RowReader(*sizes)
         connect(m, core.host_read, flipped(self.host_read))
         connect(m, core.host_write, flipped(self.host_write))
         connect(m, core.weight_read, rows.rows)
         connect(m, rows.bus, flipped(self.weight_read))
         if self.config.sparse:
-            cols = self.config.cols
-            writer = RowWriter(cols, registers.weight_pitch(cols), self.weight_word_bytes)
-            m.submodules.row_writer = writer
+            m.submodules.row_writer = writer = RowWriter(*sizes, most_beats=self._row_beats)
             connect(m, core.weight_write, writer.rows)
             connect(m, writer.bus, flipped(self.weight_write))
             m.d.comb += writer.base.eq(rows.base)

@@ -48,10 +48,13 @@ class BurstSplitter(wiring.Component):
         op, byte_bits, burst_bits = self.instruction.payload, self._byte_bits, self._burst_bits
         # The next byte and the row's final byte, in the window and in the buffer. Two spare bits
         # keep the first address that is out of range from wrapping into range.
-        start, stop = Signal(34, reset_less=True), Signal(34, reset_less=True)
+        start = Signal(34, reset_less=True)
+        stop = Signal(34, reset_less=True)
         local, local_stop = (Signal(len(op.address) + 2, name=n) for n in ("local", "local_stop"))
         bytes_moved = Signal.like(local)  # by the instruction's earlier rows
-        ends_row, outside_window, outside_buffer = Signal(), Signal(), Signal()
+        ends_row = Signal()
+        outside_window = Signal()
+        outside_buffer = Signal()
 
         row = Loop(m, op.rows, fires(self.bursts) & ends_row, "row")
         plane = Loop(m, op.planes, row.wraps, "plane")

@@ -2,7 +2,7 @@
 
 import enum
 
-from amaranth import C, Value
+from amaranth import C, Module, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -15,6 +15,7 @@ from tpugen.spec.isa import WORD_BYTES
 from tpugen_hdl.pipeline import select
 
 HOST_ADDRESS_BITS = 64
+LONGEST_BURST = 256  # beats, as AXI allows, once a burst is cut into a narrower bus's words
 
 
 class Error(enum.IntEnum):
@@ -33,8 +34,8 @@ def cause_of(error: Value) -> Value:
 def require_narrow_port(config: Config) -> None:
     if config.host_port_bytes != WORD_BYTES:
         raise InputError(
-            f"the shells are {WORD_BYTES} bytes wide, so host_port_bytes must be {WORD_BYTES}, "
-            f"not {config.host_port_bytes}"
+            f"the PCIe and UART shells are {WORD_BYTES} bytes wide, so host_port_bytes must be "
+            f"{WORD_BYTES}, not {config.host_port_bytes}"
         )
 
 
@@ -53,8 +54,25 @@ def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
     )
 
 
+def stalling_read_bus(data_bytes: int) -> wiring.Signature:
+    """As `read_bus`, but a beat waits for `data_ready`, which stays high until one comes."""
+    members = dict(read_bus(HOST_ADDRESS_BITS, data_bytes).members)
+    return wiring.Signature(members | {"data_ready": Out(1, init=1)})
+
+
+def wire_up(m: Module, user: wiring.PureInterface, bus: wiring.PureInterface) -> None:
+    """Joins the members that two buses have in common, whatever their widths."""
+    for name in (name for name in user.signature.members if name in bus.signature.members):
+        is_answer = name in ("ready", "data_valid", "response_valid", "error")
+        is_answer |= name == "data" and "data_valid" in user.signature.members
+        source, sink = (bus, user) if is_answer else (user, bus)
+        m.d.comb += getattr(sink, name).eq(getattr(source, name))
+
+
 def write_bus(
-    data_bytes: int = WORD_BYTES, address_bits: int = HOST_ADDRESS_BITS
+    data_bytes: int = WORD_BYTES,
+    address_bits: int = HOST_ADDRESS_BITS,
+    most_beats: int = BURST_BEATS,
 ) -> wiring.Signature:
     """Each beat repeats its burst's `address` and `beats`, and each burst gets one response."""
     return wiring.Signature(
@@ -62,7 +80,7 @@ def write_bus(
             "valid": Out(1),  # a beat is offered, and holds still until it is taken
             "ready": In(1),  # the memory takes it
             "address": Out(address_bits),  # of its burst's first beat
-            "beats": Out(range(BURST_BEATS + 1)),  # in its burst
+            "beats": Out(range(most_beats + 1)),  # in its burst
             "data": Out(8 * data_bytes),  # its bytes
             "strobe": Out(data_bytes),  # those of them that are written
             "last": Out(1),  # it ends its burst

@@ -163,7 +163,8 @@ class StoreDma(_Dma):
 
     def _send(self, m: Module, headers: stream.Interface, words: stream.Interface) -> None:
         """The next instruction's beats wait until all of this one's are answered."""
-        beat, awaits_answers = self.host.beat, Signal()
+        beat = self.host.beat
+        awaits_answers = Signal()
         m.d.comb += [beat.payload[name].eq(headers.payload[name]) for name in self._HEADER]
         m.d.comb += [
             beat.valid.eq(words.valid & ~awaits_answers),

@@ -1,6 +1,6 @@
 """The registers at the edge of the core. They outlive a fault, to finish what the bus began."""
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -64,7 +64,7 @@ class ReadPort(wiring.Component):
             owed.i.payload.tag.eq(request.payload.tag),
         ]
         require_depth("taking and offering a request", built=2, stated=latencies.READ_SPACING)
-        with m.If(~bus.valid):
+        with m.If(~bus.valid & request.valid):  # so that no unknown value shows between requests
             m.d.sync += [
                 bus.valid.eq(fires(request)),
                 bus.address.eq(self.base + request.payload.offset),
@@ -106,7 +106,8 @@ class WritePort(wiring.Component):
         m = Module()
         beat, bus = self.inner.beat, self.bus
         left = Signal(range(BURST_BEATS))  # beats that the open burst still needs
-        starts, mid_burst = Signal(), Signal()
+        starts = Signal()
+        mid_burst = Signal()
         wait = latencies.WRITE_ANSWER
         answered = delayed(m, bus.response_valid, wait, name="answered", reset=True)
         in_flight = tally(m, depths.HOST_WRITES + 1, up=starts, down=answered, name="in_flight")
@@ -121,14 +122,16 @@ class WritePort(wiring.Component):
             self.inner.settled.eq(self.idle),
             self.inner.error.eq(Mux(answered, delayed(m, bus.error, wait, name="error"), 0)),
         ]
+        # Its other bytes are zeroed, or they would show whatever lies beside them in the buffer.
+        strobe = named(m, Mux(beat.valid & self.running, beat.payload.strobe, 0), "strobe")
         with m.If(free):
             sends = (beat.valid & may_go) | (mid_burst & ~self.running)
             m.d.sync += [
                 bus.valid.eq(sends),
-                bus.data.eq(beat.payload.data),
-                bus.strobe.eq(beat.payload.strobe & self.running.replicate(len(bus.strobe))),
+                bus.data.eq(beat.payload.data & Cat(bit.replicate(8) for bit in strobe)),
+                bus.strobe.eq(strobe),
             ]
-            with m.If(~mid_burst):
+            with m.If(~mid_burst & beat.valid):
                 m.d.sync += [
                     bus.address.eq(self.base + beat.payload.offset),
                     bus.beats.eq(beat.payload.final_beat + 1),
@@ -137,6 +140,6 @@ class WritePort(wiring.Component):
                 with m.If(sends):
                     m.d.sync += left.eq(beat.payload.final_beat)
                     m.d.sync += mid_burst.eq(beat.payload.final_beat != 0)
-            with m.Elif(sends):
+            with m.Elif(mid_burst & sends):
                 m.d.sync += [left.eq(left - 1), bus.last.eq(left == 1), mid_burst.eq(left != 1)]
         return m

@@ -1,11 +1,10 @@
-"""Weight rows on a byte-addressed bus."""
+"""Rows, of weights or of a wide port, on a byte-addressed bus."""
 
 from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec.depths import BURST_BEATS
-from tpugen.spec.registers import weight_pitch
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, write_bus
 from tpugen_hdl.memory.buffer import address_bits
 from tpugen_hdl.pipeline import Loop, fires, named
@@ -49,14 +48,14 @@ class Cutter(wiring.Component):
 
 
 class RowReader(wiring.Component):
-    """Reads row n at `base` + n × pitch, in words of `word_bytes`, which divides the pitch."""
+    """Reads row n at `base` + n × `pitch`, in words of `word_bytes`, which divides that."""
 
-    def __init__(self, cols: int, word_bytes: int) -> None:
-        self.word_bytes, self.row_words = word_bytes, weight_pitch(cols) // word_bytes
+    def __init__(self, cols: int, pitch: int, word_bytes: int, row_bits: int = 32) -> None:
+        self.word_bytes, self.row_words = word_bytes, pitch // word_bytes
         super().__init__(
             {
                 "base": In(HOST_ADDRESS_BITS),  # the byte address of row 0
-                "rows": In(read_bus(32, cols)),  # from the core
+                "rows": In(read_bus(row_bits, cols)),  # from the core
                 "bus": Out(read_bus(HOST_ADDRESS_BITS, word_bytes)),  # to the memory
             }
         )
@@ -90,15 +89,25 @@ class RowReader(wiring.Component):
 
 
 class RowWriter(wiring.Component):
-    """Writes row n, a burst of one beat, at `base` + n × `pitch`, in words of `word_bytes`."""
+    """Writes row n at `base` + n × `pitch`, in words of `word_bytes`.
 
-    def __init__(self, cols: int, pitch: int, word_bytes: int) -> None:
+    A burst may have several rows only if they fill their pitch.
+    """
+
+    def __init__(
+        self,
+        cols: int,
+        pitch: int,
+        word_bytes: int,
+        row_bits: int = 32,
+        most_beats: int = BURST_BEATS,
+    ) -> None:
         self.pitch = pitch
         super().__init__(
             {
                 "base": In(HOST_ADDRESS_BITS),  # the byte address of row 0
-                "rows": In(write_bus(cols, 32)),  # from the core
-                "bus": Out(write_bus(word_bytes)),  # to the memory
+                "rows": In(write_bus(cols, row_bits)),  # from the core
+                "bus": Out(write_bus(word_bytes, most_beats=most_beats)),  # to the memory
             }
         )
 
@@ -112,10 +121,10 @@ class RowWriter(wiring.Component):
         m.d.comb += [
             bus.valid.eq(rows.valid),
             bus.address.eq(self.base + Cat(C(0, byte_bits), offset[byte_bits:])),
-            bus.beats.eq(words),
+            bus.beats.eq(rows.beats * words),
             bus.data.eq(rows.data.word_select(word.index, 8 * word_bytes) << 8 * first_byte),
             bus.strobe.eq(rows.strobe.word_select(word.index, word_bytes) << first_byte),
-            bus.last.eq(word.last),
+            bus.last.eq(word.last & rows.last),
             rows.ready.eq(word.wraps),
             rows.response_valid.eq(bus.response_valid),
             rows.error.eq(bus.error),

@@ -1,13 +1,13 @@
 """Two users on one port."""
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import depths
 from tpugen_hdl.host import ports
-from tpugen_hdl.host.bus import write_bus
-from tpugen_hdl.pipeline import fires, tally
+from tpugen_hdl.host.bus import stalling_read_bus
+from tpugen_hdl.pipeline import Fifo, Loop, fires, named, tally
 
 
 class SharedReads(wiring.Component):
@@ -47,21 +47,66 @@ class SharedReads(wiring.Component):
         return m
 
 
-class SharedWrites(wiring.Component):
-    """The bus changes hands only when its user is silent and has all its answers."""
+class SharedBusReads(wiring.Component):
+    """Two readers take turns on a bus, whose beats go to them in the order of their bursts."""
 
-    def __init__(self) -> None:
+    def __init__(self, data_bytes: int) -> None:
         super().__init__(
             {
-                "users": In(write_bus()).array(2),  # the first has the bus when neither needs it
-                "bus": Out(write_bus()),  # to the memory
+                "users": In(stalling_read_bus(data_bytes)).array(2),  # each sees only its own beats
+                "bus": Out(stalling_read_bus(data_bytes)),  # to the memory
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         (first, second), bus = self.users, self.bus
-        owner, mid_burst = Signal(), Signal()
+        burst = data.StructLayout({"user": 1, "final_beat": range(depths.BURST_BEATS)})
+        m.submodules.order = order = Fifo(burst, 2 * depths.HOST_READS)
+        preferred = Signal()  # the one that did not go last, or whose offer stands
+        turn = named(m, second.valid & (preferred | ~first.valid), "turn")
+        with m.If(bus.valid):
+            m.d.sync += preferred.eq(turn ^ bus.ready)
+        oldest = order.o.payload
+        beat = Loop(m, oldest.final_beat, bus.data_valid & bus.data_ready, "beat")
+        m.d.comb += [
+            bus.valid.eq((first.valid | second.valid) & order.i.ready),
+            bus.address.eq(Mux(turn, second.address, first.address)),
+            bus.beats.eq(Mux(turn, second.beats, first.beats)),
+            bus.data_ready.eq(
+                order.o.valid & Mux(oldest.user, second.data_ready, first.data_ready)
+            ),
+            order.i.valid.eq(fires(bus)),
+            order.i.payload.user.eq(turn),
+            order.i.payload.final_beat.eq(bus.beats - 1),
+            order.o.ready.eq(beat.wraps),
+        ]
+        for number, user in enumerate(self.users):
+            m.d.comb += [
+                user.ready.eq(fires(bus) & (turn == number)),
+                user.data_valid.eq(beat.advance & (oldest.user == number)),
+                user.data.eq(bus.data),
+                user.error.eq(bus.error),
+            ]
+        return m
+
+
+class SharedWrites(wiring.Component):
+    """The bus changes hands only when its user is silent and has all its answers."""
+
+    def __init__(self, bus: wiring.Signature) -> None:
+        super().__init__(
+            {
+                "users": In(bus).array(2),  # the first has the bus when neither needs it
+                "bus": Out(bus),  # to the memory
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        (first, second), bus = self.users, self.bus
+        owner = Signal()
+        mid_burst = Signal()
         starts = fires(bus) & ~mid_burst
         owed = tally(m, depths.HOST_WRITES + 1, up=starts, down=bus.response_valid, name="owed")
         with m.If(fires(bus)):
@@ -80,7 +125,7 @@ class SharedWrites(wiring.Component):
 
 
 def shared_writes(m: Module, *users: wiring.PureInterface) -> wiring.PureInterface:
-    m.submodules.shared_writes = shared = SharedWrites()
+    m.submodules.shared_writes = shared = SharedWrites(users[0].signature)
     for user, port in zip(users, shared.users, strict=True):
         wiring.connect(m, user, port)
     return shared.bus

@@ -84,7 +84,8 @@ class WeightUnit(wiring.Component):
         beat, pushed = self.memory.beat, self.buffer.data
         row, halved = beat.payload.data, Value.cast(0)
         if self.config.bf16:
-            has_half, first_half = Signal(), Signal.like(row, reset_less=True, name="first_half")
+            has_half = Signal()
+            first_half = Signal.like(row, reset_less=True, name="first_half")
             halved = named(m, beat.valid & wide & ~has_half, "halved")
             with m.If(beat.valid):
                 m.d.sync += [has_half.eq(halved), first_half.eq(row)]

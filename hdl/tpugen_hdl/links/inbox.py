@@ -70,7 +70,9 @@ class Inbox(wiring.Component):
     def _empty(self, m: Module, words: Ram, head: data.View, channel: Value) -> Value:
         """Sends the packet at `head` once it is granted. Returns whether one is leaving."""
         require_depth("starting to read a packet", built=2, stated=latencies.INBOX_READ)
-        packet, reading, index = Signal(_WAITING), Signal(), Signal(range(SLOT_WORDS))
+        packet = Signal(_WAITING)
+        reading = Signal()
+        index = Signal(range(SLOT_WORDS))
         last, beat = index == packet.final_word, self.leaving.payload
         with m.If(fires(self.wish)):
             m.d.sync += [packet.eq(head), reading.eq(1), index.eq(0)]
@@ -90,8 +92,10 @@ class Inbox(wiring.Component):
     def _fill(self, m: Module, words: Ram, waiting: Memory) -> data.View:
         """Stores each arriving packet with its route. Returns each channel's count of them."""
         m.submodules.routes = routes = Ram(ROUTE.size, MAX_CHIPS)
-        beat, write, held = self.arriving.payload, waiting.write_port(), Signal.like(self.freed)
-        header, slot = Signal(packets.HEADER), Cat(held[beat.channel][:-1], beat.channel)
+        beat, write = self.arriving.payload, waiting.write_port()
+        held = Signal.like(self.freed)
+        header = Signal(packets.HEADER)
+        slot = Cat(held[beat.channel][:-1], beat.channel)
         with m.If(self.arriving.valid & (beat.index == 0)):
             m.d.sync += header.eq(beat.data)
         with m.If(self.commits):

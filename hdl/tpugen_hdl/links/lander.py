@@ -62,8 +62,10 @@ class Lander(wiring.Component):
     def _parse(self, m: Module, words: stream.Interface, addresses: stream.Interface) -> None:
         """It claims room for each access in all the later queues. An empty packet makes one too."""
         width, word = self._word_bytes, words.payload
-        header, index = Signal(HEADER), Signal(range(packets.SLOT_WORDS))
-        address, last = Signal.like(word.address), (index != 0) & (index == header.final_word)
+        header = Signal(HEADER)
+        index = Signal(range(packets.SLOT_WORDS))
+        address = Signal.like(word.address)
+        last = (index != 0) & (index == header.final_word)
         in_header = index < packets.HEADER_WORDS
         part = (index - packets.HEADER_WORDS)[: len(word.part)]
         begins = named(m, words.valid & (in_header | (part == 0)), "begins")

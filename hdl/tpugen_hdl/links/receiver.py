@@ -38,8 +38,10 @@ class Receiver(wiring.Component):
         m.submodules.checksum = checksum = Checksum(self.word_bytes)
         word = delayed(m, self.wire.data, latencies.RECEIVE, name="word")
         first = delayed(m, self.wire.first, latencies.RECEIVE, name="first", reset=True)
-        frame, beat = Signal(FRAME), self.beats.payload
-        in_packet, at_crc = Signal(), Signal()
+        frame = Signal(FRAME)
+        beat = self.beats.payload
+        in_packet = Signal()
+        at_crc = Signal()
         m.d.comb += [
             checksum.start.eq(first),
             checksum.word.eq(word),

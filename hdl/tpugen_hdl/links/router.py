@@ -33,7 +33,8 @@ class Router(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        inboxes, is_open = [Inbox(self.word_bytes) for _ in range(self.ports + 1)], Signal(OPEN)
+        inboxes = [Inbox(self.word_bytes) for _ in range(self.ports + 1)]
+        is_open = Signal(OPEN)
         outputs = {port: self._link(m, port, inboxes[port]) for port in range(self.ports)}
         outputs[HOME] = self._home(m, inboxes[-1])
         granted = Value.cast(0)

@@ -39,8 +39,10 @@ class Sender(wiring.Component):
         rank, stride = delayed(m, peers.read_data, name="rank"), Signal.like(op.stride)
         block_offset = delayed(m, rank * stride, name="block_offset")
         source, target = (Signal(len(block_offset) + 1, name=n) for n in ("source", "target"))
-        unread, unsent = Signal.like(op.length), Signal.like(op.length)
-        header, word = Signal(HEADER), Signal(range(PAYLOAD_WORDS + packets.HEADER_WORDS))
+        unread = Signal.like(op.length)
+        unsent = Signal.like(op.length)
+        header = Signal(HEADER)
+        word = Signal(range(PAYLOAD_WORDS + packets.HEADER_WORDS))
         fetched, most = self._read(m, source, unread), self._packet_bytes
 
         require_depth("FIND_SOURCE to ADD_TARGET", built=5, stated=latencies.SEND_SETUP)

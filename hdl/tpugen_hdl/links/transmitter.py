@@ -40,9 +40,13 @@ class Transmitter(wiring.Component):
         m.submodules.checksum = checksum = Checksum(self.word_bytes)
         taken = self._keep(m, words, kept)
 
-        frame, index = Signal(FRAME), Signal(range(SLOT_WORDS))
-        opens, closes, packet = Signal(), Signal(), kept.read_port(domain="comb")
-        number, epoch = Signal(COUNT_BITS), Signal()
+        frame = Signal(FRAME)
+        index = Signal(range(SLOT_WORDS))
+        opens = Signal()
+        closes = Signal()
+        packet = kept.read_port(domain="comb")
+        number = Signal(COUNT_BITS)
+        epoch = Signal()
         m.d.comb += [
             packet.addr.eq(number),
             frame.answer.eq(self.answer),
@@ -85,7 +89,8 @@ class Transmitter(wiring.Component):
     def _keep(self, m: Module, words: Ram, kept: Memory) -> Signal:
         """Returns the count of packets that have begun to come. One can leave as it comes."""
         beat, write = self.beats.payload, kept.write_port()
-        taken, sent = Signal(COUNT_BITS), Signal(data.ArrayLayout(COUNT_BITS, CHANNELS))
+        taken = Signal(COUNT_BITS)
+        sent = Signal(data.ArrayLayout(COUNT_BITS, CHANNELS))
         begins = self.beats.valid & (beat.index == 0)
         with m.If(begins):
             m.d.sync += [taken.eq(taken + 1), sent[beat.channel].eq(sent[beat.channel] + 1)]

@@ -111,10 +111,8 @@ class BufferArbiter(wiring.Component):
         return access
 
     def _take_spare(self, m: Module, access: data.View) -> None:
-        spare_won, spare_access = (
-            Signal(),
-            Signal.like(access, reset_less=True, name="spare_access"),
-        )
+        spare_won = Signal()
+        spare_access = Signal.like(access, reset_less=True, name="spare_access")
         m.d.sync += spare_won.eq(Cat(fires(user.access) for user in self.spare).any())
         for user in reversed(self.spare):
             with m.If(user.access.valid):

@@ -54,7 +54,7 @@ class _Bank(wiring.Component):
     @emitted_once
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.bytes = ram = block_ram(8, self.rows)
+        m.submodules.bytes = ram = block_ram(8, self.rows, one_address=True)
         write, matrix, shared = ram.write_port(), ram.read_port(), ram.read_port()
         m.d.comb += [
             matrix.addr.eq(self.matrix_row),

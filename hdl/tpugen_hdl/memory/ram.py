@@ -7,13 +7,17 @@ from amaranth.lib.wiring import In, Out
 
 from tpugen_hdl.parts import emitted_once
 
+ONE_ADDRESS = "one_address"
 
-def block_ram(width: int, depth: int) -> Memory:
+
+def block_ram(width: int, depth: int, *, one_address: bool = False) -> Memory:
     """Returns a memory whose users never rely on a word in the cycle that another port writes it.
 
-    Saying so spares the logic that synthesis would add to define that case.
+    Saying so spares the logic that synthesis would add to define that case. With `one_address`,
+    its last read port is always given the write port's address, so the two are one port of a RAM.
     """
-    return Memory(shape=width, depth=depth, init=[], attrs={"no_rw_check": 1})
+    hints = {"no_rw_check": 1} | ({ONE_ADDRESS: 1} if one_address else {})
+    return Memory(shape=width, depth=depth, init=[], attrs=hints)
 
 
 class Ram(wiring.Component):

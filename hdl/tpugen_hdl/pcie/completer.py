@@ -29,6 +29,8 @@ class Completer(wiring.Component):
                 "id": In(16),  # this function's own
                 "registers": In(register_bus()),  # to the core
                 "sender": Out(sender_signature()),  # the replies
+                "unsupported": Out(1),  # pulses at a request of a kind that it does not serve
+                "aborted": Out(1),  # and at a read or a write that is not of one register
             }
         )
 
@@ -40,6 +42,7 @@ class Completer(wiring.Component):
         is_completion = request.kind.matches(Kind.COMPLETION, Kind.LOCKED_COMPLETION)
         needs_reply = ~(is_write | is_completion | (request.kind >= Kind.FIRST_MESSAGE))
         whole_register = (request.length == 1) & request.first_enables.all()
+        fits = Mux(is_write, whole_register, request.length == 1)
         m.d.sync += [
             registers.address.eq(Cat(C(0, 2), low_address(request)[2:])),
             registers.write.eq(arrives & is_write & whole_register & ~request.poisoned),
@@ -58,6 +61,8 @@ class Completer(wiring.Component):
             self.sender.header.eq(replies.o.payload.header),
             self.sender.data.eq(replies.o.payload.data.replicate(2)),
             replies.o.ready.eq(self.sender.sent),
+            self.unsupported.eq(asks & (request.kind != Kind.MEMORY)),
+            self.aborted.eq(arrives & (request.kind == Kind.MEMORY) & ~fits),
             self.room.eq(owed != _REPLIES),
             self.np_ok.eq(owed < _REPLIES // 2),
         ]
@@ -84,7 +89,8 @@ class Completer(wiring.Component):
 
 def _extent(m: Module, request: data.View) -> tuple[Value, Value]:
     """Returns the byte count and lower address of its completion, which even a refusal has."""
-    byte_count, lower_address = Signal(12, init=4), Signal(7)
+    byte_count = Signal(12, init=4)
+    lower_address = Signal(7)
     with m.Switch(request.kind):
         with m.Case(Kind.MEMORY, Kind.LOCKED_READ):
             first = request.first_enables

@@ -8,7 +8,7 @@ from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.isa import WORD_BYTES
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus
 from tpugen_hdl.host.rows import Cutter
-from tpugen_hdl.pcie.reorder import ARRIVAL, ReorderBuffer
+from tpugen_hdl.pcie.reorder import ARRIVAL, STATUS, ReorderBuffer
 from tpugen_hdl.pcie.tlp import memory_request, sender_signature
 from tpugen_hdl.pipeline import fires, flow, select
 
@@ -26,6 +26,7 @@ class Reads(wiring.Component):
                 "timeout": In(32),  # cycles after which a read fails
                 "sender": Out(sender_signature()),  # the requests
                 "arrivals": In(flow(ARRIVAL)),  # the words that answer them
+                "status": Out(STATUS),  # for the hard block to report
             }
         )
 
@@ -66,6 +67,7 @@ class Reads(wiring.Component):
             sender.valid.eq(cutter.o.valid & reorder.has_room),
             sender.header.eq(header),
             cutter.o.ready.eq(sender.sent),
+            self.status.eq(reorder.status),
             reorder.timeout.eq(self.timeout),
             reorder.asked.valid.eq(sender.sent),
             reorder.asked.payload.words.eq(run.words),

@@ -16,7 +16,11 @@ _PLACE_BITS = address_bits(BURST_BEATS)
 
 ASKED = data.StructLayout({"words": range(BURST_BEATS + 1), "reader": 1, "dropped": 1})
 # `left` counts the words that the request still lacks, this one included. A refusal has no word.
-ARRIVAL = data.StructLayout({"tag": TAG_BITS, "left": 9, "data": 64, "error": Error, "refusal": 1})
+ARRIVAL = data.StructLayout(
+    {"tag": TAG_BITS, "left": 9, "data": 64, "error": Error, "refusal": 1, "first": 1}
+)
+# Whether a read is open; and pulses as one is given up, and as a completion comes for none.
+STATUS = data.StructLayout({"pending": 1, "timed_out": 1, "unawaited": 1})
 WORD = data.StructLayout({"data": 64, "error": Error, "reader": 1})
 
 
@@ -36,6 +40,7 @@ class ReorderBuffer(wiring.Component):
                 "asked": In(flow(ASKED)),  # that read has been sent
                 "arrivals": In(flow(ARRIVAL)),  # words, in any order between reads
                 "words": Out(flow(WORD)),  # the same, in the order of their requests
+                "status": Out(STATUS),  # for the hard block to report
             }
         )
 
@@ -81,6 +86,8 @@ class ReorderBuffer(wiring.Component):
             m.d.sync += slot.left.eq(Mux(arrival.refusal, 0, place))
             with m.If(arrival.error):
                 m.d.sync += slot.error.eq(arrival.error)
+        with m.Else():
+            m.d.comb += self.status.unawaited.eq(self.arrivals.valid & arrival.first)
 
     def _drain_oldest(
         self,
@@ -96,6 +103,7 @@ class ReorderBuffer(wiring.Component):
         waits, drains = order.valid & ~complete, order.valid & complete
         overdue = waits & ((now - head.sent_at)[:32] > self.timeout)
         with m.If(waits & delayed(m, overdue, name="overdue", reset=True)):
+            m.d.comb += self.status.timed_out.eq(1)
             m.d.sync += [
                 slots[oldest].left.eq(0),
                 slots[oldest].error.eq(Error.COMPLETION_TIMEOUT),
@@ -107,6 +115,7 @@ class ReorderBuffer(wiring.Component):
         m.d.comb += [
             read.addr.eq(Cat((head.final_word - word.index)[:_PLACE_BITS], oldest)),
             order.ready.eq(word.wraps),
+            self.status.pending.eq(in_flight != 0),
             self.has_room.eq(in_flight != SLOTS),
             self.words.payload.data.eq(read.data),
         ]

@@ -87,7 +87,8 @@ def low_address(request: data.View) -> Value:
 
 def memory_request(m: Module, address: Value, **fields: Value | int) -> data.View:
     """An address below 4 GiB must have the short header."""
-    header, long = Signal(REQUEST), address[32:].any()
+    header = Signal(REQUEST)
+    long = address[32:].any()
     m.d.comb += [header[name].eq(value) for name, value in fields.items()]
     m.d.comb += [
         header.long.eq(long),

@@ -69,7 +69,9 @@ class Writes(wiring.Component):
     def _gather(self, m: Module, words: Fifo, packets: Fifo) -> None:
         """The bytes of a burst have no gaps, so a packet is known by its first and last DWs."""
         bus, packet = self.bus, packets.i.payload
-        takes, beat, begun = bus.valid & bus.ready, Signal(range(BURST_BEATS)), Signal()
+        takes = bus.valid & bus.ready
+        beat = Signal(range(BURST_BEATS))
+        begun = Signal()
         word = named(m, (bus.address[3:] + beat)[: _BLOCK_BITS - 3], "word")
         at_limit = (self.max_payload == 0) & word[:-1].all()
         closes = named(m, takes & (bus.last | at_limit), "closes")

@@ -59,7 +59,8 @@ class SparseDatapath(wiring.Component):
         m.submodules.results = results = Fifo(result_layout(self._shape), sparse.RESULTS)
         wiring.connect(m, results.o, wiring.flipped(self.results))
 
-        issue, emits = Signal(), self.passes.payload.emits
+        issue = Signal()
+        emits = self.passes.payload.emits
         promised = tally(
             m, sparse.RESULTS, up=issue & emits, down=fires(results.o), name="promised"
         )

@@ -125,7 +125,8 @@ class Deduplicator(wiring.Component):
         wrapped = delayed(m, index + Mux(op.wrap & index[-1], op.entries + 1, 0), name="wrapped")
         below, above = wrapped[-1], wrapped > op.entries
         arrives = delayed(m, self.buffer.data.valid & ~self.finished, 2, name="arrives", reset=True)
-        valid, key = Signal(), Signal(KEY, reset_less=True)
+        valid = Signal()
+        key = Signal(KEY, reset_less=True)
         m.d.sync += [valid.eq(arrives), key.entry.eq(wrapped), key.skipped.eq(0)]
         with m.If(below | above):
             m.d.sync += [

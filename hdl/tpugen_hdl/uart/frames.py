@@ -58,8 +58,11 @@ class Framer(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.crc = crc = CRC32_ETHERNET(data_width=8).create()
-        byte, escaped = Signal(8), Signal()
-        in_crc, loads_crc, closing = Signal(), Signal(), Signal()
+        byte = Signal(8)
+        escaped = Signal()
+        in_crc = Signal()
+        loads_crc = Signal()
+        closing = Signal()
         place = Loop(m, CRC_BYTES - 1, loads_crc, "place")
         m.d.comb += [crc.valid.eq(fires(self.bytes)), crc.data.eq(self.bytes.payload.byte)]
 

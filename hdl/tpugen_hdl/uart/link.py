@@ -53,7 +53,8 @@ class Link(wiring.Component):
         connect(m, framer.line, transmitter.bytes)
         m.d.comb += [receiver.pin.eq(self.rx), self.tx.eq(transmitter.pin)]
 
-        header, listening = Signal(_HEADER), Signal()
+        header = Signal(_HEADER)
+        listening = Signal()
         self._receive(m, deframer, held.write_port(), header, listening)
         self._answer(m, framer.bytes, held.read_port(), header, listening)
         return m
@@ -66,7 +67,8 @@ class Link(wiring.Component):
         header: data.View,
         listening: Signal,
     ) -> None:
-        count, spoilt = Signal(range(link.FRAME_BYTES + 1)), Signal()
+        count = Signal(range(link.FRAME_BYTES + 1))
+        spoilt = Signal()
         byte, takes = deframer.bytes.payload, deframer.bytes.valid & listening
         m.d.comb += [write.addr.eq(count), write.data.eq(byte), write.en.eq(takes)]
         with m.If(takes & (count < link.HEADER.size)):
@@ -95,7 +97,9 @@ class Link(wiring.Component):
         listening: Signal,
     ) -> None:
         access, writes = self.bus.access, header.writes[0]
-        step, last_sequence, byte = Signal(), Signal.like(header.sequence), Signal(8)
+        step = Signal()
+        last_sequence = Signal.like(header.sequence)
+        byte = Signal(8)
         index = Loop(m, delayed(m, (header.length - 1)[:16], name="final"), step, "index")
         m.d.comb += read.addr.eq(index.index + link.HEADER.size)
         m.d.sync += [

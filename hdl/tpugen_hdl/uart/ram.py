@@ -51,7 +51,7 @@ class SharedRam(wiring.Component):
         while start < self.words:
             bits = min(self.words - start, _DEEPEST_BLOCK).bit_length() - 1
             piece = f"{name}_from{start}"
-            m.submodules[piece] = ram = block_ram(8, 1 << bits)
+            m.submodules[piece] = ram = block_ram(8, 1 << bits, one_address=True)
             write, read = ram.write_port(), ram.read_port()
             chosen = early[bits:] == start >> bits
             m.d.comb += [

@@ -24,7 +24,8 @@ class Receiver(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        level, receiving = Signal(init=1), Signal()
+        level = Signal(init=1)
+        receiving = Signal()
         m.submodules.synchronizer = FFSynchronizer(self.pin, level, init=1)
         timer = Signal(range(self.divisor))
         sample = receiving & (timer == 0)
@@ -55,7 +56,8 @@ class Transmitter(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        sending, rest = Signal(), Signal(8)
+        sending = Signal()
+        rest = Signal(8)
         timer = Loop(m, self.divisor - 1, sending, "timer")
         bit = Loop(m, _BITS - 1, timer.wraps, "bit")
         m.d.comb += self.bytes.ready.eq(~sending)

@@ -109,7 +109,8 @@ class UartShell(wiring.Component):
 
         # A read holds its address until it is answered.
         facts = Array(C(self.facts[name], 32) for name in link.SHELL_WORDS)
-        word, due = Signal(32), delayed(m, valid & ~access.write, 2, name="due", reset=True)
+        word = Signal(32)
+        due = delayed(m, valid & ~access.write, 2, name="due", reset=True)
         with m.If(due):
             fresh = Mux(in_shell, facts[access.address[2:4]], bus.read_data)
             m.d.sync += word.eq(Mux(place == 0, fresh, word >> 8))

@@ -92,7 +92,8 @@ class VectorUnit(wiring.Component):
     def _walk(self, m: Module) -> tuple[Value, data.View]:
         """Returns the number of the next bundle, and the place of the one in stage 0."""
         op, lanes = self._instruction_as(isa.Vector), self._lanes
-        all_issued, counter = Signal(), Signal(range(vector.BUNDLES))
+        all_issued = Signal()
+        counter = Signal(range(vector.BUNDLES))
         runs = op.opcode == isa.Vector.opcode
         issue = named(m, self.instruction.valid & runs & ~all_issued, "issue")
         sublane = Loop(m, SUBLANES - 1, issue, "sublane")
@@ -109,7 +110,8 @@ class VectorUnit(wiring.Component):
             m.d.sync += all_issued.eq(row.wraps)
         m.d.comb += [self.instruction.ready.eq(finished | ~runs)]
 
-        place, number = Signal(_PLACE), Cat(sublane.index, row.index)
+        place = Signal(_PLACE)
+        number = Cat(sublane.index, row.index)
         columns = Mux(column.last, op.width % lanes + 1, lanes)
         m.d.sync += [
             place.valid.eq(issue),

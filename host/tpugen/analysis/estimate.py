@@ -12,6 +12,7 @@ from tpugen.analysis.workloads import Source, Workload, read_workload
 from tpugen.compiler.graph.ir import Shapes
 from tpugen.compiler.image.binary import Binary
 from tpugen.program import Calibration, Program, compile_graph, input_files
+from tpugen.spec import depths
 from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config
 from tpugen.spec.files import PathLike, replacing, require_outputs
@@ -167,15 +168,18 @@ def _macs_by_layer(program: Program) -> Counter[str]:
 
 def _limiter(counters: Counters, cost: Cost, config: Config) -> str:
     """The busiest resource, unless even that is idle half of the time."""
+    weights = counters.weight_bytes / config.cols * depths.row_cycles(config)
+    moving = (cost.loading, cost.storing, weights)
     busy = {
         "array": counters.array_active,
-        "weight memory": float(counters.weight_bytes / config.cols * config.weight_pace),
+        "weight memory": weights,
         "activation": cost.draining,
         "vector unit": counters.vector_active,
         "SparseCore": cost.indexing,
         "links": cost.linking,
         "host reads": cost.loading,
         "host writes": cost.storing,
+        "shared port": sum(moving) * config.shared_port,
         "sequencer": cost.decoding,
         "latency": counters.cycles / 2,
     }

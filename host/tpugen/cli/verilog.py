@@ -1,4 +1,4 @@
-"""Write the TPU as one Verilog file, whose top module is tpugen_top."""
+"""Write the TPU as one Verilog file, or as a FuseSoC core with a testbench."""
 
 import argparse
 import contextlib
@@ -6,9 +6,12 @@ import dataclasses
 
 from tpugen.cli import flags
 from tpugen.cli.report import Report
+from tpugen.program import input_files
 from tpugen.spec.config import Config
-from tpugen.spec.files import replacing
+from tpugen.spec.errors import InputError
+from tpugen.spec.files import replacing, require_outputs
 from tpugen.spec.header import c_header
+from tpugen.spec.names import DEFAULT_NAME, require_name
 from tpugen.spec.progress import announced
 
 
@@ -16,29 +19,51 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_hardware(parser)
     parser.add_argument(
         "--host",
-        choices=["none", "pcie", "axi", "uart"],
+        choices=["none", "pcie", "pcie:ultrascale", "pcie:litepcie", "axi", "wishbone", "uart"],
         default="none",
         help="the host interface; uart has the RAM, clock and baud of --board, or of ulx3s-85f",
     )
-    parser.add_argument("-o", "--output", metavar="FILE.v", required=True)
+    parser.add_argument(
+        "--name",
+        default=DEFAULT_NAME,
+        help="starts the name of every module and C definition; the top module is NAME_top",
+    )
+    parser.add_argument("-o", "--output", metavar="FILE.v")
     parser.add_argument("--header", metavar="FILE.h", help="also write the registers as a C header")
+    parser.add_argument("--fusesoc", metavar="DIR", help="write a FuseSoC core into this folder")
+    parser.add_argument(
+        "--model", help="for that core's testbench to run, in place of its own network"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> Report:
-    from tpugen_hdl import generate  # Amaranth is slow to load
+    from tpugen_cosim.fusesoc import package_files, write_fusesoc  # Amaranth is slow to load
+    from tpugen_hdl import generate
 
-    config, header = flags.config(arguments) or Config(), arguments.header
-    shell = _uart_parameters(config, arguments.board) if arguments.host == "uart" else {}
+    config, host, name = flags.config(arguments) or Config(), arguments.host, arguments.name
+    verilog, header, folder = arguments.output, arguments.header, arguments.fusesoc
+    if verilog is None and folder is None:
+        raise InputError("say where to write: -o FILE.v, --fusesoc DIR, or both")
+    if arguments.model is not None and folder is None:
+        raise InputError("--model is for the testbench of --fusesoc DIR; give that too")
+    require_name(name)
+    package = [] if folder is None else package_files(folder, name)
+    require_outputs([verilog, header, *package], input_files(arguments.config, arguments.model))
+    shell = _uart_parameters(config, arguments.board) if host == "uart" else {}
     with contextlib.ExitStack() as stack:
-        verilog = stack.enter_context(replacing(arguments.output))
         if header is not None:
-            stack.enter_context(replacing(header)).write_text(c_header(config))
-        with announced(f"Generating Verilog for the {config.array} core"):
-            verilog.write_text(generate(config, arguments.host, **shell))
-    data = {"verilog": arguments.output, "header": header, "top": "tpugen_top"}
-    data |= {"host": arguments.host, "config": dataclasses.asdict(config)}
-    written = arguments.output if header is None else f"{arguments.output} and {header}"
-    return Report(f"Wrote {written}: tpugen_top, {config}, host {arguments.host}", data)
+            stack.enter_context(replacing(header)).write_text(c_header(config, name))
+        if verilog is not None:
+            partial = stack.enter_context(replacing(verilog))
+            with announced(f"Generating Verilog for the {config.array} core"):
+                partial.write_text(generate(config, host, name=name, **shell))
+        if folder is not None:
+            write_fusesoc(folder, config, host, name=name, model=arguments.model)
+    core = str(package[0]) if package else None
+    data = {"verilog": verilog, "header": header, "fusesoc": core, "top": f"{name}_top"}
+    data |= {"host": host, "config": dataclasses.asdict(config)}
+    written = " and ".join(path for path in (verilog, header, core) if path is not None)
+    return Report(f"Wrote {written}: {name}_top, {config}, host {host}", data)
 
 
 def _uart_parameters(config: Config, name: str | None) -> dict[str, int]:

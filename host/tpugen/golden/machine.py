@@ -68,6 +68,9 @@ class Machine:
                 pass
             case isa.SetScalar() | isa.LoadScalar() | isa.Loop() | isa.Branch():
                 pass  # `Flow` executes these
+            case isa.CheckConfig():
+                if instruction.word != isa.configuration_word(self.config):
+                    raise DeviceFault(Cause.WRONG_CONFIGURATION, self.index)
             case isa.Interrupt():
                 self.marked = True
             case isa.ReadHost() | isa.WriteHost():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import math
 import numbers
 import re
 import tomllib
@@ -18,6 +19,7 @@ KIB = 1024
 MIB = 1024 * KIB
 _MOST_TAPS = 32  # holds 5×5; every three take a delay line as wide as the array
 _MOST_SAMPLES = 4096  # bytes for all the taps; a module of Amaranth's takes at most 8 KiB of inputs
+_BUS_BITS = (32, 64, 128, 256, 512, 1024)
 
 PRESETS: dict[str, dict[str, int]] = {
     "default": {},
@@ -60,8 +62,8 @@ def _parameter(low: int, high: int, doc: str, default: int | None = None) -> Any
     return dataclasses.field(default=default, metadata={"low": low, "high": high, "doc": doc})
 
 
-def _setting(low: int, high: int, doc: str, default: int) -> Any:
-    """A field of `Config` that leaves the RTL as it is."""
+def _setting(low: int, high: int, doc: str, default: int | None = None) -> Any:
+    """A field of `Config` that leaves the core as it is, and describes what is around it."""
     limits = _parameter(low, high, doc).metadata
     return dataclasses.field(default=default, metadata={**limits, "setting": True})
 
@@ -90,14 +92,19 @@ class Config:
     link_bytes: int = _parameter(0, 32, "Bytes that a link moves each way in a cycle")
 
     clock_mhz: int = _setting(1, 10_000, "The clock, for bandwidths and times", 75)
-    weight_bandwidth: int = _setting(0, 10**8, "Of weight memory, in MB/s; 0 is a row a cycle", 0)
-    weight_latency: int = _setting(1, 10_000, "Cycles that weight memory takes to answer", 32)
+    weight_bandwidth: int = _setting(0, 10**8, "Of weight memory, in MB/s; 0 is a row a cycle")
+    weight_latency: int = _setting(1, 10_000, "Cycles that weight memory takes to answer")
     host_bandwidth: int = _setting(
         0, 10**8, "To the host, in MB/s each way; 0 is a beat a cycle", 0
     )
     host_latency: int = _setting(1, 10_000, "Cycles that the host takes to answer", 32)
     link_latency: int = _setting(1, 10_000, "Cycles that a word spends between two chips", 32)
     whole_tiles: int = _setting(0, 1, "1 pads each dense weight tile to R rows, as TPU v1 does", 0)
+    shared_port: int = _setting(0, 1, "1 puts weights, reads and writes on the host's one port", 0)
+    bursts_in_flight: int = _setting(0, 1024, "That a port serves at once; 0 is any number", 0)
+    bus_bits: int = _setting(
+        0, 1024, "Data width of the AXI or Wishbone masters; 0 is each port's own", 0
+    )
 
     def __post_init__(self) -> None:
         scaled = {
@@ -106,6 +113,8 @@ class Config:
             "weight_fifo_rows": lambda: max(4 * self.rows, 256),
             "sum_latency": lambda: ADDER_LATENCY if self.bf16 else 1,
             "link_bytes": lambda: 4 if self.links else 0,
+            "weight_bandwidth": lambda: self.host_bandwidth if self.shared_port else 0,
+            "weight_latency": lambda: self.host_latency if self.shared_port else 32,
         }
         for field in sorted(dataclasses.fields(self), key=lambda field: field.name in scaled):
             value = getattr(self, field.name)
@@ -118,6 +127,7 @@ class Config:
                 raise InputError(f"{field.name} must be from {low} to {high}, not {value}")
             object.__setattr__(self, field.name, int(value))
         self._check_combination()
+        self._check_ports()
 
     def _check_combination(self) -> None:
         if (self.fp8 or self.vector or self.sparse) and not self.bf16:
@@ -148,6 +158,16 @@ class Config:
                 f"on a {self.array} array buffer_bytes must be a multiple of {self.banks} and "
                 f"at least {32 * self.banks}, not {self.buffer_bytes}"
             )
+
+    def _check_ports(self) -> None:
+        if self.bus_bits not in (0, *_BUS_BITS):
+            raise InputError(f"bus_bits must be 0, or a power of two from 32, not {self.bus_bits}")
+        for what in ("bandwidth", "latency") if self.shared_port else ():
+            if getattr(self, f"weight_{what}") != getattr(self, f"host_{what}"):
+                raise InputError(
+                    f"with shared_port the weights come through the host's port, so give its "
+                    f"{what} as host_{what}, and leave weight_{what} out or make it the same"
+                )
 
     @classmethod
     def preset(cls, name: str, **overrides: int) -> "Config":
@@ -216,19 +236,34 @@ class Config:
 
     @property
     def shaping(self) -> tuple[str, ...]:
-        """The parameters that a core must share, to run a program that was compiled for this."""
-        sizes = ("rows", "cols", "buffer_bytes", "accumulator_rows")
-        return (*sizes, *OPTIONS, *["sum_latency"] * self.has_ninth_row)
+        """The parameters that a core of this `shape` must have as they are here."""
+        return (*_SIZES, *OPTIONS, *["sum_latency"] * self.has_ninth_row)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A program runs on just those cores that share this with the one it was compiled for."""
+        return (*(getattr(self, name) for name in (*_SIZES, *OPTIONS)), self.taps)
+
+    @property
+    def weight_pitch(self) -> int:
+        """Bytes from one row of weights to the next, on a bus."""
+        return max(1 << (self.cols - 1).bit_length(), 8)
 
     @property
     def weight_pace(self) -> Fraction:
-        """Cycles that weight memory needs for each row."""
-        return self._pace(self.cols, self.weight_bandwidth)
+        """Cycles that weight memory needs for each row, which a bus moves with its padding."""
+        is_on_bus = self.shared_port or self.bus_bits
+        return self._pace(self.weight_pitch if is_on_bus else self.cols, self.weight_bandwidth)
 
     @property
     def host_pace(self) -> Fraction:
         """Cycles that the host needs for each beat."""
         return self._pace(self.host_port_bytes, self.host_bandwidth)
+
+    @property
+    def ticks(self) -> int:
+        """The parts of a cycle in which both paces are whole numbers."""
+        return math.lcm(self.host_pace.denominator, self.weight_pace.denominator)
 
     @property
     def peak_tops(self) -> float:
@@ -241,8 +276,9 @@ class Config:
         return float(self.rows * self.weight_pace)
 
     def _pace(self, beat_bytes: int, bandwidth: int) -> Fraction:
-        port = beat_bytes * self.clock_mhz
-        return Fraction(port, min(bandwidth or port, port))
+        width = self.bus_bits // 8 or (self.host_port_bytes if self.shared_port else beat_bytes)
+        port = min(width, beat_bytes) * self.clock_mhz
+        return Fraction(beat_bytes * self.clock_mhz, min(bandwidth or port, port))
 
     def __str__(self) -> str:
         options = "".join(f", {name}={n}" for name in OPTIONS if (n := getattr(self, name)))
@@ -254,6 +290,7 @@ class Config:
         )
 
 
+_SIZES = ("rows", "cols", "buffer_bytes", "accumulator_rows")
 OPTIONS = ("bf16", "fp8", "vector", "sparse", "links")
 PARAMETERS = tuple(field.name for field in dataclasses.fields(Config))
 CORE_PARAMETERS = tuple(f.name for f in dataclasses.fields(Config) if "setting" not in f.metadata)
@@ -261,7 +298,7 @@ CORE_PARAMETERS = tuple(f.name for f in dataclasses.fields(Config) if "setting" 
 
 def require_match(program: Config, device: Config) -> None:
     """The parameters that shape a program must agree. The others only change its speed."""
-    if any(getattr(device, name) != getattr(program, name) for name in program.shaping):
+    if device.shape != program.shape:
         raise InputError(
             f"the program was compiled for {program}, and the device is {device}; "
             "compile it again for this device"

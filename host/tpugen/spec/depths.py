@@ -27,6 +27,14 @@ def weight_reads(config: Config) -> int:
     return -(-config.weight_fifo_rows // burst_rows(config))
 
 
+def row_cycles(config: Config) -> float:
+    """For each row of a long read of weights, during which few bursts may be in flight."""
+    pace, bursts = float(config.weight_pace), config.bursts_in_flight
+    return (
+        max(pace, (config.weight_latency / burst_rows(config) + pace) / bursts) if bursts else pace
+    )
+
+
 def beat_sums(config: Config, mode: Mode) -> int:
     """Sums that the lanes take in a cycle. One that adds nothing has a rescale to spare."""
     if mode == Mode.RAW:

@@ -22,6 +22,7 @@ class Cause(enum.IntEnum):
     COMPLETION_TIMEOUT = 11
     INDEX_RANGE = 12
     JUMP_RANGE = 13
+    WRONG_CONFIGURATION = 14
 
 
 MEANINGS = {
@@ -39,6 +40,7 @@ MEANINGS = {
     Cause.COMPLETION_TIMEOUT: "the host did not answer a read in time",
     Cause.INDEX_RANGE: "an index outside its table",
     Cause.JUMP_RANGE: "a jump to a word outside the program",
+    Cause.WRONG_CONFIGURATION: "the program was compiled for another core, or instruction set",
 }
 
 

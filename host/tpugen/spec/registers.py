@@ -8,18 +8,12 @@ from typing import Any
 from tpugen.spec.config import CORE_PARAMETERS, Config
 from tpugen.spec.depths import FETCH_BURST
 from tpugen.spec.isa import INDEX_BITS, WORD_BYTES
-from tpugen.spec.link import row_pitch
 
 MAGIC = int.from_bytes(b"tpug", "big")
 ADDRESS_BITS = 9
 COUNTER_BITS = 48
 PAGE_BYTES = 4096  # the DMA window starts on one, and no burst crosses one
 PROGRAM_ALIGNMENT = FETCH_BURST * WORD_BYTES
-
-
-def weight_pitch(cols: int) -> int:
-    """Bytes from one row of weights to the next, behind the PCIe and AXI shells."""
-    return max(row_pitch(cols), WORD_BYTES)
 
 
 class Command(enum.IntFlag):
@@ -101,7 +95,7 @@ WEIGHT_ROWS = Register("WEIGHT_ROWS", 0x54, "RW", "Rows of weight memory that it
 # These describe a run, so writes to them are ignored while one is under way.
 SETUP = (WINDOW_LOW, WINDOW_HIGH, WINDOW_BYTES, PROGRAM_OFFSET, PROGRAM_WORDS, WEIGHT_ROWS)
 
-# The PCIe and AXI shells add these. A soft reset leaves them alone.
+# The bus shells add these. A soft reset leaves them alone.
 WEIGHTS_LOW = Register(
     "WEIGHTS_LOW", 0x60, "RW", "Bus address of weight row 0, a multiple of 4096", 0xFFFF_F000
 )

@@ -25,7 +25,7 @@ from tpugen.timing.dma import LoadDma, StoreDma
 from tpugen.timing.events import Clock, Process
 from tpugen.timing.links import LinkUnit
 from tpugen.timing.matrix import MatrixUnit, WeightUnit
-from tpugen.timing.ports import Claims, HostReads, JointClaims, Rivals, SpareClaims
+from tpugen.timing.ports import Claims, HostReads, JointClaims, Paths, Rivals, SpareClaims
 from tpugen.timing.runs import Run, follow
 from tpugen.timing.sequencer import Queue, Sequencer
 from tpugen.timing.sparse import SparseCore
@@ -49,9 +49,12 @@ def simulate(
     pieces = [_pieces(run, starts) for run in runs]
     clock, activity = Clock(), Activity()
     sequencer = Sequencer(clock, config, activity)
-    host = HostReads(clock, config)
+    paths = Paths(clock, config)
+    host = HostReads(clock, config, paths.host_reads)
     pushes = any(isinstance(op, isa.PushWeights) for run in runs for op in run.instructions)
-    units = _units(clock, config, sequencer.queues, host, activity if watch else None, pod, pushes)
+    units = _units(
+        clock, config, sequencer.queues, host, paths, activity if watch else None, pod, pushes
+    )
     with bar("Modelling layers", total=sum(map(len, pieces))) as progress:
         decode = sequencer.decode(zip(runs, (_costs(own, progress) for own in pieces), strict=True))
         cycles = clock.run(decode, sequencer.fetch(host, runs), *units)
@@ -66,12 +69,13 @@ def _units(
     config: Config,
     queues: list[Queue],
     host: HostReads,
+    paths: Paths,
     watched: Activity | None,
     pod: Topology | None,
     pushes: bool,
 ) -> list[Process]:
     claims = Claims(clock)
-    weights = WeightUnit(clock, config, claims)
+    weights = WeightUnit(clock, config, paths.weight_reads, claims)
     # The DMAs' rivals for the buffer's second port. One alone is quicker to ask.
     rivals: Rivals = JointClaims(claims, weights.claims) if pushes else claims
     matrix = MatrixUnit(clock, config, queues[Unit.MATRIX], weights)
@@ -83,7 +87,8 @@ def _units(
         # The store DMA then has either port, and is taken never to find both in use.
         rivals, before_store = JointClaims(rivals, spare), (Claims(clock), Claims(clock))
         if config.sparse:
-            optional.append(SparseCore(clock, config, weights.port, spare).run(queues[Unit.SPARSE]))
+            sparse = SparseCore(clock, config, weights.port, paths.weight_writes, spare)
+            optional.append(sparse.run(queues[Unit.SPARSE]))
         if pod and config.links:
             optional.append(LinkUnit(clock, config, pod, spare).run(queues[Unit.LINK]))
     return [
@@ -93,7 +98,7 @@ def _units(
         activation.run(queues[Unit.ACTIVATE], watched.lanes if watched else None),
         load.ask(host),
         load.write(rivals),
-        StoreDma(clock, config, queues[Unit.STORE], *before_store).run(),
+        StoreDma(clock, config, queues[Unit.STORE], paths.host_writes, *before_store).run(),
         *optional,
     ]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tpugen.spec import depths, isa, latencies
 from tpugen.spec.config import Config
 from tpugen.timing.events import Channel, Clock, latest, room
-from tpugen.timing.ports import Claims, HostReads, Pace, Rivals
+from tpugen.timing.ports import Claims, HostReads, Path, Rivals
 from tpugen.timing.sequencer import Queue
 
 
@@ -71,9 +71,11 @@ class LoadDma:
 
 
 class StoreDma:
-    def __init__(self, clock: Clock, config: Config, queue: Queue, *rivals: Rivals) -> None:
+    def __init__(
+        self, clock: Clock, config: Config, queue: Queue, path: Path, *rivals: Rivals
+    ) -> None:
         self._clock, self._config, self._queue, self._rivals = clock, config, queue, rivals
-        self._pace = Pace(config.host_pace)
+        self._path, self._pace = path, config.host_pace
         self._beat_room = deque([0] * (depths.STORE_BEATS + 1))
         self._read = self._may_send = 0
 
@@ -110,6 +112,10 @@ class StoreDma:
                 granted = second.next_free(first.next_free(wanted))
             self._read = granted + 1
             sent = max(self._read + latency, self._may_send)
-            self._may_send = self._pace.take(sent + 1, 1)[0]
+            if left == beats - 1:
+                _, moves = await self._path.book(
+                    sent + 1, beats, self._pace, 0, self._config.host_latency
+                )
+            self._may_send = max(sent + 1, moves[-1 - left])
             self._beat_room.append(sent + 1)
         return cycle

@@ -8,19 +8,21 @@ from tpugen.spec.config import Config
 from tpugen.spec.windows import Tile
 from tpugen.timing.costs import Cost
 from tpugen.timing.events import Channel, Clock, latest, room
-from tpugen.timing.ports import Claims, ReadPort
+from tpugen.timing.ports import Claims, Path, ReadPort
 from tpugen.timing.sequencer import Queue
 
 
 class WeightUnit:
     """`rows` has the cycle from which each can be popped, and `popped` the cycle that it was."""
 
-    def __init__(self, clock: Clock, config: Config, rival: Claims) -> None:
+    def __init__(self, clock: Clock, config: Config, path: Path, rival: Claims) -> None:
         self._clock, self._config = clock, config
         self._places = [0] * config.weight_fifo_rows  # the cycles from which each is free, sorted
         self._freeing = latencies.weight_pop(config.buffer_latency) - 1
         self._rival, self.claims = rival, Claims(clock)
-        self.port = ReadPort(config.weight_latency, config.weight_pace, depths.weight_reads(config))
+        self.port = ReadPort(
+            path, config.weight_latency, config.weight_pace, depths.weight_reads(config)
+        )
         self.rows: Channel[int] = Channel(clock)
         self.popped: Channel[int] = Channel(clock)
 
@@ -57,7 +59,8 @@ class WeightUnit:
             planned, rows = await self._room(most, cycle + 1), min(most, op.rows - first)
             if self._config.sparse:  # which takes turns at the port
                 await self._clock.until(planned)
-            answers = [at + latencies.READ_BEAT + 1 for at in self.port.read(planned + 1, rows)]
+            beats = await self.port.read(planned + 1, rows)
+            answers = [at + latencies.READ_BEAT + 1 for at in beats]
             del self._places[:rows]
             for halved in answers[::2] if op.wide else ():
                 bisect.insort(self._places, halved)

@@ -11,36 +11,62 @@ from tpugen.timing.events import Clock
 _KEPT_CYCLES = 4096  # far more than a process ever lags behind the clock
 
 
-class Pace:
-    """Holds one direction of a memory to its bandwidth. Fractions of a cycle carry over."""
+class Path:
+    """One direction of a memory, or the port that all share. It serves bursts as they are offered.
 
-    def __init__(self, cycles_a_beat: Fraction) -> None:
-        self._cycles, self._beats = cycles_a_beat.as_integer_ratio()
-        self._free = self._fraction = 0
+    Its time runs in `ticks` to a cycle, so that fractions of a cycle carry over.
+    """
 
-    def take(self, cycle: int, beats: int) -> Sequence[int]:
-        """Returns when each of the beats moves, if the first is ready in `cycle`."""
-        if cycle > self._free:
-            self._free, self._fraction = cycle, 0
-        first, start = self._free, self._fraction
-        stop = start + beats * self._cycles
-        self._free, self._fraction = first + stop // self._beats, stop % self._beats
-        if self._cycles == self._beats:
-            return range(first, first + beats)
-        return [first + n // self._beats for n in range(start, stop, self._cycles)]
+    def __init__(self, clock: Clock, config: Config) -> None:
+        self._clock, self._is_shared = clock, config.shared_port
+        self._ticks = config.ticks
+        self._free, self._ends = 0, deque([0] * config.bursts_in_flight)
+
+    async def book(
+        self, cycle: int, beats: int, pace: Fraction, before: int = 0, after: int = 0
+    ) -> tuple[int, Sequence[int]]:
+        """Returns when a burst that is offered in `cycle` is taken, and when each beat moves.
+
+        A read waits `before` its beats, and a write `after` them.
+        """
+        if self._is_shared:
+            await self._clock.until(cycle - 1)
+        ticks, ends = self._ticks, self._ends
+        taken, step = (
+            max(cycle, ends[0]) if ends else cycle,
+            pace.numerator * ticks // pace.denominator,
+        )
+        start = max((taken + before) * ticks, self._free)
+        self._free = start + beats * step
+        moves: Sequence[int] = range(start // ticks, start // ticks + beats)
+        if step != ticks:
+            moves = [tick // ticks for tick in range(start, self._free, step)]
+        if ends:
+            ends[0] = moves[-1] + after + 1
+            ends.rotate(-1)
+        return taken, moves
+
+
+class Paths:
+    def __init__(self, clock: Clock, config: Config) -> None:
+        first = Path(clock, config)
+        others = (first if config.shared_port else Path(clock, config) for _ in range(3))
+        self.host_reads, self.host_writes, self.weight_reads, self.weight_writes = first, *others
 
 
 class ReadPort:
     """Answers bursts in order."""
 
-    def __init__(self, latency: int, pace: Fraction, in_flight: int) -> None:
-        self._latency, self._pace = latency, Pace(pace)
-        self._room, self.asked = deque([0] * (in_flight + 1)), 0
+    def __init__(self, path: Path, latency: int, pace: Fraction, in_flight: int) -> None:
+        self._path, self._latency, self._pace = path, latency, pace
+        self._room, self._free, self.asked = deque([0] * (in_flight + 1)), 0, 0
 
-    def read(self, cycle: int, beats: int) -> Sequence[int]:
+    async def read(self, cycle: int, beats: int) -> Sequence[int]:
         """Returns when each beat comes. `asked` becomes the cycle that the request was taken."""
-        self.asked = max(cycle, self.asked + latencies.READ_SPACING, self._room.popleft())
-        answers = self._pace.take(self.asked + 1 + self._latency, beats)
+        self.asked = max(cycle, self._free, self._room.popleft())
+        self._free = self.asked + latencies.READ_SPACING
+        taken, answers = await self._path.book(self.asked + 1, beats, self._pace, self._latency)
+        self._free = max(self._free, taken - 1 + latencies.READ_SPACING)
         self._room.append(answers[-1] + latencies.READ_BEAT + 1)
         return answers
 
@@ -48,9 +74,9 @@ class ReadPort:
 class HostReads:
     """Puts the host's read port behind the register that fetch and the load DMA share."""
 
-    def __init__(self, clock: Clock, config: Config) -> None:
+    def __init__(self, clock: Clock, config: Config, path: Path) -> None:
         self._clock = clock
-        self._port = ReadPort(config.host_latency, config.host_pace, depths.HOST_READS)
+        self._port = ReadPort(path, config.host_latency, config.host_pace, depths.HOST_READS)
 
     async def read(self, cycle: int, beats: int) -> tuple[int, Sequence[int]]:
         """Returns when the request is taken, and when the host gives each beat."""
@@ -58,7 +84,7 @@ class HostReads:
         while cycle <= self._port.asked:
             cycle = self._port.asked + 1
             await self._clock.until(cycle)
-        return cycle, self._port.read(cycle + 1, beats)
+        return cycle, await self._port.read(cycle + 1, beats)
 
 
 class Claims:

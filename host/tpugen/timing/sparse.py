@@ -6,14 +6,16 @@ from tpugen.spec.formats import ADDER_LATENCY, DIVIDER_LATENCY
 from tpugen.spec.ranges import pieces
 from tpugen.timing.costs import Cost
 from tpugen.timing.events import Channel, Clock, room
-from tpugen.timing.ports import Pace, ReadPort, SpareClaims
+from tpugen.timing.ports import Path, ReadPort, SpareClaims
 from tpugen.timing.sequencer import Queue
 
 
 class SparseCore:
-    def __init__(self, clock: Clock, config: Config, port: ReadPort, spare: SpareClaims) -> None:
+    def __init__(
+        self, clock: Clock, config: Config, port: ReadPort, writes: Path, spare: SpareClaims
+    ) -> None:
         self._clock, self._config, self._port, self._spare = clock, config, port, spare
-        self._writes, self._word_rows = Pace(config.weight_pace), sparse.word_rows(config)
+        self._writes, self._word_rows = writes, sparse.word_rows(config)
         self._word = latencies.sparse_word(config.buffer_latency)
         self._depth = self._word + latencies.FIFO  # until its result asks for a port
 
@@ -36,12 +38,22 @@ class SparseCore:
             start = asked + latencies.FIFO + latencies.PLAN_PASS
             for burst in pieces(range(rows), depths.BURST_BEATS):
                 await self._clock.until(asked)
-                answered = self._port.read(asked + 1, len(burst))[-1]
+                answered = (await self._port.read(asked + 1, len(burst)))[-1]
                 arrived = answered + latencies.READ_BEAT + latencies.ENTRY_WORD
                 asked, start = self._port.asked, max(start, arrived - op.words + 1)
             cost.rows_fetched += bool(rows)
             cost.weight_bytes += rows * self._config.cols
             ready.put(start)
+
+    async def _write(self, cycle: int, rows: int) -> int:
+        """Each row is a burst. Returns when the last goes."""
+        config = self._config
+        for _ in range(rows):
+            _, (written,) = await self._writes.book(
+                cycle, 1, config.weight_pace, 0, config.weight_latency
+            )
+            cycle = written + 1
+        return written
 
     async def _execute(self, op: isa.Gather | isa.Scatter, cost: Cost, cycle: int) -> int:
         config, scatters = self._config, isinstance(op, isa.Scatter)
@@ -57,7 +69,7 @@ class SparseCore:
             start = max(free, await ready.get())
             if scatters:
                 issued = await self._spare.take(start, op.words)
-                written = self._writes.take(issued - op.words + 1 + self._depth, rows)[-1]
+                written = await self._write(issued - op.words + 1 + self._depth, rows)
                 issued, end = max(issued, written - sparse.RESULTS * self._word_rows), written
                 cost.weight_write_bytes += rows * config.cols
             elif pools:

@@ -52,6 +52,9 @@ def test_random_layers_and_networks(config, seeds, tmp_path):
         {"weight_latency": 700, "host_latency": 300},
         {"weight_latency": 1, "host_latency": 1},
         {"whole_tiles": 1, "weight_bandwidth": 333, "host_bandwidth": 77, "host_latency": 90},
+        {"shared_port": 1, "host_bandwidth": 150},
+        {"shared_port": 1, "bursts_in_flight": 1, "bus_bits": 32},
+        {"bursts_in_flight": 2, "weight_bandwidth": 333, "host_latency": 90},
     ],
     ids=str,
 )

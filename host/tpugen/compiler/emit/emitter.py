@@ -52,15 +52,16 @@ class Emitter:
         config, allocation, exposed = self._config, self._allocation, self._stage.exposed.items()
         instructions = place_tokens(steps.steps, config.buffer_bytes, allocation.host_bytes)
         tables = {n: self._weights.table(v) * config.cols for n, v in exposed if not v.on_host}
+        program = [isa.CheckConfig(word=isa.configuration_word(config)), *instructions, isa.Halt()]
         return Binary(
-            code=assemble([*instructions, isa.Halt()], config),
+            code=assemble(program, config),
             code_offset=allocation.host_bytes,
-            instructions=len(instructions) + 1,
+            instructions=len(program),
             constants=allocation.constants,
             weights=self._weights.content(),
             offsets={name: view.start for name, view in exposed if view.on_host},
             tables=tables,
-            labels=steps.labels,
+            labels=tuple((number + 1, name) for number, name in steps.labels),
         )
 
     def _bounded(self, steps: Iterable[Step], most: int) -> list[Step]:
@@ -100,7 +101,7 @@ class Emitter:
             return self._kernel(kernel, scratch)
         config = self._config
         share = max(int(config.cols * config.clock_mhz / config.weight_pace) // 8, 1)
-        shared = dataclasses.replace(config, weight_bandwidth=share)
+        shared = dataclasses.replace(config, weight_bandwidth=share, shared_port=0)
         trials = Trials(shared, self._allocation.host_bytes)
         return trials.steps((kernel, scratch), (self._weights, self._vector))
 

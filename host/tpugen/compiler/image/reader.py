@@ -18,7 +18,7 @@ from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.entries import gathered
 from tpugen.compiler.image.layout import Space
 from tpugen.compiler.image.stage import Contents, DeviceStage, HostStage, check_stages
-from tpugen.spec import isa, registers
+from tpugen.spec import isa
 from tpugen.spec.config import Config, from_settings
 from tpugen.spec.errors import InputError
 
@@ -59,7 +59,7 @@ class Image:
         return Tensor(self.name_of(row), shape, layout.TYPES[row["type"]], way)
 
     def device_stage(self, row: np.void) -> DeviceStage:
-        cols, pitch = self.config.cols, registers.weight_pitch(self.config.cols)
+        cols, pitch = self.config.cols, self.config.weight_pitch
         inputs, outputs = (self.table(layout.PLACE, row[side]) for side in ("inputs", "outputs"))
         offsets: dict[int, dict[str, int]] = {space: {} for space in Space}
         tensors = {}

@@ -91,7 +91,7 @@ class _Image:
 
     def __init__(self, file: _File, contents: Contents) -> None:
         self._file, self._graph, self._config = file, contents.graph, contents.config
-        self.pitch = registers.weight_pitch(contents.config.cols)
+        self.pitch = contents.config.weight_pitch
         self.tensors: dict[str, Tensor] = {}
         for tensor in _listed_tensors(contents):
             self.tensors.setdefault(tensor.name, tensor)

@@ -104,7 +104,7 @@ def _tile_cycles(
     multiply = groups * slices * kernel.terms * walk.cycles(tiling.images)
     weight_rows = slices * kernel.terms * walk.weight_rows
     weight_rows += isa.PARAMETER_ROWS * (not kernel.is_float)
-    pace = 1.0 if kernel.is_pushed else float(config.weight_pace)
+    pace = 1.0 if kernel.is_pushed else depths.row_cycles(config)
     pace *= kernel.weights.itemsize if kernel.is_float and not kernel.is_pushed else 1
     streaming = groups * weight_rows * pace
     beats = -(-min(channels, config.cols) // depths.beat_sums(config, kernel.mode))
@@ -134,7 +134,8 @@ def _tile_cycles(
     # Weights from the host cross the buffer's second port twice, and hold up its other users.
     port = sum(moves.values()) + groups * vectors
     port -= _HIDDEN * (port - working)
-    busiest = max(working, port, slices * DECODE) + moves.get("weights", 0) / 8
+    shared = (streaming + sum(moves.values())) * config.shared_port
+    busiest = max(working, port, shared, slices * DECODE) + moves.get("weights", 0) / 8
     return busiest + slices * DECODE / 4, ends
 
 
@@ -152,7 +153,7 @@ def array_cycles(kernel: Contraction, images: int, size: YX, config: Config) -> 
         shared = min(images, config.chunk_rows // (outer * inner)) if counts == [1, 1] else 1
         box = (outer, inner, channels) if axis else (inner, outer, channels)
         walk = walk_of(kernel, box, kernel.window.shape, config)
-        streaming = (walk.weight_rows + isa.PARAMETER_ROWS) * float(config.weight_pace)
+        streaming = (walk.weight_rows + isa.PARAMETER_ROWS) * depths.row_cycles(config)
         each = max(walk.cycles(shared), streaming, shared * outer * inner * beats + _CHUNK)
         costs.append(each * images / shared * math.prod(size) / (outer * inner))
     return min(costs) * kernel.terms * -(-channels // config.cols)
@@ -165,4 +166,7 @@ def transfer_cycles(image: View, shape: Shape, stores: bool, config: Config) -> 
     runs, length = (rows, cols * depth) if is_dense else (rows * cols, depth)
     beats = length / config.host_port_bytes
     moving = max(beats * float(config.host_pace), beats + _STORE_ROW * stores)
+    if config.bursts_in_flight:
+        waits = math.ceil(beats / depths.BURST_BEATS) * config.host_latency
+        moving = max(moving, (moving + waits) / config.bursts_in_flight)
     return runs * max(moving, _DMA_ROW, config.host_latency / depths.HOST_READS) if depth else 0

@@ -10,7 +10,7 @@ from tpugen.spec.config import Config
 from tpugen.spec.isa import fields
 
 # Raised whenever an encoding or a meaning changes; older program files are then recompiled.
-VERSION = 3
+VERSION = 4
 
 WORD_BYTES = 8  # of an instruction word, and of a beat on a shell's host port
 OPCODE_BITS = 6

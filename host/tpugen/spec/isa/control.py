@@ -1,9 +1,11 @@
 """The instructions that the sequencer executes itself: barriers, scalars and jumps."""
 
+import zlib
 from typing import Any
 
+from tpugen.spec.config import Config
 from tpugen.spec.isa import fields
-from tpugen.spec.isa.base import INDEX_BITS, Instruction
+from tpugen.spec.isa.base import INDEX_BITS, VERSION, Instruction
 
 SCALARS = 8  # of which scalar 0 always reads as zero
 SCALAR_BYTES = 4
@@ -17,6 +19,18 @@ class Nop(Instruction):
     """Do nothing."""
 
     opcode, mnemonic = 1, "NOP"
+
+
+def configuration_word(config: Config) -> int:
+    """A CRC-32 of all that a core must share with a program, the instruction set included."""
+    return zlib.crc32(",".join(map(str, (VERSION, *config.shape))).encode())
+
+
+class CheckConfig(Instruction):
+    """Fault unless this is the core that the program was compiled for."""
+
+    opcode, mnemonic = 5, "CHECK_CONFIG"
+    word: int = fields.unsigned(32, "That core's configuration word")
 
 
 class Barrier(Instruction):
