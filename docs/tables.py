@@ -2,13 +2,19 @@
 
 import dataclasses
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from amaranth.hdl import UnusedElaboratable
+from amaranth.lib.wiring import Out
 
 from tpugen.spec import isa, registers
 from tpugen.spec.config import PRESETS, Config
 from tpugen.spec.encoding import format_of
 from tpugen.spec.faults import MEANINGS
+from tpugen_hdl.generator import top_of
+from tpugen_hdl.parts import ports_of
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))
 
@@ -69,6 +75,18 @@ def register_map(group: str = "ALL") -> str:
 def faults() -> str:
     rows = [[cause.value, cause.name, meaning] for cause, meaning in MEANINGS.items()]
     return _table(["Value", "Name", "Cause"], rows)
+
+
+def ports(host: str) -> str:
+    """Of the default core: a row for each interface."""
+    warnings.simplefilter("ignore", UnusedElaboratable)
+    rows: dict[str, tuple[list[str], list[str]]] = {}
+    for path, (value, flow) in ports_of(top_of(Config(), host), ".").items():
+        *prefix, name = path.split(".")
+        row = rows.setdefault(f"`{'_'.join(prefix)}_`" if prefix else "", ([], []))
+        row[flow == Out].append(f"`{name}`" + f" {len(value)}" * (len(value) > 1))
+    lines = [[prefix, *map(", ".join, row)] for prefix, row in rows.items()]
+    return _table(["Prefix", "Inputs", "Outputs"], lines)
 
 
 def refreshed(page: Path) -> str:

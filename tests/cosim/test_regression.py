@@ -17,18 +17,15 @@ from tpugen_cosim.shapes import SHAPES
 
 INTEGER_NAMES = names_for(Config())
 ADAPTED = ("wishbone", "ultrascale", "litepcie")
+CRAMPED = ("native", "wishbone", "ultrascale")
 
 
 @pytest.mark.parametrize(
     ("name", "config"),
     [
         *((large if name in ADAPTED else pytest.param)(name, "8x8") for name in INTEGER_NAMES),
-        *((name, "cramped") for name in ("native", "wishbone", "ultrascale")),
-        *(
-            large(name, "cramped")
-            for name in INTEGER_NAMES
-            if name not in ("native", "wishbone", "ultrascale")
-        ),
+        *((name, "cramped") for name in CRAMPED),
+        *(large(name, "cramped") for name in INTEGER_NAMES if name not in CRAMPED),
         ("native", "pod3x2"),
         ("pod", "pod3x2"),
         *(large(name, "pod3x2") for name in NAMES if name not in ("native", "pod")),

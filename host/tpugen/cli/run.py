@@ -107,7 +107,7 @@ def execute(arguments: argparse.Namespace) -> Report:
 
 def _most_at_once(arguments: argparse.Namespace) -> int | None:
     """A board has little memory, and its link sets the pace. The golden model has no cycles."""
-    gains = arguments.device in ("rtl", "pcie", "axi") and not (
+    gains = arguments.device.partition(":")[0] in ("rtl", "pcie", "axi", "wishbone") and not (
         arguments.trace or arguments.timeline
     )
     return arguments.batch or (None if gains else 1)
