@@ -8,15 +8,18 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: formal soak coverage mutate
-.PHONY: demo test test-install test-bitstream test-netlist test-large lint
-.PHONY: resnet18 training minilm pod accuracy bench bench-pods bench-compile boards scaling plot verilog regress synth sweep docs clean
+.PHONY: demo test test-systems test-install test-bitstream test-netlist test-large lint
+.PHONY: resnet18 training minilm pod soc accuracy bench bench-pods bench-soc bench-compile boards scaling plot verilog regress synth sweep docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal \
-		-m "not install and not bitstream and not large" $(PYTEST_FLAGS)
+		-m "not install and not bitstream and not system and not large" $(PYTEST_FLAGS)
+
+test-systems: .venv/.dev
+	$(BIN)/pytest -m "system and not large" $(PYTEST_FLAGS)
 
 test-install: .venv/.dev
 	$(BIN)/pytest -m install $(PYTEST_FLAGS)
@@ -56,6 +59,9 @@ pod: .venv/.training
 	$(BIN)/python -m examples.pod.experts $(FLAGS)
 	$(BIN)/python -m examples.pod.train $(FLAGS)
 
+soc: .venv/.soc
+	$(BIN)/python -m examples.digits.on_soc
+
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.accuracy
 
@@ -67,6 +73,9 @@ bench: .venv/.dev .venv/.bench
 bench-pods: .venv/.dev
 	$(BIN)/python -m benchmarks.sparse
 	$(BIN)/python -m benchmarks.pods
+
+bench-soc: .venv/.dev
+	$(BIN)/python -m benchmarks.firmware
 
 bench-compile: .venv/.resnet18
 	$(BIN)/python -m benchmarks.compile_time
@@ -105,6 +114,6 @@ clean:
 	$(INSTALL) -e .
 	touch $@
 
-$(addprefix .venv/.,synth resnet18 training minilm bench dev): .venv/.%: .venv/.base
+$(addprefix .venv/.,synth soc resnet18 training minilm bench dev): .venv/.%: .venv/.base
 	$(INSTALL) -e ".[$*]"
 	touch $@

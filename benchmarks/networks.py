@@ -14,7 +14,7 @@ from tpugen.timing import simulate
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 _MODELLED = "ResNet-50, modelled"
-_ANDLA = "Andes AnDLA I370, 64 MACs (published)", ["84,083", "245,386", "231,927", "50,623", "", ""]
+ANDLA = "Andes AnDLA I370, 64 MACs (published)", ["84,083", "245,386", "231,927", "50,623", "", ""]
 Row = tuple[str, list[str]]
 
 # Each NPU has as many MACs as our array beside it, and its ports are as wide as our weight port.
@@ -68,7 +68,7 @@ def _rows(files: dict[str, Path]) -> Iterator[Row]:
     for size, peer in MATCHES:
         yield from our_rows(size, peer.port_bytes, files)
         yield str(peer), [f"{peer.cycles(file):,}" for file in files.values()]
-        yield from [_ANDLA] if size == 8 else []
+        yield from [ANDLA] if size == 8 else []
 
 
 def main() -> None:

@@ -21,6 +21,11 @@ def large(*values):
     return pytest.param(*values, marks=pytest.mark.large)
 
 
+def system(*values):
+    """A case that `make test-systems` runs, as it needs a simulator of its own."""
+    return pytest.param(*values, marks=pytest.mark.system)
+
+
 def int8s(shape, seed=0):
     return np.random.default_rng(seed).integers(-128, 128, shape, np.int8)
 

@@ -49,7 +49,7 @@ def _generator_digest() -> str:
 
 
 # Taken as the code is loaded, so that a later edit cannot lend its name to what the old code makes.
-_GENERATOR = _generator_digest()
+GENERATOR = _generator_digest()
 
 
 def _verilog(what: str, make: Callable[[], str], *inputs: object) -> Path:
@@ -57,7 +57,7 @@ def _verilog(what: str, make: Callable[[], str], *inputs: object) -> Path:
         with announced(f"Generating Verilog for {what}"):
             (folder / "top.v").write_text(make())
 
-    return cached(f"verilog/{digest(_GENERATOR, what, repr(inputs))}", write) / "top.v"
+    return cached(f"verilog/{digest(GENERATOR, what, repr(inputs))}", write) / "top.v"
 
 
 def core_verilog(config: Config, host: str = "none") -> Path:

@@ -1,9 +1,10 @@
-/* Lists the program on standard input, a line for each row of its tables. */
+/* Lists the program on standard input, a line for each row of its tables.
+ * Build it with tpu_image.c, from a folder that `tpugen export` wrote. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "image.h"
+#include "tpu_image.h"
 
 #define EACH(type, item, span) \
     for (const type *item = tpu_at(image, span), *end = item + (span).count; item < end; item++)
@@ -67,9 +68,9 @@ int main(void) {
         size += fread(content + size, 1, size + 4096, stdin);
     }
     image = (const tpu_image *)(void *)content;
-    enum tpu_verdict verdict = tpu_check(image, size);
+    tpu_status verdict = tpu_check(image, size);
     printf("%s\n", verdicts[verdict]);
-    if (verdict != TPU_SOUND) return 2;
+    if (verdict != TPU_OK) return 2;
     EACH(tpu_setting, setting, image->settings)
     printf("setting %s=%" PRIu32 " register=%" PRIu32 "\n", text(setting->name), setting->value,
            setting->register_offset);

@@ -6,6 +6,7 @@ from tpugen.analysis.batches import batched
 from tpugen.analysis.estimate import Estimate, estimate
 from tpugen.analysis.sweep import sweep
 from tpugen.analysis.timeline import save_timeline
+from tpugen.firmware.export import export
 from tpugen.program import Program, compile, load
 from tpugen.runtime.check import check
 from tpugen.runtime.device import Device, Memory
@@ -39,6 +40,7 @@ __all__ = [
     "check",
     "compile",
     "estimate",
+    "export",
     "load",
     "open",
     "open_pod",

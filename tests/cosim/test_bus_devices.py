@@ -47,12 +47,18 @@ def test_kws_is_exact_under_stalls_and_reordering(name, settings, models):
     np.testing.assert_array_equal(result.outputs, np.load(models / "kws/expected.npy")[1:2])
 
 
-@pytest.mark.parametrize("name", ["axi", "wishbone", "pcie", "pcie:ultrascale"])
 def test_a_small_network_is_exact_under_stalls_and_reordering(name):
-    config = CONFIGS["8x8" if name in ("axi", "pcie") else "cramped"]  # as the regression builds
-    with roughly(name, config) as tpu:
-        result = tpugen.check(tpu, tpugen.compile(DIGITS, config), np.load(SAMPLES)[7:8])
+    with roughly(name) as tpu:
+        result = tpugen.check(tpu, tpugen.compile(DIGITS), np.load(SAMPLES)[7:8])
     assert result.outputs.argmax() == 7
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("name", ["wishbone", "pcie:ultrascale"])
+def test_the_other_devices_multiply(name):
+    a, b = int8s((4, 7)), int8s((7, 5), seed=1)
+    with roughly(name, CONFIGS["cramped"]) as tpu:
+        np.testing.assert_array_equal(tpu.matmul(a, b), a.astype(np.int32) @ b)
 
 
 def test_an_unknown_adapter_is_refused():

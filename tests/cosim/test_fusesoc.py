@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tpugen
-from tests.common import CONFIGS, DIGITS, TRAIN, large
+from tests.common import CONFIGS, DIGITS, TRAIN, large, system
 from tests.networks import LAYERS, Network, random_network
 from tests.oracle import tflite_micro_tensors
 from tpugen.program import compile_graph
@@ -67,7 +67,7 @@ def test_fusesoc_simulates_and_lints_it(cli, tmp_path):
         assert_passes(icarus(tmp_path, language))
 
 
-@pytest.mark.parametrize("config", ["cramped", large("8x8")])
+@pytest.mark.parametrize("config", [system("cramped"), large("8x8")])
 def test_it_passes_in_verilator_from_random_first_values(config, tmp_path):
     write_fusesoc(tmp_path, CONFIGS[config])
     top = tmp_path / "tpugen_top.v"

@@ -19,7 +19,8 @@ def test_random_programs_vary_every_field_of_every_instruction(name):
     for kind in isa.instructions(config):
         for field in format_of(kind, config).fields:
             touches_nothing = kind in (isa.ReadWeights, isa.SetStream, isa.SetBundle)
-            if field.width and not (touches_nothing and field.name in ("wait", "signal")):
+            has_one_value = not field.width or kind is isa.CheckConfig  # any other is a fault
+            if not has_one_value and not (touches_nothing and field.name in ("wait", "signal")):
                 values = {getattr(op, field.name) for op in ops if type(op) is kind}
                 assert len(values) > 1, (kind, field.name)
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES, large
+from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES, large, system
 from tpugen import Config
 from tpugen_cosim.bench_runner import run_bench
 from tpugen_cosim.benches import NAMES, names_for
@@ -24,7 +24,8 @@ CRAMPED = ("native", "wishbone", "ultrascale")
     ("name", "config"),
     [
         *((large if name in ADAPTED else pytest.param)(name, "8x8") for name in INTEGER_NAMES),
-        *((name, "cramped") for name in CRAMPED),
+        ("native", "cramped"),
+        *(system(name, "cramped") for name in CRAMPED[1:]),
         *(large(name, "cramped") for name in INTEGER_NAMES if name not in CRAMPED),
         ("native", "pod3x2"),
         ("pod", "pod3x2"),
@@ -38,7 +39,7 @@ def test_bench(name, config):
 @pytest.mark.parametrize(
     ("name", "config", "settings"),
     [
-        ("axi", "cramped", {"bus_bits": 128, "shared_port": 1}),
+        system("axi", "cramped", {"bus_bits": 128, "shared_port": 1}),
         large("axi", "cramped", {"bus_bits": 32}),
         large("axi", "wide", {}),
         large("axi", "wide", {"bus_bits": 32, "shared_port": 1}),

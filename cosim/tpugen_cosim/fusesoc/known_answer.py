@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.builder import Builder
-from tpugen.compiler.graph.ir import Array, Graph, Operator, Quantization, Tensor
+from tpugen.compiler.graph.ir import Graph, Operator, Quantization, Tensor
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.entries import spread
 from tpugen.compiler.image.stage import DeviceStage
@@ -14,6 +14,7 @@ from tpugen.program import Program
 from tpugen.runtime.chip import Chip, Value
 from tpugen.runtime.device import Memory
 from tpugen.runtime.golden_device import GoldenDevice
+from tpugen.runtime.random_inputs import random_inputs
 from tpugen.spec.errors import InputError
 from tpugen.spec.registers import PAGE_BYTES
 from tpugen.timing import simulate
@@ -41,12 +42,13 @@ class KnownAnswer:
         stage = next((each for each in program.stages if isinstance(each, DeviceStage)), None)
         if stage is None:
             raise InputError("the model leaves nothing to the device, so it would test nothing")
-        binary, config, dice = stage.binary, program.config, np.random.default_rng(0)
+        binary, config = stage.binary, program.config
         weights_at = binary.window_bytes + -binary.window_bytes % PAGE_BYTES
         if weights_at + len(binary.weights) // config.cols * config.weight_pitch > MOST_BYTES:
             raise InputError(f"a testbench holds up to {MOST_BYTES:,} bytes; give a smaller model")
         chip = Chip(device := GoldenDevice(config))
-        chip.prepare(stage, {x.name: Value(_random(x, dice)) for x in stage.inputs}, ())
+        inputs = random_inputs(program.graph, stage.inputs)
+        chip.prepare(stage, {name: Value(x) for name, x in inputs.items()}, ())
         window = device.read_memory(Memory.HOST, 0, binary.window_bytes).ljust(weights_at, b"\0")
         rows = device.read_memory(Memory.WEIGHTS, 0, len(binary.weights))
         memory = window + spread(rows, config.cols, config.weight_pitch)
@@ -67,13 +69,6 @@ class KnownAnswer:
             expected,
             simulate(binary.code, config).counters.cycles,
         )
-
-
-def _random(tensor: Tensor, dice: np.random.Generator) -> Array:
-    """Wider integers may be indices, for which only zero is sure to be in range."""
-    if tensor.is_bytes:
-        return dice.integers(256, size=tensor.shape).astype(tensor.dtype)
-    return (dice.normal(size=tensor.shape) * tensor.is_real).astype(tensor.dtype)
 
 
 def small_network() -> Graph:

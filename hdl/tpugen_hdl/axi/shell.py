@@ -28,6 +28,7 @@ class AxiShell(wiring.Component):
         }
         for name, width in master_widths(config).items():
             writes = write_channels(width) if name != "weights" or config.sparse else {}
+            # The window, the weights, or both.
             members[_PORTS[name]] = Out(wiring.Signature(read_channels(width) | writes))
         members["irq"] = Out(1)  # high while an enabled event is pending
         super().__init__(members | link_members(config))

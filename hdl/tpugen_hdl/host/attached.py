@@ -23,9 +23,8 @@ class AttachedCore(wiring.Component):
             "registers": Out(register_bus()),  # the core's and the shell's
             "irq": Out(1),  # high while an enabled event is pending
             "read_timeout": Out(32),  # the register of that name
-            "host_read": Out(
-                read_bus(HOST_ADDRESS_BITS, config.host_port_bytes)
-            ),  # program and inputs
+            # The program and its inputs.
+            "host_read": Out(read_bus(HOST_ADDRESS_BITS, config.host_port_bytes)),
             "host_write": Out(write_bus(config.host_port_bytes)),  # results
             "weight_read": Out(read_bus(HOST_ADDRESS_BITS, weight_word_bytes)),  # by byte address
         }

@@ -57,7 +57,8 @@ def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
 def stalling_read_bus(data_bytes: int) -> wiring.Signature:
     """As `read_bus`, but a beat waits for `data_ready`, which stays high until one comes."""
     members = dict(read_bus(HOST_ADDRESS_BITS, data_bytes).members)
-    return wiring.Signature(members | {"data_ready": Out(1, init=1)})
+    members["data_ready"] = Out(1, init=1)  # the beat is taken
+    return wiring.Signature(members)
 
 
 def wire_up(m: Module, user: wiring.PureInterface, bus: wiring.PureInterface) -> None:

@@ -42,9 +42,10 @@ class MasteringCore(wiring.Component):
             "irq": Out(1),  # high while an enabled event is pending
         }
         for name, width in self.widths.items():
-            members[f"{name}_read"] = Out(stalling_read_bus(width))
+            members[f"{name}_read"] = Out(stalling_read_bus(width))  # by byte address
             if name != "weights" or config.sparse:
-                members[f"{name}_write"] = Out(write_bus(width, most_beats=LONGEST_BURST))
+                writes = write_bus(width, most_beats=LONGEST_BURST)
+                members[f"{name}_write"] = Out(writes)  # likewise
         super().__init__(members | link_members(config))
 
     def elaborate(self, platform: object) -> Module:

@@ -47,7 +47,8 @@ class LitePcieShell(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        super().__init__({"phy": In(_PHY)} | common_members(config))
+        members = {"phy": In(_PHY)}  # its streams and its settings
+        super().__init__(members | common_members(config))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -44,19 +44,19 @@ class UltraScaleShell(wiring.Component):
                 "m_axis_rq": Out(_stream(62)),  # the core's requests
                 "s_axis_rc": In(_stream(75)),  # their replies
                 # The rest have the names of the block's own pins.
-                "pcie_cq_np_req": Out(2),
-                "pcie_cq_np_req_count": In(6),
-                "pcie_rq_seq_num0": In(6),
-                "pcie_rq_seq_num_vld0": In(1),
-                "cfg_function_status": In(16),
-                "cfg_max_payload": In(2),
-                "cfg_max_read_req": In(3),
-                "cfg_interrupt_msi_enable": In(4),
-                "cfg_interrupt_msi_int": Out(32),
-                "cfg_interrupt_msi_sent": In(1),
-                "cfg_interrupt_msi_fail": In(1),
-                "cfg_err_cor_in": Out(1),
-                "cfg_err_uncor_in": Out(1),
+                "pcie_cq_np_req": Out(2),  # gives it credit for one more read
+                "pcie_cq_np_req_count": In(6),  # the credit that it has
+                "pcie_rq_seq_num0": In(6),  # the number of a request that is now in order
+                "pcie_rq_seq_num_vld0": In(1),  # there is one
+                "cfg_function_status": In(16),  # has Bus Master Enable
+                "cfg_max_payload": In(2),  # as in Device Control
+                "cfg_max_read_req": In(3),  # likewise
+                "cfg_interrupt_msi_enable": In(4),  # bit 0: it may interrupt
+                "cfg_interrupt_msi_int": Out(32),  # bit 0 pulses to do so
+                "cfg_interrupt_msi_sent": In(1),  # pulses when that is done
+                "cfg_interrupt_msi_fail": In(1),  # or has failed
+                "cfg_err_cor_in": Out(1),  # pulses at an error that costs the core nothing
+                "cfg_err_uncor_in": Out(1),  # and at one that loses data
             }
             | common_members(config)
         )

@@ -48,9 +48,8 @@ class WishboneMaster(wiring.Component):
             {
                 "read": In(stalling_read_bus(word_bytes)),  # from the core
                 "write": In(write_bus(word_bytes, most_beats=LONGEST_BURST)),  # likewise
-                "wb": Out(
-                    wishbone_signature(HOST_ADDRESS_BITS, word_bytes, bursts=True)
-                ),  # to memory
+                # To the memory.
+                "wb": Out(wishbone_signature(HOST_ADDRESS_BITS, word_bytes, bursts=True)),
             }
         )
 

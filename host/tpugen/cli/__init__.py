@@ -10,7 +10,18 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from tpugen.cli import compile, disasm, doctor, estimate, regress, run, sweep, synth, verilog
+from tpugen.cli import (
+    compile,
+    disasm,
+    doctor,
+    estimate,
+    export,
+    regress,
+    run,
+    sweep,
+    synth,
+    verilog,
+)
 from tpugen.compiler.image.dump import dump_files
 from tpugen.program import input_files
 from tpugen.spec.errors import InputError, TpugenError, explained
@@ -18,8 +29,8 @@ from tpugen.spec.files import require_outputs
 from tpugen.spec.progress import log
 from tpugen.spec.signals import Stopped, raising_stopped
 
-_COMMANDS = (verilog, compile, run, disasm, regress, estimate, sweep, synth, doctor)
-# A sweep and a synthesis write into a `folder`, and know their own files there.
+_COMMANDS = (verilog, compile, run, export, disasm, regress, estimate, sweep, synth, doctor)
+# A sweep, a synthesis and an export write into a `folder`, and know their own files there.
 _READ = ("model", "input", "calibration", "config", "energy")
 _WRITTEN = ("output", "state", "header", "trace", "timeline", "junit")
 

@@ -92,8 +92,9 @@ def execute(arguments: argparse.Namespace) -> Report:
         if arguments.device == "board-sim" and arguments.board:
             options["board"] = arguments.board
         with tpugen.open(arguments.device, config or program.config, **options) as tpu:
-            if not compiled and config is None and tpu.config.core != program.config.core:
-                program = recompiled(program, tpu.config)  # a board is what it is
+            may_change = config is None or config.core == tpu.config.core
+            if not compiled and may_change and tpu.config != program.config:
+                program = recompiled(program, tpu.config)  # a board or a system is what it is
             program = tpugen.batched(program, len(samples.each), _most_at_once(arguments))
             result = tpugen.check(tpu, program, x) if arguments.check else tpu.run(program, x)
             if state:
@@ -102,7 +103,9 @@ def execute(arguments: argparse.Namespace) -> Report:
                 tpugen.save_timeline(tpu, program, timeline)
         if output:
             _save(output, result.outputs)
-    return _report(arguments, program, result, len(samples.each))
+    return _report(
+        arguments, program, result, len(samples.each), getattr(tpu.device, "call_cycles", None)
+    )
 
 
 def _most_at_once(arguments: argparse.Namespace) -> int | None:
@@ -143,7 +146,11 @@ def _shown(outputs: Arrays) -> list[tuple[str, str]]:
 
 
 def _report(
-    arguments: argparse.Namespace, program: tpugen.Program, result: tpugen.Result, samples: int
+    arguments: argparse.Namespace,
+    program: tpugen.Program,
+    result: tpugen.Result,
+    samples: int,
+    call_cycles: int | None,
 ) -> Report:
     cycles = result.counters.cycles or None
     lines = [("device", f"{arguments.device}, {program.config}"), ("samples", f"{samples:,}")]
@@ -152,6 +159,8 @@ def _report(
             ("cycles", f"{cycles:,} an inference"),
             ("utilisation", f"{result.utilization:.1%}"),
         ]
+    if call_cycles:
+        lines += [("from C", f"{call_cycles:,} cycles, from tpu_run to its return")]
     if result.batch_cycles:
         each = f"{result.batch_cycles / result.batch:,.0f} cycles a sample"
         lines += [("in batches", f"{each}, {result.batch} at a time")]
@@ -167,6 +176,7 @@ def _report(
         "batch": result.batch,
         "batch_cycles": result.batch_cycles,
         "cycles": cycles,
+        "call_cycles": call_cycles,
         "utilization": result.utilization,
         "counters": dataclasses.asdict(result.counters),
         "checked": arguments.check,

@@ -1,11 +1,11 @@
 """Runs any program, on one chip or on all of a pod's at once."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol, runtime_checkable
 
 from tpugen.compiler.graph import batching
-from tpugen.compiler.graph.ir import Graph
+from tpugen.compiler.graph.ir import Array, Graph
 from tpugen.compiler.graph.meanings import results_of
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import DeviceStage, HostStage, Stage
@@ -33,6 +33,21 @@ class Chips(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class Firmware(Protocol):
+    """A device with a CPU of its own, which runs all of a program's stages.
+
+    Beside `infer`, it has a `Device`'s methods for registers, `reset` and `close`.
+    """
+
+    config: Config  # with the settings of its own memory
+
+    def infer(
+        self, program: Program, inputs: Mapping[str, Array]
+    ) -> tuple[dict[str, Array], Counters]:
+        """What each stage made, and the cost of them all."""
+
+
 class Runner:
     def __init__(self, chips: Chips, program: Program) -> None:
         self._chips, self._program = chips, program
@@ -42,7 +57,13 @@ class Runner:
 
         A stage takes all the samples in turn, so that its weights are uploaded once.
         """
-        stages = self._program.stages
+        stages, device = self._program.stages, self._chips.drivers[0].device
+        if isinstance(device, Firmware):
+            *_, last = (
+                self._on_firmware(device, values) for (values,) in counted(samples, "Samples")
+            )
+            yield last
+            return
         for number, stage in enumerate(stages, 1):
             if isinstance(stage, HostStage):
                 for values in (share for sample in counted(samples, "Samples") for share in sample):
@@ -55,6 +76,12 @@ class Runner:
                 yield last
             if one_batch:
                 self._share_extremes(stage, [share for sample in samples for share in sample])
+
+    def _on_firmware(self, device: Firmware, values: Values) -> Counters:
+        inputs = {name: values[name].fetch() for name in self._program.graph.inputs}
+        made, counters = device.infer(self._program, inputs)
+        values |= {name: Value(x) for name, x in made.items()}
+        return counters
 
     def _on_device(self, stage: DeviceStage, sample: Sample, spent: set[str]) -> Counters:
         shares = list(zip(self._chips.drivers, sample, strict=True))

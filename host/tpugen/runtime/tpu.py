@@ -19,7 +19,7 @@ from tpugen.program import Program, compile_graph
 from tpugen.runtime.chip import Chip, Value
 from tpugen.runtime.device import Closing, Device, Simulator, connect
 from tpugen.runtime.limits import require_admissible
-from tpugen.runtime.runner import Runner, Values
+from tpugen.runtime.runner import Firmware, Runner, Values
 from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config, require_match
 from tpugen.spec.errors import InputError
@@ -64,6 +64,7 @@ class Tpu(Closing):
         """The core's parameters are read from the device. `config` gives the other settings."""
         self._chip = Chip(device)
         self.device = device
+        config = device.config if isinstance(device, Firmware) else config
         self.config = dataclasses.replace(config or Config(), **self._chip.config.core)
         self.counters = Counters()
         self.activities: list[Activity] = []  # of each stage, if the device was watching

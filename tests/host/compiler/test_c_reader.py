@@ -8,19 +8,17 @@ import pytest
 import tpugen
 from tests.common import CONFIGS, DIGITS, ROOT
 from tests.host.compiler.test_program_file import OUT_OF_BOUNDS, STORED, out_of_bounds
+from tests.host.firmware.system import STRICTLY, write_runtime
 from tpugen.compiler.image.reader import Image
 from tpugen.spec import registers
-
-SOURCES = ROOT / "examples/reader"
-STRICTLY = ("cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")
 
 
 @pytest.fixture(scope="module")
 def listed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
-    alone = (*STRICTLY, "-ffreestanding", "-c", SOURCES / "image.c")
-    for command in (alone, (*STRICTLY, "image.o", SOURCES / "list.c", "-o", "list")):
-        subprocess.run(command, cwd=folder, check=True)
+    write_runtime(folder)
+    sources = ("tpu_image.c", ROOT / "examples/reader/list.c")
+    subprocess.run(["cc", *STRICTLY, "-I.", *sources, "-o", "list"], cwd=folder, check=True)
 
     def run(content):
         ended = subprocess.run(folder / "list", input=content, capture_output=True, check=False)
@@ -34,10 +32,6 @@ def listed(tmp_path_factory):
 def file_of(program, folder):
     program.save(folder / "p.tpu")
     return (folder / "p.tpu").read_bytes()
-
-
-def test_the_reader_is_short():
-    assert sum(len(path.read_text().splitlines()) for path in SOURCES.glob("image.*")) <= 200
 
 
 @pytest.mark.parametrize("config", [CONFIGS["8x8"], CONFIGS["3x5"]], ids=["8 columns", "5 columns"])

@@ -19,7 +19,7 @@ def test_the_c_header_compiles_and_has_the_register_map(cli, tmp_path):
         "verilog", "--array", "1x2", "--host", "uart", "-o", "tpu.v", "--header", "tpu.h"
     )
     assert status == 0 and "tpu.v and tpu.h" in out
-    assert "  output tx;" in (tmp_path / "tpu.v").read_text()
+    assert "  output wire tx," in (tmp_path / "tpu.v").read_text()
     (tmp_path / "user.c").write_text(USER)
     command = [
         "cc",

@@ -61,7 +61,9 @@ class Emitter:
             weights=self._weights.content(),
             offsets={name: view.start for name, view in exposed if view.on_host},
             tables=tables,
-            labels=tuple((number + 1, name) for number, name in steps.labels),
+            labels=tuple(
+                (n and n + 1, name) for n, name in steps.labels
+            ),  # the check is the first's
         )
 
     def _bounded(self, steps: Iterable[Step], most: int) -> list[Step]:

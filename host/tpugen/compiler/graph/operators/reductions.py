@@ -68,8 +68,11 @@ class Softmax(Numeric, name="SOFTMAX"):
 
     def on_reals(self, call: Call[Any], x: Array) -> Array:
         x = (x - x.max(self.axis, keepdims=True)) * self.beta
-        logarithms = x - np.log(np.exp(x).sum(self.axis, keepdims=True))
-        return logarithms if isinstance(self, LogSoftmax) else np.exp(logarithms)
+        if isinstance(self, LogSoftmax):
+            return x - np.log(np.exp(x).sum(self.axis, keepdims=True))
+        # Rounded and summed as TFLite Micro and the C runtime do it.
+        powers = np.exp(x, dtype=float).astype(np.promote_types(x.dtype, np.float32))
+        return powers / np.take(np.cumsum(powers, self.axis), [-1], self.axis)
 
 
 class LogSoftmax(Softmax, name="LOG_SOFTMAX"):

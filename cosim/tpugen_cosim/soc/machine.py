@@ -1,0 +1,140 @@
+"""Builds the system and firmware for it, and runs the two in a child process."""
+
+import enum
+import importlib.util
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+
+from tpugen.spec.config import Config
+from tpugen.spec.errors import DeviceError, ToolError
+from tpugen.spec.progress import announced
+from tpugen.spec.signals import run_command
+from tpugen_cosim.cache import cache_root, cached, digest
+from tpugen_cosim.child import Child
+from tpugen_cosim.native import simulator
+from tpugen_cosim.soc.memories import CPU_RAM
+from tpugen_cosim.sources import GENERATOR
+
+HERE = Path(__file__).parent
+_PACKAGES = ("litex", "litedram", "migen", "pythondata_cpu_vexriscv", "ziglang")
+_TARGET = ("-target", "riscv32-freestanding", "-mcpu=generic_rv32+m+zicsr")
+_FLAGS = (
+    "-std=c99",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-g0",
+)
+_CRASHED = 0xDEAD  # in the upper half of an answer, as board.c has it
+_CHUNK_CYCLES = 200_000
+
+
+class _Request(enum.IntEnum):
+    """As in harness.cpp."""
+
+    RESET = 0
+    START = 1
+    WRITE = 2
+    READ = 3
+    REQUEST = 4
+    WAIT = 5
+
+
+def _versions() -> list[str]:
+    if not all(map(importlib.util.find_spec, _PACKAGES)):
+        raise ToolError("the RISC-V system needs LiteX and a C compiler: install tpugen[soc]")
+    return [metadata.version(package) for package in _PACKAGES]
+
+
+def cross_compile(*arguments: str | Path, folder: Path) -> None:
+    """With clang, for RV32IM."""
+    caches = dict.fromkeys(
+        ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(cache_root() / "zig")
+    )
+    command = [sys.executable, "-m", "ziglang", "cc", *_TARGET, *_FLAGS, *arguments]
+    run_command("the C compiler", command, folder, **caches)
+
+
+def system_folder(config: Config | None, memory: str) -> Path:
+    sources = ((HERE / name).read_bytes() for name in ("system.py", "memories.py"))
+    shape = json.dumps(
+        config and config.core | {"clock_mhz": config.clock_mhz, "bus_bits": config.bus_bits}
+    )
+    key = digest(GENERATOR, *_versions(), *sources, shape, memory)
+
+    def write(folder: Path) -> None:
+        with announced(f"Generating the RISC-V system with {memory}"):
+            run_command(
+                "LiteX", [sys.executable, "-m", f"{__package__}.system", memory, shape], folder
+            )
+
+    return cached(f"soc/{key}", write)
+
+
+def firmware(system: Path, sources: Mapping[str, bytes], flags: Iterable[str] = ()) -> bytes:
+    """The memory image of those C files and headers, one of which has `serve`."""
+    own = (system / "system.h", *(HERE / name for name in ("board.h", "board.c", "link.ld")))
+    files = {path.name: path.read_bytes() for path in own} | dict(sources)
+
+    def build(folder: Path) -> None:
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        link = ("-T", "link.ld", "-Wl,--gc-sections", "-o", "firmware.elf")
+        with announced("Compiling the firmware"):
+            cross_compile(
+                "-O2", *flags, *link, *(x for x in files if x.endswith(".c")), folder=folder
+            )
+            flat = ("objcopy", "-O", "binary", "firmware.elf", "firmware.bin")
+            run_command("objcopy", [sys.executable, "-m", "ziglang", *flat], folder)
+
+    key = digest(*_versions(), *_TARGET, *_FLAGS, *flags, *files, *files.values())
+    return (cached(f"firmware/{key}", build) / "firmware.bin").read_bytes()
+
+
+class Machine:
+    """A running system. Its firmware answers each `call`."""
+
+    def __init__(self, system: Path, image: bytes) -> None:
+        verilog = sorted(system.glob("*.v"))
+        waived = (
+            "-Wno-fatal",
+            "-Wno-lint",
+            "-Wno-style",
+        )  # LiteX's and VexRiscv's Verilog draws many
+        self._child = Child(simulator("RISC-V system's", verilog, HERE / "harness.cpp", *waived))
+        self._image = image
+        self.reset()
+
+    def reset(self) -> None:
+        self._calls = 0
+        self._child.ask(_Request.RESET, 0, 0, 0)
+        self.write(CPU_RAM.start, self._image)
+        self._child.ask(_Request.START, 0, 0, 0)
+
+    def write(self, address: int, data: bytes) -> None:
+        """In whole words, so up to three zeros may follow."""
+        data += bytes(-len(data) % 4)
+        self._child.ask(_Request.WRITE, address, len(data) // 4, 0, data=data)
+
+    def read(self, address: int, size: int) -> bytes:
+        skipped = address % 4
+        words = -(-(skipped + size) // 4)
+        self._child.ask(_Request.READ, address - skipped, words, 0)
+        return self._child.receive(4 * words)[skipped:][:size]
+
+    def call(self, command: int, first: int = 0, second: int = 0) -> int:
+        self._calls = self._calls % 0xFFFF + 1
+        self._child.ask(_Request.REQUEST, self._calls << 8 | command, first, second)
+        while not (reply := self._child.ask(_Request.WAIT, _CHUNK_CYCLES, 0, 0)) & 1:
+            pass
+        if reply >> 1 >> 16 == _CRASHED:
+            raise DeviceError(f"the firmware crashed, with the trap {reply >> 1 & 0xFFFF}")
+        return reply >> 1
+
+    def close(self) -> None:
+        self._child.close()

@@ -1,0 +1,39 @@
+"""The main memories that the system can have, and how the TPU's port sees each."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from tpugen.spec.config import MIB, Config, unknown_name
+
+# As in link.ld.
+CPU_RAM = range(0x1000_0000, 0x1000_0000 + MIB)
+BASE = 0x4000_0000
+
+
+@dataclass(frozen=True)
+class MainMemory:
+    """`latency` and `bytes_a_cycle` were measured at the TPU's master."""
+
+    size: int
+    latency: int
+    bytes_a_cycle: float
+    bursts_in_flight: int = 0
+
+
+MEMORIES = {
+    "sdram": MainMemory(32 * MIB, latency=24, bytes_a_cycle=1.7),
+    "sram": MainMemory(2 * MIB, latency=8, bytes_a_cycle=8),
+    "bus": MainMemory(2 * MIB, latency=16, bytes_a_cycle=0.8, bursts_in_flight=1),
+}
+
+
+def in_system(config: Config, memory: str) -> Config:
+    """With the settings that describe that memory, for the compiler."""
+    if memory not in MEMORIES:
+        raise unknown_name("memory system", memory, MEMORIES)
+    own = MEMORIES[memory]
+    bandwidth = max(int(own.bytes_a_cycle * config.clock_mhz), 1)
+    port = dict.fromkeys(("host_bandwidth", "weight_bandwidth"), bandwidth)
+    port |= dict.fromkeys(("host_latency", "weight_latency"), own.latency)
+    bus = {"shared_port": 1, "bus_bits": 64, "bursts_in_flight": own.bursts_in_flight}
+    return dataclasses.replace(config, **port, **bus)

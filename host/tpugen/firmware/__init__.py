@@ -1,0 +1,1 @@
+"""Programs for firmware: the C runtime, and what `export` writes beside it."""
