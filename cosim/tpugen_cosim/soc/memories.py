@@ -1,6 +1,5 @@
 """The main memories that the system can have, and how the TPU's port sees each."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from tpugen.spec.config import MIB, Config, unknown_name
@@ -12,7 +11,7 @@ BASE = 0x4000_0000
 
 @dataclass(frozen=True)
 class MainMemory:
-    """`latency` and `bytes_a_cycle` were measured at the TPU's master."""
+    """Its timing is rough, and only guides the compiler."""
 
     size: int
     latency: int
@@ -32,8 +31,9 @@ def in_system(config: Config, memory: str) -> Config:
     if memory not in MEMORIES:
         raise unknown_name("memory system", memory, MEMORIES)
     own = MEMORIES[memory]
-    bandwidth = max(int(own.bytes_a_cycle * config.clock_mhz), 1)
-    port = dict.fromkeys(("host_bandwidth", "weight_bandwidth"), bandwidth)
-    port |= dict.fromkeys(("host_latency", "weight_latency"), own.latency)
-    bus = {"shared_port": 1, "bus_bits": 64, "bursts_in_flight": own.bursts_in_flight}
-    return dataclasses.replace(config, **port, **bus)
+    return config.on_one_port(
+        host_bandwidth=max(int(own.bytes_a_cycle * config.clock_mhz), 1),
+        host_latency=own.latency,
+        bus_bits=64,
+        bursts_in_flight=own.bursts_in_flight,
+    )

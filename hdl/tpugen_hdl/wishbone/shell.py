@@ -1,7 +1,5 @@
 """The core behind Wishbone ports."""
 
-import dataclasses
-
 from amaranth import Cat, Const, Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
@@ -15,13 +13,6 @@ from tpugen_hdl.pipeline import named
 from tpugen_hdl.wishbone.master import WishboneMaster, wishbone_signature
 
 
-def on_wishbone(config: Config) -> Config:
-    """It has one port, of 32 bits unless `bus_bits` says otherwise, and one burst at a time."""
-    host = {"weight_bandwidth": config.host_bandwidth, "weight_latency": config.host_latency}
-    bus = {"shared_port": 1, "bursts_in_flight": 1, "bus_bits": config.bus_bits or 32}
-    return dataclasses.replace(config, **host, **bus)
-
-
 class WishboneShell(wiring.Component):
     """The registers are a slave that answers in the next cycle, and one master reaches all memory.
 
@@ -29,7 +20,7 @@ class WishboneShell(wiring.Component):
     """
 
     def __init__(self, config: Config) -> None:
-        self.config = config = on_wishbone(config)
+        self.config = config = config.on_one_port(bus_bits=config.bus_bits or 32)
         master = wishbone_signature(HOST_ADDRESS_BITS, config.bus_bits // 8, bursts=True)
         super().__init__(
             {

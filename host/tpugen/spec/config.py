@@ -179,6 +179,11 @@ class Config:
         """The configuration in a TOML file, with any parameters replaced."""
         return from_settings(read_settings(path) | overrides)
 
+    def on_one_port(self, **changes: int) -> "Config":
+        """With `shared_port`, and those other changes."""
+        like_the_hosts: dict[str, Any] = {"weight_bandwidth": None, "weight_latency": None}
+        return dataclasses.replace(self, shared_port=1, **like_the_hosts, **changes)
+
     @property
     def core(self) -> dict[str, int]:
         """The parameters that shape the RTL."""
