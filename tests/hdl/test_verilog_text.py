@@ -93,7 +93,8 @@ class RandomLogic(wiring.Component):
                 lambda: a[:start],
                 lambda: Cat(a, b, 1).as_signed(),
                 lambda: Mux(self.value(1), a, b),
-                lambda: a.word_select(self.index(2), dice.randint(1, 4)),
+                # Amaranth's simulator lets bits from above an operator's result into a part.
+                lambda: Cat(a).word_select(self.index(2), dice.randint(1, 4)),
                 lambda: Cat(Array([a, b, Const(5)])[self.index(2)]),
             ]
         )()
