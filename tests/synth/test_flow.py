@@ -9,9 +9,9 @@ import pytest
 
 import tpugen
 from tests.common import ROOT
-from tpugen_hdl import ProcessingElement, generator
+from tpugen_hdl import ProcessingElement
 from tpugen_hdl.verilog import convert
-from tpugen_synth import BOARDS, tools
+from tpugen_synth import BOARDS, flow, tools
 from tpugen_synth.pll import Ecp5Pll
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*created but never used")
@@ -47,11 +47,17 @@ class StandIns:
         (folder / name).write_text(json.dumps(content))
 
 
+def comment_of(top):
+    return f"// {top.__doc__}\n"
+
+
 @pytest.fixture
 def stand_ins(monkeypatch):
     stand_ins = StandIns()
     monkeypatch.setattr(tools, "run", stand_ins.run)
-    monkeypatch.setattr(generator, "convert", lambda *_: convert(ProcessingElement(8, 32)))
+    monkeypatch.setattr(
+        flow, "convert", lambda top: comment_of(top) + convert(ProcessingElement(8, 32))
+    )
     return stand_ins
 
 

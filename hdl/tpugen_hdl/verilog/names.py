@@ -30,6 +30,8 @@ _RESERVED = frozenset(
     """.split()  # noqa: SIM905
 )
 _PLAIN = str.maketrans({"×": "x", "−": "-", "Σ": "sum of", "⌈": "ceil(", "⌉": ")", "`": ""})
+# A comment that starts with one of these is an order to a tool.
+_PRAGMA = re.compile(r"^(?= *(verilator|synthesis|synopsys|pragma|cadence))", re.I | re.MULTILINE)
 
 
 def identifier(wanted: str) -> str:
@@ -62,7 +64,7 @@ def comment(text: str) -> list[str]:
         "[¹²³⁰-⁹]+", lambda digits: "^" + unicodedata.normalize("NFKD", digits[0]), text
     )
     plain = powers.translate(_PLAIN).encode("ascii", "namereplace").decode()
-    return [f"// {line}".rstrip() for line in plain.splitlines()]
+    return [f"// {line}".rstrip() for line in _PRAGMA.sub("- ", plain).splitlines()]
 
 
 def bits(width: int) -> str:
