@@ -30,6 +30,7 @@ class Board:
     ram_bytes: int  # for weights, program, input and output
     loader_name: str  # as `openFPGALoader --list-boards` gives it
     baud: int = link.MAX_BAUD
+    seed: int = 1  # of a placement that routes; some leave the router stuck for hours
 
     @property
     def config(self) -> Config:
@@ -67,7 +68,7 @@ BOARDS = {
     board.name: board
     for board in (
         Board("ulx3s-85f", ULX3S_85F_Platform, _ECP5_85F, 75, "default", 288 * KIB, "ulx3s"),
-        Board("ecpix5-85", ECPIX585Platform, _ECP5_85F, 75, "default", 288 * KIB, "ecpix5"),
+        Board("ecpix5-85", ECPIX585Platform, _ECP5_85F, 75, "default", 288 * KIB, "ecpix5", seed=2),
         Board("ulx3s-25f", ULX3S_25F_Platform, _ECP5_25F, 60, "small", 64 * KIB, "ulx3s"),
         Board(
             "icebreaker", ICEBreakerPlatform, _ICE40_UP5K, 12, "tiny", 128 * KIB, "ice40_generic"

@@ -49,7 +49,7 @@ _RIP_UP, _AIM = "--tmg-ripup", 1.1
 
 @stoppable()
 def synthesize(
-    board: str | Board, folder: PathLike, config: Config | None = None, *, seed: int = 1
+    board: str | Board, folder: PathLike, config: Config | None = None, *, seed: int | None = None
 ) -> Report:
     """Build the board's bitstream into `folder`, with a report, the netlist and the tools' logs.
 
@@ -59,6 +59,7 @@ def synthesize(
     board, folder = find_board(board), Path(folder)
     config = config or board.config
     board = board.clocked_for(config)
+    seed = board.seed if seed is None else seed
     if not 0 <= seed < 1 << 31:
         raise InputError(f"the seed must be from 0 to 2^31 - 1, not {seed}")
     _require_fit(board, config, resources.at_least(config, board.ram_bytes))

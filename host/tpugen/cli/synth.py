@@ -11,7 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", dest="folder", metavar="DIR", required=True)
     parser.add_argument("--baud", type=int, help="of the link (default: the board's, 3000000)")
     parser.add_argument(
-        "--seed", metavar="N", type=int, default=1, help="of placement (default: 1)"
+        "--seed", metavar="N", type=int, help="of placement (default: the board's own)"
     )
     parser.add_argument("--flash", action="store_true", help="then load it with openFPGALoader")
 
