@@ -48,10 +48,11 @@ def _queue(unit: Unit) -> str:
 
 
 def _hazards(config: Config) -> Iterator[Point]:
+    (wait,) = (field for field in format_of(isa.Queued, config).fields if field.name == "wait")
     for taker in isa.units(config):
         queue = _queue(taker)
         for giver in (unit for unit in isa.units(config) if unit != taker):
-            wanted = f"!{queue}.idle && {queue}.unit_instruction_payload_wait[{giver:d}]"
+            wanted = f"!{queue}.idle && {queue}.unit_instruction_payload[{wait.offset + giver}]"
             lacking = f"!{queue}.running && {queue}.from_{giver.name.lower()} == 0 && !{queue}.pop"
             yield f"{taker.name}_waits_for_{giver.name}", f"{wanted} && {lacking}"
         yield f"{taker.name}_holds_all_the_tokens_it_may", f"{queue}.crowded != 0"
