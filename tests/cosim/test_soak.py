@@ -33,4 +33,4 @@ def test_no_register_of_a_simulated_core_has_a_first_value():
         for line in simulated_verilog(soak.CONFIGS[0]).read_text().splitlines()
         if line.startswith(("  reg ", "  output reg "))
     ]
-    assert len(registers) > 500 and not any("=" in line for line in registers)
+    assert len(registers) > 1000 and not any("=" in line for line in registers)

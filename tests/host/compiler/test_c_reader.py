@@ -10,6 +10,7 @@ from tests.common import CONFIGS, DIGITS, ROOT
 from tests.host.compiler.test_program_file import OUT_OF_BOUNDS, STORED, out_of_bounds
 from tests.host.firmware.system import STRICTLY, write_runtime
 from tpugen.compiler.image.reader import Image
+from tpugen.firmware.support import RUNTIME
 from tpugen.spec import registers
 
 
@@ -32,6 +33,11 @@ def listed(tmp_path_factory):
 def file_of(program, folder):
     program.save(folder / "p.tpu")
     return (folder / "p.tpu").read_bytes()
+
+
+def test_the_reader_is_short():
+    reader = [path for path in RUNTIME if path.stem == "tpu_image"]
+    assert 0 < sum(len(path.read_text().splitlines()) for path in reader) <= 200
 
 
 @pytest.mark.parametrize("config", [CONFIGS["8x8"], CONFIGS["3x5"]], ids=["8 columns", "5 columns"])

@@ -57,7 +57,7 @@ def test_the_runtime_needs_no_library_and_at_most_8_kib_of_rv32(tmp_path):
     assert code <= 8192 and data == zeroed == 0
     assert f"{code:,} bytes" in (ROOT / "docs/firmware.md").read_text()
     needed = re.findall(r"UND (\w+)", run("readelf", "-sW", *objects, folder=tmp_path).stdout)
-    assert set(needed) == {"tpu_check", "tpu_is_named"}
+    assert set(needed) == {"tpu_check"}
 
 
 def test_a_program_keeps_its_core_unless_another_is_given(cli, tmp_path):

@@ -122,6 +122,12 @@ static void copy(void *to, const void *from, uint32_t bytes, uint8_t flip) {
     while (target != source && bytes--) *target++ = *source++ ^ flip;
 }
 
+int tpu_is_named(const tpu_image *image, tpu_span name, const char *text) {
+    const char *own = tpu_at(image, name);
+    while (*own && *own == *text) own++, text++;
+    return *own == *text;
+}
+
 static const tpu_kernel *kernel_for(const tpu_model *model, const tpu_image *image,
                                     const tpu_operator *operation, tpu_call *call) {
     const tpu_tensor *tensors = tpu_at(image, image->tensors);

@@ -94,6 +94,9 @@ void tpu_reset_state(tpu_model *model);
 /* For the handler of `irq`, which it lowers. */
 void tpu_interrupt(tpu_device *device);
 
+/* For kernels: whether a name in the image is this text. */
+int tpu_is_named(const tpu_image *image, tpu_span name, const char *text);
+
 const char *tpu_status_name(tpu_status status);
 
 #ifdef __cplusplus

@@ -3,12 +3,6 @@
 
 #include <stdbool.h>
 
-int tpu_is_named(const tpu_image *image, tpu_span name, const char *text) {
-    const char *own = tpu_at(image, name);
-    while (*own && *own == *text) own++, text++;
-    return *own == *text;
-}
-
 /* A byte's entry is the XOR of those of its bits. */
 #define ENTRY(n)                                                                                 \
     (((n) & 1 ? 0x77073096u : 0) ^ ((n) & 2 ? 0xEE0E612Cu : 0) ^ ((n) & 4 ? 0x076DC419u : 0) ^   \

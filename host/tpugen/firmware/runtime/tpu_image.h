@@ -83,9 +83,6 @@ static inline const void *tpu_at(const tpu_image *image, tpu_span span) {
     return (const uint8_t *)image + span.offset;
 }
 
-/* Whether a name in the image is this text. */
-int tpu_is_named(const tpu_image *image, tpu_span name, const char *text);
-
 #ifdef __cplusplus
 }
 #endif
