@@ -27,14 +27,12 @@ def test_softmax(oracle, seeds, tmp_path):
         assert_exact(m, oracle, tmp_path, "SOFTMAX", shape)
 
 
-def test_a_softmax_in_float_is_within_two_places_of_it(oracle, seeds, tmp_path):
+def test_a_softmax_in_float(oracle, seeds, tmp_path):
+    """One exponential in two thousand differs from the nearest float, so it takes many."""
     for seed in seeds(20):
-        m, shape = Model(seed, "float32"), (5, 40)
+        m, shape = Model(seed, "float32"), (200, 40)
         m.op("SOFTMAX", m.input(shape, values=m.values(shape) * (1 + 9 * (seed % 2))), beta=0.7)
-        program = m.compiled(tmp_path)
-        (found,) = from_c(program, *m.samples.values())
-        np.testing.assert_array_max_ulp(found, m.expected(oracle, shape)[0], 2)
-        np.testing.assert_array_equal(found, tpugen.open("golden").run(program, m.samples).outputs)
+        assert_exact(m, oracle, tmp_path, "SOFTMAX", shape)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

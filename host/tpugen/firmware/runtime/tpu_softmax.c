@@ -64,15 +64,26 @@ void tpu_softmax_bytes(const uint8_t *input, uint8_t *output, uint32_t depth, ui
     }
 }
 
-/* For x <= 0. It works in double, so that its one rounding that matters is the last. */
+/* For x <= 0, rounded as glibc's expf is: a power of 2 in steps of 1/32, times Arm's cubic. */
 static float float_exponential(float x) {
+    static const double fractions[] = { /* 2^(-n/32) */
+        1.0, 0.9785720620877001, 0.9576032806985737, 0.93708381705515,
+        0.9170040432046712, 0.8973545375015536, 0.8781260801866497, 0.859309649061239,
+        0.8408964152537145, 0.8228777390769825, 0.8052451659746271, 0.7879904225539432,
+        0.7711054127039704, 0.7545822137967114, 0.7384130729697497, 0.7225904034885233,
+        0.7071067811865476, 0.691954940981916, 0.6771277734684463, 0.6626183215798707,
+        0.6484197773255048, 0.6345254785958666, 0.620928906036742, 0.6076236799902345,
+        0.5946035575013605, 0.5818624293887887, 0.5693943173783458, 0.5571933712979462,
+        0.5452538663326288, 0.5335702003384118, 0.5221368912137069, 0.5109485743270583,
+    };
     if (!(x > -128)) return x < 0 ? 0 : x;
-    const int32_t halvings = (int32_t)(x * -1.4426950408889634 + 0.5);
-    const double rest = x + halvings * 0.6931471805599453;
-    double sum = 1;
-    for (int term = 14; term; term--) sum = 1 + sum * rest / term;
-    const union { uint64_t bits; double real; } power = {(uint64_t)(1023 - halvings) << 52};
-    return (float)(sum * power.real);
+    const double twos = x * 1.4426950408889634;
+    const int32_t steps = (int32_t)(0.5 - 32 * twos);
+    const double rest = twos + steps / 32.0;
+    const double cubic =
+        ((0.05550361559341535 * rest + 0.2402284522445722) * rest + 0.6931471806916203) * rest + 1;
+    const union { uint64_t bits; double real; } power = {(uint64_t)(1023 - steps / 32) << 52};
+    return (float)(cubic * fractions[steps % 32] * power.real);
 }
 
 void tpu_softmax_floats(const float *input, float *output, uint32_t depth, uint32_t step, float beta) {

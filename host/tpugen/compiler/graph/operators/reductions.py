@@ -62,6 +62,14 @@ class ArgMin(Search, name="ARG_MIN"):
     pass
 
 
+def _float_exponential(x: Array) -> Array:
+    """Rounded as glibc's `expf` is: a power of 2 in steps of 1/32, times Arm's cubic."""
+    twos = np.maximum(x, -128, dtype=float) * np.log2(np.e)
+    nearest = np.rint(32 * twos) / 32
+    cubic = [0.05550361559341535, 0.2402284522445722, 0.6931471806916203, 1]
+    return (np.polyval(cubic, twos - nearest) * np.exp2(nearest)).astype(np.float32)
+
+
 class Softmax(Numeric, name="SOFTMAX"):
     axis: int = -1
     beta: float = 1
@@ -71,7 +79,7 @@ class Softmax(Numeric, name="SOFTMAX"):
         if isinstance(self, LogSoftmax):
             return x - np.log(np.exp(x).sum(self.axis, keepdims=True))
         # Rounded and summed as TFLite Micro and the C runtime do it.
-        powers = np.exp(x, dtype=float).astype(np.promote_types(x.dtype, np.float32))
+        powers = np.exp(x) if x.dtype == np.float64 else _float_exponential(x)
         return powers / np.take(np.cumsum(powers, self.axis), [-1], self.axis)
 
 
