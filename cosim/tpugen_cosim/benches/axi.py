@@ -24,10 +24,8 @@ globals().update(_AxiRig.tests(SCENARIOS))
 
 @_AxiRig.test
 def lets_a_slave_take_address_or_data_first(rig: Rig) -> None:
-    counts, words = (
-        rig.device.counts,
-        max(32 // (rig.config.bus_bits // 8 or rig.config.host_port_bytes), 1),
-    )
+    counts = rig.device.counts
+    words = max(32 // (rig.config.bus_bits // 8 or rig.config.host_port_bytes), 1)
     for waits in (
         lambda channel, count: channel == "host_aw" and counts["host_w"] < words * (count + 1),
         lambda channel, count: channel == "host_w" and counts["host_aw"] <= count // words,

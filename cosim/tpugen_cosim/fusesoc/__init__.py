@@ -1,6 +1,5 @@
 """A core as a FuseSoC package: Verilog, a header, a clock, and a testbench that needs no Python."""
 
-import contextlib
 from importlib import metadata
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from tpugen.program import compile, compile_graph, input_files
 from tpugen.spec import registers
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
-from tpugen.spec.files import PathLike, make_folder, replacing, require_outputs, require_own
+from tpugen.spec.files import PathLike, make_folder, require_outputs, require_own, write_together
 from tpugen.spec.header import c_header
 from tpugen.spec.names import DEFAULT_NAME, require_name
 from tpugen.spec.progress import announced
@@ -82,9 +81,7 @@ def write_fusesoc(
         _hex(test.expected),
     )
     make_folder(folder)
-    with contextlib.ExitStack() as stack:
-        for path, text in zip(files, texts, strict=True):
-            stack.enter_context(replacing(path)).write_text(text)
+    write_together(dict(zip(files, map(str.encode, texts), strict=True)))
     return files[0]
 
 

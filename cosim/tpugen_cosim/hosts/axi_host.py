@@ -9,7 +9,7 @@ from cocotbext import axi
 
 from tpugen.spec.errors import DeviceError
 from tpugen_cosim.benches.block import CYCLE_NS
-from tpugen_cosim.hosts.bus_host import RESET_CYCLES, BusHost
+from tpugen_cosim.hosts.bus_host import RESET_CYCLES, BusHost, start_clock
 from tpugen_hdl.host.bus import LONGEST_BURST
 
 _QUEUED_BURSTS = 16
@@ -76,7 +76,7 @@ class AxiHost(BusHost):
         dut.aresetn.value = 1
         await Timer(CYCLE_NS, "ns")  # the models need to see the reset begin
         dut.aresetn.value = 0
-        self._start_clock(dut.aclk)
+        start_clock(dut.aclk)
         cocotb.start_soon(self._watch())
         await self._reset()
 

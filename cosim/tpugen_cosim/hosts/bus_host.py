@@ -20,6 +20,10 @@ from tpugen_cosim.hosts.memory import LATENCY, BusMemory, Store, Timing
 RESET_CYCLES = 16
 
 
+def start_clock(pin: Any) -> None:
+    Clock(pin, CYCLE_NS, "ns", impl="gpi").start(start_high=False)
+
+
 class BusHost(abc.ABC):
     """`counts` has the transfers on each channel since `reserve`."""
 
@@ -91,10 +95,6 @@ class BusHost(abc.ABC):
             await First(RisingEdge(self.dut.irq), Timer(cycles * CYCLE_NS, "ns"))
         self.window_at_interrupt = bytes(self.host.content)
         return bool(self.dut.irq.value)
-
-    @staticmethod
-    def _start_clock(pin: Any) -> None:
-        Clock(pin, CYCLE_NS, "ns", impl="gpi").start(start_high=False)
 
     @abc.abstractmethod
     async def _power_up(self) -> None: ...

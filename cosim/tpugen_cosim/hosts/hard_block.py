@@ -5,15 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import cocotb
-from cocotb.clock import Clock
 from cocotb.queue import Queue
 from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext.pcie.core import Device, Endpoint
 from cocotbext.pcie.core.caps import MsiCapability
 from cocotbext.pcie.core.tlp import Tlp, TlpType
 
-from tpugen_cosim.benches.block import CYCLE_NS
-from tpugen_cosim.hosts.bus_host import RESET_CYCLES
+from tpugen_cosim.hosts.bus_host import RESET_CYCLES, start_clock
 from tpugen_cosim.hosts.completions import Completions
 from tpugen_cosim.hosts.memory import Timing
 from tpugen_cosim.hosts.tlp_rules import Header, Settings, TlpRules
@@ -46,7 +44,7 @@ class HardBlock(Device):
         self._upstream: Queue[Tlp] = Queue()
         self._clear()
         self._show_settings()
-        Clock(dut.clk, CYCLE_NS, "ns", impl="gpi").start(start_high=False)
+        start_clock(dut.clk)
         cocotb.start_soon(self._run())
         cocotb.start_soon(self._forward())
 

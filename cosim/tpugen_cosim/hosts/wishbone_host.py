@@ -9,7 +9,7 @@ from cocotbext.wishbone.driver import WBOp, WishboneMaster
 from cocotbext.wishbone.monitor import WishboneSlave
 
 from tpugen.spec.errors import DeviceError
-from tpugen_cosim.hosts.bus_host import RESET_CYCLES, BusHost
+from tpugen_cosim.hosts.bus_host import RESET_CYCLES, BusHost, start_clock
 
 ACK, ERR = 1, 2  # as the models number them
 _PINS = {name: name for name in ("cyc", "stb", "we", "adr", "ack")} | {
@@ -47,7 +47,7 @@ class WishboneHost(BusHost):
         self._width, self._in_reset = len(dut.m_wb_sel), True
         dut.rst.value = 1
         self._master = WishboneMaster(dut, "s_wb", dut.clk, signals_dict=_PINS)
-        self._start_clock(dut.clk)
+        start_clock(dut.clk)
         await ClockCycles(dut.clk, RESET_CYCLES)
         answers = {
             "datgen": self._words_read(),

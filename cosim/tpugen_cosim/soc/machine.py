@@ -101,11 +101,7 @@ class Machine:
 
     def __init__(self, system: Path, image: bytes) -> None:
         verilog = sorted(system.glob("*.v"))
-        waived = (
-            "-Wno-fatal",
-            "-Wno-lint",
-            "-Wno-style",
-        )  # LiteX's and VexRiscv's Verilog draws many
+        waived = ("-Wno-fatal", "-Wno-lint", "-Wno-style")  # LiteX and VexRiscv draw many
         self._child = Child(simulator("RISC-V system's", verilog, HERE / "harness.cpp", *waived))
         self._image = image
         self.reset()

@@ -92,10 +92,8 @@ def write_system(folder: Path, config: Config | None, memory: str) -> None:
 
 
 def _system(platform: Any, folder: Path, config: Config | None, memory: str) -> Any:
-    pins, hertz = (
-        {name: platform.request(name) for name in _PINS},
-        (config or Config()).clock_mhz * 1e6,
-    )
+    pins = {name: platform.request(name) for name in _PINS}
+    hertz = (config or Config()).clock_mhz * 1e6
     soc = SoCCore(
         platform,
         hertz,

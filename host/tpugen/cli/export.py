@@ -1,12 +1,13 @@
 """Write a model as C, with the runtime and a known-answer test, for firmware."""
 
 import argparse
+from pathlib import Path
 
 import tpugen
 from tpugen.cli import flags
 from tpugen.cli.report import Report, about
 from tpugen.compiler.image.reader import Image, is_program
-from tpugen.firmware.support import arena_bytes, image_of
+from tpugen.firmware.support import arena_bytes
 from tpugen.spec.files import read_bytes
 
 
@@ -27,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> Report:
     else:
         program = tpugen.compile(arguments.model, config, **flags.model_options(arguments))
     files = tpugen.export(program, arguments.folder, name=arguments.name)
-    image = image_of(program)
+    image = read_bytes(Path(arguments.folder, f"{arguments.name}.bin"))
     arena = arena_bytes(Image(image))
     lines = [
         ("folder", arguments.folder),

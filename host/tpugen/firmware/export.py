@@ -1,6 +1,5 @@
 """Writes a folder of C: the runtime, one model, and a test of both."""
 
-import contextlib
 import re
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +15,7 @@ from tpugen.runtime.golden_device import GoldenDevice
 from tpugen.runtime.random_inputs import random_inputs
 from tpugen.runtime.tpu import Tpu
 from tpugen.spec.errors import InputError
-from tpugen.spec.files import PathLike, make_folder, replacing, require_outputs, require_own
+from tpugen.spec.files import PathLike, make_folder, require_outputs, require_own, write_together
 from tpugen.spec.header import c_header
 from tpugen.spec.names import require_name
 from tpugen.timing import simulate
@@ -58,10 +57,9 @@ def export(program: Program, folder: PathLike, *, name: str = "model") -> list[P
         file: _TEMPLATES.get_template(x).render(facts).encode() for file, x in templates.items()
     }
     make_folder(folder)
-    with contextlib.ExitStack() as stack:
-        for file, data in files.items():
-            stack.enter_context(replacing(Path(folder, file))).write_bytes(data)
-    return [Path(folder, file) for file in files]
+    written = {Path(folder, file): data for file, data in files.items()}
+    write_together(written)
+    return list(written)
 
 
 def _facts(program: Program, content: bytes) -> dict[str, object]:

@@ -14,6 +14,7 @@ from typing import Any
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike, read_bytes
 from tpugen.spec.formats import ADDER_LATENCY, Format
+from tpugen.spec.link import row_pitch
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -252,7 +253,7 @@ class Config:
     @property
     def weight_pitch(self) -> int:
         """Bytes from one row of weights to the next, on a bus."""
-        return max(1 << (self.cols - 1).bit_length(), 8)
+        return max(row_pitch(self.cols), 8)
 
     @property
     def weight_pace(self) -> Fraction:

@@ -5,7 +5,7 @@ import os
 import stat
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tpugen.spec.errors import InputError
@@ -90,6 +90,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
                     os.chown(partial, *owners)
             partial.chmod(stat.S_IMODE(old.st_mode))
         partial.replace(target)
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """None is replaced until all are filled."""
+    with contextlib.ExitStack() as stack:
+        for path, content in files.items():
+            stack.enter_context(replacing(path)).write_bytes(content)
 
 
 def _discard(partial: Path) -> None:

@@ -61,9 +61,8 @@ class Emitter:
             weights=self._weights.content(),
             offsets={name: view.start for name, view in exposed if view.on_host},
             tables=tables,
-            labels=tuple(
-                (n and n + 1, name) for n, name in steps.labels
-            ),  # the check is the first's
+            # The check counts as part of the first layer.
+            labels=tuple((n and n + 1, name) for n, name in steps.labels),
         )
 
     def _bounded(self, steps: Iterable[Step], most: int) -> list[Step]:

@@ -1,10 +1,9 @@
 """A folder with a text file for each level of the compiler."""
 
-import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from tpugen.spec.files import PathLike, make_folder, replacing, require_outputs, require_own
+from tpugen.spec.files import PathLike, make_folder, require_outputs, require_own, write_together
 
 LEVELS = ("graph", "kernels", "steps", "image")
 _MARK = "; tpugen's "
@@ -29,7 +28,6 @@ class Dump:
         self._parts[level].append(str(structure).rstrip("\n"))
 
     def write(self) -> None:
-        with contextlib.ExitStack() as stack:
-            for path, parts in zip(self._files, self._parts.values(), strict=True):
-                partial = stack.enter_context(replacing(path))
-                partial.write_text("\n\n".join(parts) + "\n", "utf-8", "backslashreplace")
+        texts = ("\n\n".join(parts) + "\n" for parts in self._parts.values())
+        contents = (text.encode(errors="backslashreplace") for text in texts)
+        write_together(dict(zip(self._files, contents, strict=True)))
