@@ -13,7 +13,7 @@ from tpugen_cosim.programs.assembly import binary_of
 from tpugen_cosim.programs.faulty_programs import faulty_programs, one_bit_faults
 from tpugen_cosim.programs.random_programs import random_program
 from tpugen_cosim.programs.rescale_programs import rescale_program
-from tpugen_cosim.programs.token_programs import token_program
+from tpugen_cosim.programs.token_programs import backlog_program, token_program
 from tpugen_cosim.sources import AS_GENERATED, Variant
 from tpugen_cosim.testbed import Testbed
 
@@ -70,6 +70,11 @@ def counts_weight_rows_in_all_their_bits(bed: Testbed) -> None:
             bed.must_fault(binary, Cause.DEADLOCK, 0, weight_rows=(1 << 32) - 1)
 
 
+def works_off_a_backlog(bed: Testbed) -> None:
+    bed.set_timing(latency=1000)
+    bed.must_equal_golden(backlog_program(bed.config, bed.random.getrandbits(32)))
+
+
 TESTS: list[Callable[[Testbed], None]] = [
     runs_random_programs,
     faults_on_any_one_wrong_bit,
@@ -78,6 +83,7 @@ TESTS: list[Callable[[Testbed], None]] = [
     runs_long_loops_over_the_whole_buffer,
     rescales_at_the_edges,
     counts_weight_rows_in_all_their_bits,
+    works_off_a_backlog,
 ]
 
 

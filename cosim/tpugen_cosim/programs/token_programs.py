@@ -7,7 +7,7 @@ import random
 from tpugen.compiler.image.binary import Binary
 from tpugen.spec import isa
 from tpugen.spec.config import Config
-from tpugen.spec.depths import burst_rows
+from tpugen.spec.depths import HOST_WRITES, STARTED_INSTRUCTIONS, WAITING_INSTRUCTIONS, burst_rows
 from tpugen.spec.isa import Unit
 from tpugen.spec.sparse import Outside
 from tpugen_cosim.programs.assembly import binary_of
@@ -39,6 +39,25 @@ def token_program(config: Config, seed: int) -> Binary:
                 owed[op.unit, unit] += 1
             wait, signal = (sum(1 << unit for unit in some) for some in (givers, takers))
             program.append(dataclasses.replace(op, wait=wait, signal=signal))
+    weights = pick.randbytes(_WEIGHT_ROWS * config.cols)
+    return binary_of([*program, isa.Halt()], config, pick.randbytes(4096), weights)
+
+
+def backlog_program(config: Config, seed: int) -> Binary:
+    """With a slow host, stores fill their port and their queue, and multiplies wait for them."""
+    pick, rows = random.Random(seed), HOST_WRITES + 8
+    stores = [
+        isa.WriteHost(host=1024 + n, rows=rows, row_stride=32)
+        for n in range(WAITING_INSTRUCTIONS + STARTED_INSTRUCTIONS + 2)
+    ]
+    stores[-1] = dataclasses.replace(stores[-1], signal=1 << Unit.MATRIX)
+    program: list[isa.Instruction] = [isa.ReadHost(length=rows), isa.Sync(), *stores]
+    for number in range(WAITING_INSTRUCTIONS + 1):
+        program += [
+            isa.ReadWeights(rows=_WEIGHT_ROWS),
+            isa.Matmul(wait=(number == 0) << Unit.STORE),
+        ]
+    program += [isa.Activate(address=128)] * (WAITING_INSTRUCTIONS + 1)
     weights = pick.randbytes(_WEIGHT_ROWS * config.cols)
     return binary_of([*program, isa.Halt()], config, pick.randbytes(4096), weights)
 
