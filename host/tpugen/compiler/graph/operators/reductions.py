@@ -64,7 +64,7 @@ class ArgMin(Search, name="ARG_MIN"):
 
 def _float_exponential(x: Array) -> Array:
     """Rounded as glibc's `expf` is: a power of 2 in steps of 1/32, times Arm's cubic."""
-    twos = np.maximum(x, -128, dtype=float) * np.log2(np.e)
+    twos = np.maximum(x, -128, dtype=float) * 1.4426950408889634  # log2(e)
     nearest = np.rint(32 * twos) / 32
     cubic = [0.05550361559341535, 0.2402284522445722, 0.6931471806916203, 1]
     return (np.polyval(cubic, twos - nearest) * np.exp2(nearest)).astype(np.float32)
