@@ -80,7 +80,7 @@ bench-soc: .venv/.dev
 bench-compile: .venv/.resnet18
 	$(BIN)/python -m benchmarks.compile_time
 
-boards: .venv/.dev
+boards: .venv/.dev .venv/.resnet18
 	$(BIN)/python -m benchmarks.boards
 
 scaling: .venv/.dev

@@ -10,7 +10,8 @@ from tpugen_cosim.toolchain import verilator
 from tpugen_hdl.verilog import COMPILED_APART, TOP
 
 CORE_HARNESS = Path(__file__).with_name("harness.cpp")
-UART_HARNESS = Path(__file__).with_name("uart_harness.cpp")
+BOARD_HARNESS = Path(__file__).with_name("board_harness.cpp")
+LITEX_WAIVERS = ("-Wno-fatal", "-Wno-lint", "-Wno-style")  # its Verilog draws many warnings
 _FLAGS = (
     *("--cc", "--build", "-j", "0", "-O3", "--top-module", TOP),
     *("--x-assign", "fast", "--x-initial", "unique", "--no-assert", "--no-timing"),

@@ -60,14 +60,18 @@ def rescales_at_the_edges(bed: Testbed) -> None:
 
 
 def counts_weight_rows_in_all_their_bits(bed: Testbed) -> None:
-    """No test can wait for that many rows, but they must fill the FIFO, and then stop the core."""
+    """No test can wait for that many rows, but they must fill the FIFO, and then stop the core.
+
+    More than the core reaches are refused at once.
+    """
     config = bed.config
     weights = bytes(2 * config.weight_fifo_rows * config.cols)
     for bit in range((2 * config.weight_fifo_rows).bit_length(), 32):
         for more in (1, 1 + burst_rows(config)):
             program = [isa.ReadWeights(rows=(1 << bit) + more), isa.Halt()]
             binary = binary_of(program, config, weights=weights)
-            bed.must_fault(binary, Cause.DEADLOCK, 0, weight_rows=(1 << 32) - 1)
+            cause = Cause.DEADLOCK if bit < config.offset_bits else Cause.WEIGHT_RANGE
+            bed.must_fault(binary, cause, 0, weight_rows=(1 << 32) - 1)
 
 
 def works_off_a_backlog(bed: Testbed) -> None:

@@ -18,8 +18,10 @@ from tpugen_hdl.generator import shaping
 from tpugen_hdl.uart.shell import require_rows_fit
 from tpugen_hdl.verilog import convert
 from tpugen_synth.boards import Board
+from tpugen_synth.litex import PACKAGES, litex_verilog
 from tpugen_synth.pll import NoPll
 from tpugen_synth.top import BoardTop
+from tpugen_synth.wiring import Simulated
 
 _FIRST_VALUE = re.compile(r"^(  (?:output )?reg .*) = \w+'\w+", re.MULTILINE)
 
@@ -85,11 +87,22 @@ def block_verilog(bench: ModuleType, config: Config) -> Path:
     return _verilog(bench.__name__, lambda: convert(bench.design(config)), source, config.core)
 
 
-def board_verilog(board: Board, config: Config, divisor: int) -> Path:
-    """The board's top level, clocked straight from its oscillator pin."""
+def board_verilog(board: Board, config: Config, divisor: int) -> list[Path]:
+    """The board's top level, clocked straight from its pins, and then any of LiteX's modules."""
     require_rows_fit(config)
 
     def make() -> str:
-        return convert(BoardTop(board, config, NoPll(), divisor))
+        return convert(Simulated(board, BoardTop(board, config, NoPll(), divisor)))
 
-    return _verilog(board.name, make, board, config.core, divisor)
+    files = [_verilog(board.name, make, board, config.core, divisor)]
+    if (part := board.dram) is not None:
+
+        def write(folder: Path) -> None:
+            with announced(f"Generating Verilog for the {part} and its controller"):
+                modules = litex_verilog(part, board.address, None).values()
+            (folder / "litex.v").write_text("\n".join(modules))
+
+        versions = map(metadata.version, PACKAGES)
+        key = digest(GENERATOR, part, board.address or "", *versions)
+        files.append(cached(f"verilog/{key}", write) / "litex.v")
+    return files

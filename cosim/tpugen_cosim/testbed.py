@@ -118,8 +118,9 @@ class Testbed(RtlDevice):
     def _load_far_away(self, binary: Binary) -> Binary:
         """Unmapped space opens the window and the weights, and the program's addresses skip it."""
         pick, weight_rows = self.random, len(binary.weights) // self.config.cols
-        gap = pick.randrange(0, (1 << 32) - binary.window_bytes, PAGE_BYTES) * pick.getrandbits(1)
-        rows = pick.randrange((1 << 32) - weight_rows)
+        reach = 1 << self.config.offset_bits
+        gap = pick.randrange(0, reach - binary.window_bytes, PAGE_BYTES) * pick.getrandbits(1)
+        rows = pick.randrange(reach - weight_rows)
         window = pick.randrange(0, (1 << 64) - (1 << 33), PAGE_BYTES)
         self._window_address, self._first_weight = window + gap, rows * self.config.cols
 

@@ -31,7 +31,7 @@ class Library(abc.ABC):
 
 
 def emitted_once(elaborate: Callable[[Any, object], Any]) -> Callable[[Any, object], Any]:
-    """Marks the `elaborate` of a part. It has no reset, and its int attributes define it."""
+    """Marks the `elaborate` of a part. It has no reset, and its ints and bools define it."""
 
     @functools.wraps(elaborate)
     def elaborate_or_place(part: wiring.Component, platform: object) -> Any:

@@ -12,7 +12,7 @@ from tpugen.spec.config import Config
 from tpugen_synth.resources import Resources, total
 
 # What Yosys and nextpnr append to a signal's name as they name the cells around it.
-_CELL_SUFFIX = re.compile(r"(\$|_(TRELLIS|LUT4|CCU2C|PFUMX|L6MUX|MULT18|DP16KD)).*")
+_CELL_SUFFIX = re.compile(r"(\$|_(TRELLIS|LUT\d|CCU2C|MULT\d|DP16KD|ALU|DFF|DPB|SDP|SPX9)).*")
 
 
 @dataclass(frozen=True)
@@ -24,19 +24,44 @@ class Hop:
 
 
 @dataclass(frozen=True)
+class Clock:
+    name: str
+    mhz: float
+    fmax_mhz: float
+
+    def __str__(self) -> str:
+        verdict = "meets" if self.fmax_mhz >= self.mhz else "MISSES"
+        return f"Fmax {self.fmax_mhz:.1f} MHz {verdict} {self.mhz:g} MHz"
+
+
+@dataclass(frozen=True)
+class Timing:
+    core: Clock
+    critical_path: list[Hop]  # of the core
+    others: list[Clock]  # of the DRAM and the Ethernet port
+
+    @property
+    def is_met(self) -> bool:
+        return all(clock.fmax_mhz >= clock.mhz for clock in (self.core, *self.others))
+
+
+@dataclass(frozen=True)
 class Report:
-    """`bitstream` is None if the design missed its clock."""
+    """`bitstream` is None if the design missed a clock, or is left to Vivado's `script`."""
 
     board: str
     config: Config
     bitstream: str | None
     clock_mhz: float
-    fmax_mhz: float
+    fmax_mhz: float | None
     seed: int
     baud: int
     available: Resources
     blocks: dict[str, Resources]
     critical_path: list[Hop]
+    other_clocks: list[Clock] = dataclasses.field(default_factory=list)
+    address: str | None = None  # of its Ethernet port
+    script: str | None = None
 
     @property
     def used(self) -> Resources:
@@ -47,31 +72,42 @@ class Report:
 
     def __str__(self) -> str:
         rows = self.blocks | {"total": self.used, "available": self.available}
-        verdict = "meets" if self.bitstream else "MISSES"
-        return "\n".join(
-            [
-                f"{'':<22}{'LUTs':>8}{'FFs':>8}{'DSPs':>8}{'BRAMs':>8}",
-                *(
-                    f"{n:<22}" + "".join(f"{v:>8,}" for v in vars(r).values())
-                    for n, r in rows.items()
-                ),
+        lines = [f"{'':<22}{'LUTs':>8}{'FFs':>8}{'DSPs':>8}{'BRAMs':>8}"]
+        for name, used in rows.items():
+            lines.append(f"{name:<22}" + "".join(f"{n:>8,}" for n in vars(used).values()))
+        verdict = f"mapped by Yosys, and not routed, for {self.clock_mhz:g} MHz"
+        if self.fmax_mhz is not None:
+            verdict = str(Clock("core", self.clock_mhz, self.fmax_mhz))
+            lines += [
                 "\nCritical path:",
-                *(f"{hop.ns:6.2f} ns  {hop.near}" for hop in self.critical_path),
-                f"\n{self.board}, {self.config}: Fmax {self.fmax_mhz:.1f} MHz {verdict} "
-                f"{self.clock_mhz:g} MHz",
+                *(f"{h.ns:6.2f} ns  {h.near}" for h in self.critical_path),
             ]
-        )
+        lines += ["", *(f"{clock.name}: {clock}" for clock in self.other_clocks)]
+        return "\n".join([*lines, f"{self.board}, {self.config}: {verdict}"])
 
 
-def read_timing(report: Path) -> tuple[float, list[Hop]]:
-    """The Fmax of the design's one clock, and its critical path, from nextpnr's report."""
+def read_timing(report: Path, core_mhz: float, aim: float) -> Timing:
+    """From the report of a router that was told of clocks `aim` times as fast as they are.
+
+    The core's is known by its rate. If another has that too, the slower is taken for it.
+    """
     content = json.loads(report.read_text())
-    ((clock, fmax),) = content["fmax"].items()
-    (path,) = (p for p in content["critical_paths"] if p["from"] == p["to"] == f"posedge {clock}")
+    clocks = [
+        Clock(name, round(each["constraint"] / aim), each["achieved"])
+        for name, each in content["fmax"].items()
+    ]
+    found = min(clocks, key=lambda clock: (abs(clock.mhz - core_mhz), clock.fmax_mhz))
+    edge = f"posedge {found.name}"
+    (path,) = (p for p in content["critical_paths"] if p["from"] == p["to"] == edge)
     hops, elapsed = [], 0.0
     for step in path["path"]:
         elapsed += step["delay"]
         near = _CELL_SUFFIX.sub("", step["to"]["cell"]).removeprefix("board.shell.").rstrip(".")
         hops.append(Hop(round(elapsed, 2), near))
     distinct = [a for a, b in itertools.pairwise(hops) if a.near and a.near != b.near]
-    return fmax["achieved"], [*distinct, hops[-1]]
+    others = [
+        dataclasses.replace(clock, name=clock.name.removeprefix("$glbnet$"))
+        for clock in clocks
+        if clock is not found
+    ]
+    return Timing(Clock("core", core_mhz, found.fmax_mhz), [*distinct, hops[-1]], others)

@@ -3,10 +3,11 @@
 import json
 import re
 import tempfile
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpugen.spec.config import Config
 from tpugen_hdl.verilog import REPEATED, TOP
 from tpugen_synth import tools
 
@@ -29,7 +30,9 @@ class Resources:
 
 NAMES = {"dsps": "DSPs", "brams": "block RAMs", "luts": "LUTs", "ffs": "flip-flops"}
 
-_ECP5_CELLS = {
+Cells = Mapping[str, Resources]  # by a pattern that matches a cell's type
+
+ECP5_CELLS = {
     "LUT4": Resources(luts=1),
     "CCU2C": Resources(luts=2),
     "TRELLIS_DPR16X4": Resources(luts=6),
@@ -37,7 +40,24 @@ _ECP5_CELLS = {
     "MULT18X18D": Resources(dsps=1),
     "DP16KD": Resources(brams=1),
 }
-_BLOCK_RAM_BYTES = 2304
+GOWIN_CELLS = {
+    "LUT[1-4]|ALU": Resources(luts=1),
+    r"RAM16SDP\d": Resources(luts=6),
+    r"DFF\w*": Resources(ffs=1),
+    "MULT9X9": Resources(dsps=1),
+    "MULT18X18": Resources(dsps=2),
+    "MULT36X36": Resources(dsps=8),
+    "(SP|SDP|DP)(X9)?B?": Resources(brams=1),
+}
+XILINX_CELLS = {
+    r"LUT\d|INV|SRL\w+": Resources(luts=1),
+    r"RAM(32|64)X1D": Resources(luts=2),
+    r"RAM(32|64)M|RAM128X1D": Resources(luts=4),
+    r"FD\w+": Resources(ffs=1),
+    "DSP48E1": Resources(dsps=1),
+    "RAMB18E1": Resources(brams=1),
+    "RAMB36E1": Resources(brams=2),
+}
 
 # A cell belongs to the first of these that is part of its name.
 _BLOCKS = {
@@ -57,20 +77,30 @@ _BLOCKS = {
     "engine.link.": "links",
     "core.node.": "links",
     "core.register_file.": "registers",
-    "shell.memory.": "on-chip RAM",
-    "shell.link.": "UART link",
+    "shell.memory.": "RAM arbiter",
+    "shell.ram.": "on-chip RAM",
+    "shell.link.": "host link",
+    "litedram.": "DRAM controller",
+    "liteeth.": "Ethernet",
     "": "ports and the rest",
 }
 
 
-def by_block(netlist: Path) -> dict[str, Resources]:
+def cost_of(kind: str, cells: Cells) -> Resources:
+    return next((cost for name, cost in cells.items() if re.fullmatch(name, kind)), Resources())
+
+
+def by_block(netlist: Path, cells: Cells) -> dict[str, Resources]:
     """Yosys names a cell after a signal near it, so one on a border may go to either side."""
     modules = json.loads(netlist.read_text())["modules"].values()
     (top,) = (module for module in modules if "top" in module["attributes"])
+    counts = Counter(
+        (next(block for part, block in _BLOCKS.items() if part in name), cell["type"])
+        for name, cell in top["cells"].items()
+    )
     blocks = dict.fromkeys(_BLOCKS.values(), Resources())
-    for name, cell in top["cells"].items():
-        block = next(block for part, block in _BLOCKS.items() if part in name)
-        blocks[block] += _ECP5_CELLS.get(cell["type"], Resources())
+    for (block, kind), count in counts.items():
+        blocks[block] += cost_of(kind, cells) * count
     return {block: used for block, used in blocks.items() if used != Resources()}
 
 
@@ -98,15 +128,8 @@ def mapped(verilog: str) -> Resources:
 
     def cost(kind: str) -> Resources:
         if kind not in reports:
-            return _ECP5_CELLS.get(kind, Resources())
+            return cost_of(kind, ECP5_CELLS)
         cells = reports[kind]["modules"][f"\\{kind}"]["num_cells_by_type"]
         return sum((cost(inner) * count for inner, count in cells.items()), Resources())
 
     return cost(TOP)
-
-
-def at_least(config: Config, ram_bytes: int) -> Resources:
-    """A bound that needs no synthesis. An activation lane takes 8 DSPs, and a vector lane 7."""
-    brams = -(-(ram_bytes + config.buffer_bytes) // _BLOCK_RAM_BYTES)
-    dsps = config.rows * config.cols + 8 * config.lanes + 7 * config.vector_lanes
-    return Resources(dsps=dsps, brams=brams)

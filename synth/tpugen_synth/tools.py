@@ -1,4 +1,4 @@
-"""Runs YoWASP's builds of Yosys, nextpnr and the bitstream packers."""
+"""Runs YoWASP's builds of Yosys and nextpnr, and the bitstream packers."""
 
 import sys
 from importlib.metadata import EntryPoint, entry_points
@@ -9,7 +9,8 @@ from tpugen.spec.signals import run_command
 
 
 def find(tool: str) -> EntryPoint:
-    for script in entry_points(group="console_scripts", name=f"yowasp-{tool}"):
+    name = tool if tool == "gowin_pack" else f"yowasp-{tool}"  # Apycula's own is in Python
+    for script in entry_points(group="console_scripts", name=name):
         return script
     raise ToolError(f'{tool} is not installed; in a clone, run `pip install ".[synth]"`')
 

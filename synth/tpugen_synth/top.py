@@ -1,18 +1,17 @@
 """A board's top level: the clock, the reset, the status LEDs and the shell."""
 
-from amaranth import Cat, ClockDomain, Elaboratable, Instance, Module, Mux, Signal, Value
-from amaranth.build import Platform
-from amaranth.lib import io, wiring
+from amaranth import Cat, ClockDomain, Module, Mux, Signal, Value
+from amaranth.lib import wiring
 from amaranth.lib.cdc import FFSynchronizer
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.spec.config import Config
 from tpugen_hdl.uart.shell import UartShell
-from tpugen_hdl.verilog import TOP
 from tpugen_synth.boards import Board
 from tpugen_synth.pll import NoPll
 
 RESET_CYCLES = 255  # from the PLL's lock
+_RESET_STAGES = 3  # from the PLL in its corner to the middle of the chip
 _LEDS = 4
 
 
@@ -21,12 +20,22 @@ class BoardTop(wiring.Component):
 
     def __init__(self, board: Board, config: Config, pll: NoPll, divisor: int) -> None:
         self.pll, self.clock_hz = pll, board.clock_mhz * 1_000_000
-        self.shell = UartShell(
-            config, ram_bytes=board.ram_bytes, clock_hz=self.clock_hz, divisor=divisor
+        self.shell = shell = UartShell(
+            config,
+            ram_bytes=board.memory_bytes,
+            clock_hz=self.clock_hz,
+            divisor=divisor,
+            dram=board.ram_speed if board.dram else None,
+            network=bool(board.address),
         )
-        super().__init__(
-            {"oscillator": In(1), "rx": In(1, init=1), "tx": Out(1, init=1), "leds": Out(_LEDS)}
-        )
+        members = {
+            "oscillator": In(1),  # the board's own
+            "clock": Out(1),  # the core's, made from that
+            "leds": Out(_LEDS),  # lit while high
+        }
+        passed_on = ("rx", "tx", "dram", "dram_state", "network")
+        self._passed_on = {n: x for n, x in shell.signature.members.items() if n in passed_on}
+        super().__init__(members | self._passed_on)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -35,20 +44,25 @@ class BoardTop(wiring.Component):
         m.domains.start = start = ClockDomain(reset_less=True, local=True)
         locked = Signal()
         waited = Signal(range(RESET_CYCLES + 1))
-        in_reset = Signal(init=1)
+        in_reset = Signal(_RESET_STAGES, init=-1)
         m.submodules.locked = FFSynchronizer(pll.locked, locked, o_domain="start")
         m.d.start += [
             waited.eq(Mux(locked, waited + (waited != RESET_CYCLES), 0)),
-            in_reset.eq(waited != RESET_CYCLES),
+            in_reset.eq(Cat(waited != RESET_CYCLES, in_reset)),
         ]
         m.d.comb += [
             pll.oscillator.eq(self.oscillator),
             start.clk.eq(pll.clock),
             sync.clk.eq(pll.clock),
-            sync.rst.eq(in_reset),
-            shell.rx.eq(self.rx),
-            self.tx.eq(shell.tx),
+            sync.rst.eq(in_reset[-1]),
+            self.clock.eq(pll.clock),
         ]
+        for name, member in self._passed_on.items():
+            inner, outer = getattr(shell, name), getattr(self, name)
+            if member.is_signature:
+                connect(m, inner, flipped(outer))
+            else:
+                m.d.comb += inner.eq(outer) if member.flow == In else outer.eq(inner)
 
         ticks = Signal(self.clock_hz.bit_length())
         m.d.sync += ticks.eq(ticks + 1)
@@ -69,26 +83,3 @@ def _stretched(m: Module, event: Value, slow_wave: Value) -> Value:
     with m.Elif(dimming):
         m.d.sync += lit.eq(0)
     return lit
-
-
-class Pinned(Elaboratable):
-    """The Verilog of a `BoardTop`, on the pins that amaranth-boards gives it."""
-
-    def elaborate(self, platform: Platform) -> Module:
-        m = Module()
-        uart = platform.request("uart", dir="-")
-        m.submodules.oscillator = oscillator = io.Buffer(
-            "i", platform.request(platform.default_clk, dir="-")
-        )
-        m.submodules.rx = rx = io.Buffer("i", uart.rx)
-        m.submodules.tx = tx = io.Buffer("o", uart.tx)
-        leds = Signal(_LEDS)
-        m.submodules.board = Instance(
-            TOP, i_oscillator=oscillator.i, i_rx=rx.i, o_tx=tx.o, o_leds=leds
-        )
-        found = [key for key in platform.resources if key[0] in ("led", "rgb_led")]
-        for number, (key, lit) in enumerate(zip(found, leds, strict=False)):
-            pins = platform.request(*key, dir="-")
-            m.submodules[f"led{number}"] = led = io.Buffer("o", pins if key[0] == "led" else pins.g)
-            m.d.comb += led.o.eq(lit)
-        return m

@@ -14,8 +14,9 @@ from tests.common import CONFIGS, DIGITS, TRAIN, large, system
 from tests.networks import LAYERS, Network, random_network
 from tests.oracle import tflite_micro_tensors
 from tpugen.program import compile_graph
+from tpugen.runtime.selftest import small_network
 from tpugen_cosim.fusesoc import write_fusesoc
-from tpugen_cosim.fusesoc.known_answer import KnownAnswer, small_network
+from tpugen_cosim.fusesoc.known_answer import KnownAnswer
 from tpugen_cosim.sources import without_first_values
 from tpugen_cosim.toolchain import icarus_folder, verilator
 

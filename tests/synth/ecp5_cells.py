@@ -26,10 +26,14 @@ endmodule
 
 MULTIPLIER = f"""
 module MULT18X18D(input {pins("A", 18)}, {pins("B", 18)}, {pins("C", 18)},
-                  input SIGNEDA, SIGNEDB, SOURCEA, SOURCEB, output {pins("P", 36)});
+                  input SIGNEDA, SIGNEDB, SOURCEA, SOURCEB, CLK0, CE0, RST0,
+                  output {pins("P", 36)});
+  parameter REG_OUTPUT_CLK = "NONE", GSR = "";
   wire [35:0] a = {{{{18{{SIGNEDA & A17}}}}, {pins("A", 18)}}};
   wire [35:0] b = {{{{18{{SIGNEDB & B17}}}}, {pins("B", 18)}}};
-  assign {{{pins("P", 36)}}} = a * b;
+  reg [35:0] held;
+  always @(posedge CLK0) held <= RST0 ? 0 : CE0 ? a * b : held;
+  assign {{{pins("P", 36)}}} = REG_OUTPUT_CLK == "CLK0" ? held : a * b;
 endmodule
 """
 
@@ -43,8 +47,9 @@ def port(p):
     return f"""
   wire [13:0] address{p} = {{{pins(f"AD{p}", 14)}}};
   wire [17:0] in{p} = {{{pins(f"DI{p}", 18)}}};
-  reg [17:0] out{p};
-  assign {{{pins(f"DO{p}", 18)}}} = RST{p} ? 0 : out{p};
+  reg [17:0] out{p}, held{p};
+  always @(posedge CLK{p}) if (OCE{p}) held{p} <= out{p};
+  assign {{{pins(f"DO{p}", 18)}}} = RST{p} ? 0 : REGMODE_{p} == "OUTREG" ? held{p} : out{p};
 """
 
 
@@ -78,7 +83,6 @@ module DP16KD({port_pins("A")}, {port_pins("B")});
   function [4:0] first_bit(input integer width, input [3:0] low);
     first_bit = width == 18 ? 0 : width == 9 ? 9 * low[3] : (low & -width) + low[3];
   endfunction
-  if (REGMODE_A != "NOREG" || REGMODE_B != "NOREG") $fatal(1, "output registers are not modelled");
   if (DATA_WIDTH_A == 36) begin
     wire [9:0] even = {{addressA[13:5], 1'b0}}, odd = {{addressA[13:5], 1'b1}};
     wire [17:0] low = enables(addressA[1:0]), high = enables(addressA[3:2]);

@@ -12,8 +12,6 @@ def test_the_default_core_keeps_within_its_block_rams_and_dsps():
     used = resources.mapped(core_verilog(CONFIGS["8x8"]).read_text())
     assert 32 < used.brams <= 60 and 64 <= used.dsps <= 100
     assert 15_000 < used.ffs < 25_000  # most are in parts that are mapped once and counted often
-    bound = resources.at_least(CONFIGS["8x8"], ram_bytes=0)
-    assert bound.brams <= used.brams and bound.dsps <= used.dsps
 
 
 @pytest.mark.large

@@ -5,15 +5,15 @@ from typing import Any
 import cocotb
 
 from tpugen.golden.arithmetic import clamp, rescale, wrap
-from tpugen.spec import isa, latencies
+from tpugen.spec import depths, isa, latencies
 from tpugen.spec.config import Config
 from tpugen.spec.isa import Mode
 from tpugen_cosim.benches.block import Block, bench
-from tpugen_hdl.activation.lane import Lane
+from tpugen_hdl.activation.lane import Lane, SerialLane
 
 
-def design(config: Config) -> Lane:
-    return Lane()
+def design(config: Config) -> Lane | SerialLane:
+    return SerialLane() if config.serial_rescale else Lane()
 
 
 def _output_range(lane: Block) -> dict[str, int]:
@@ -68,13 +68,14 @@ async def equals_the_golden_arithmetic(dut: Any, mode: Mode) -> None:
 async def _stream(lane: Block, settings: dict[str, Any], table: list[int]) -> None:
     mode = Mode(settings["mode"])
     residuals, due, others_due = {}, {}, {}
-    for cycle in range(150):
+    is_serial, next_sum = lane.config.serial_rescale, 0
+    for cycle in range(300 if is_serial else 150):
         (value, multiplier, exponent), (residual,) = _operands(lane), lane.int8s(1)
-        other = _operands(lane)
+        other, counts = _operands(lane), cycle >= next_sum and cycle < 270
         residuals[cycle + latencies.LANE[Mode.REQUANTIZE]] = residual
         await lane.cycle(
             **_ports(lane, "", value, multiplier, exponent),
-            **_ports(lane, "other_", *other),
+            **({"valid": counts} if is_serial else _ports(lane, "other_", *other)),
             residual=residuals.get(cycle, 0),
         )
         result = own = _to_int8(value, multiplier, exponent, settings["range"])
@@ -85,9 +86,12 @@ async def _stream(lane: Block, settings: dict[str, Any], table: list[int]) -> No
             total = table[looked_up] + (shifted << isa.RESIDUAL_SHIFT)
             scale = settings["add_multiplier"], -settings["add_shift"]
             result = _to_int8(total, *scale, settings["add_range"])
-        due[cycle + latencies.LANE[mode]] = value % (1 << 32) if mode == Mode.RAW else result % 256
-        others_due[cycle + latencies.LANE[mode]] = _to_int8(*other, settings["range"]) % 256
-        if cycle in due and mode == Mode.REQUANTIZE:
+        if counts:
+            next_sum = cycle + depths.beat_cycles(lane.config, mode) + is_serial * lane.chance(0.3)
+            end = cycle + latencies.LANE[mode]
+            due[end] = value % (1 << 32) if mode == Mode.RAW else result % 256
+            others_due[end] = _to_int8(*other, settings["range"]) % 256
+        if cycle in due and mode == Mode.REQUANTIZE and not is_serial:
             assert lane["other_result"] == others_due[cycle]
         if cycle in due:
             assert lane["biased" if mode == Mode.RAW else "result"] == due[cycle]

@@ -11,7 +11,8 @@ from tpugen_hdl import Mxu
 
 
 def design(config: Config) -> Mxu:
-    return Mxu(config.rows, config.cols, taps=config.taps, sum_latency=config.sum_latency)
+    step, lends = config.sum_latency, config.lends_multipliers
+    return Mxu(config.rows, config.cols, taps=config.taps, sum_latency=step, lends=lends)
 
 
 async def _stream(mxu: Block, passes: list[tuple[int, int, bool]]) -> None:
@@ -28,7 +29,7 @@ async def _stream(mxu: Block, passes: list[tuple[int, int, bool]]) -> None:
             quiet = dict.fromkeys(("dense", "tap", "blank", "swap", "load"), 0)
             cycles.append({"x": mxu.int8s(width), "pad": mxu.int8s(1)[0]} | quiet)
             cycles[-1] |= {"lines": [mxu.int8s(cols) for _ in range(older)]} if older else {}
-            cycles[-1] |= {"idle": 1} if mxu.config.has_ninth_row else {}
+            cycles[-1] |= {"idle": 1} if mxu.config.lends_multipliers else {}
         return cycles[cycle]
 
     def operands(cycle: int, row: int) -> list[int]:
@@ -48,7 +49,7 @@ async def _stream(mxu: Block, passes: list[tuple[int, int, bool]]) -> None:
         if tile is tiles[0]:
             at(last_swap)["x"] = [-128] * width
         for cycle in range(last_swap, last_swap + vectors):
-            at(cycle).update({"idle": 0} if mxu.config.has_ninth_row else {})
+            at(cycle).update({"idle": 0} if mxu.config.lends_multipliers else {})
             if filters:
                 blank = mxu.between(0, (1 << height) - 1) * mxu.chance(0.3)
                 at(cycle).update(tap=(1 << height) - 1 - blank, blank=blank)

@@ -35,10 +35,10 @@ async def follows_the_register_map(dut: Any) -> None:
     for _ in range(3):
         assert {register: await _read(block, register) for register in expected} == expected
         for register in expected.keys() - {registers.COMMAND}:
-            value = block.between(0, (1 << 32) - 1)
+            value = block.between(0, (1 << 32) - 1) >> block.between(0, 1) * block.between(0, 31)
             await _write(block, register, value)
             if register.access == "RW":
-                expected[register] = value & register.mask
+                expected[register] = registers.stored(register, value, block.config)
 
 
 @bench(cycles=1000)

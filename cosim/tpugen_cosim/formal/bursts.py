@@ -73,7 +73,7 @@ def _describe(h: Harness, hdl: Any) -> None:
 _FAULTS = {
     "stop >= self.window_bytes": "stop > self.window_bytes",
     "start[burst_bits:] == stop[burst_bits:]": "start[12:] == stop[12:]",
-    "stop = Signal(34,": "stop = Signal(32,",
+    "stop = Signal(bits,": "stop = Signal(bits - 2,",
     "~outside_window & ~outside_buffer": "~outside_window",
 }
 PROOFS = [Proof("bursts", bursts, _describe, _FAULTS)]

@@ -7,6 +7,7 @@ import jinja2
 from amaranth.lib import wiring
 
 from tpugen.program import compile, compile_graph, input_files
+from tpugen.runtime.selftest import small_network
 from tpugen.spec import registers
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
@@ -14,7 +15,7 @@ from tpugen.spec.files import PathLike, make_folder, require_outputs, require_ow
 from tpugen.spec.header import c_header
 from tpugen.spec.names import DEFAULT_NAME, require_name
 from tpugen.spec.progress import announced
-from tpugen_cosim.fusesoc.known_answer import KnownAnswer, small_network
+from tpugen_cosim.fusesoc.known_answer import KnownAnswer
 from tpugen_hdl.generator import top_of, verilog_of
 from tpugen_hdl.parts import ports_of
 from tpugen_hdl.verilog.names import bits

@@ -2,11 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from tpugen.compiler.graph import operators as ops
-from tpugen.compiler.graph.builder import Builder
-from tpugen.compiler.graph.ir import Graph, Operator, Quantization, Tensor
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.entries import spread
 from tpugen.compiler.image.stage import DeviceStage
@@ -69,31 +64,3 @@ class KnownAnswer:
             expected,
             simulate(binary.code, config).counters.cycles,
         )
-
-
-def small_network() -> Graph:
-    """A convolution, a depthwise one, a residual sum, a pool and a dense layer, in int8."""
-    dice, image = np.random.default_rng(0), Tensor("image", (1, 6, 6, 3), "int8", _scale(1, -3))
-    graph, maps = Builder([image]), (1, 6, 6, 10)
-
-    def weights(*shape: int) -> Tensor:
-        return graph.constant(
-            "weights", dice.integers(-127, 128, shape, np.int8), _scale(1 / 128, 0)
-        )
-
-    def layer(op: Operator, operands: list[Tensor], shape: tuple[int, ...], scale: float) -> Tensor:
-        return graph.emit(
-            op, operands, Tensor(graph.fresh(op.name), shape, "int8", _scale(scale, 5))
-        )
-
-    first = layer(ops.Convolution(padding="SAME"), [image, weights(10, 3, 3, 3)], maps, 4)
-    second = layer(ops.DepthwiseConvolution(padding="SAME"), [first, weights(1, 3, 3, 10)], maps, 6)
-    total = layer(ops.Add(), [first, second], maps, 8)
-    pooled = layer(ops.AveragePool((2, 2), stride=(2, 2)), [total], (1, 3, 3, 10), 8)
-    flat = graph.reshaped(pooled, (1, 90))
-    scores = layer(ops.FullyConnected(), [flat, weights(20, 90)], (1, 20), 24)
-    return graph.graph([image.name], [scores.name])
-
-
-def _scale(scale: float, zero_point: int) -> Quantization:
-    return Quantization((scale,), (zero_point,))

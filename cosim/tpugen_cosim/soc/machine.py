@@ -14,7 +14,7 @@ from tpugen.spec.progress import announced
 from tpugen.spec.signals import run_command
 from tpugen_cosim.cache import cache_root, cached, digest
 from tpugen_cosim.child import Child
-from tpugen_cosim.native import simulator
+from tpugen_cosim.native import LITEX_WAIVERS, simulator
 from tpugen_cosim.soc.memories import CPU_RAM
 from tpugen_cosim.sources import GENERATOR
 
@@ -101,8 +101,8 @@ class Machine:
 
     def __init__(self, system: Path, image: bytes) -> None:
         verilog = sorted(system.glob("*.v"))
-        waived = ("-Wno-fatal", "-Wno-lint", "-Wno-style")  # LiteX and VexRiscv draw many
-        self._child = Child(simulator("RISC-V system's", verilog, HERE / "harness.cpp", *waived))
+        harness = HERE / "harness.cpp"
+        self._child = Child(simulator("RISC-V system's", verilog, harness, *LITEX_WAIVERS))
         self._image = image
         self.reset()
 

@@ -8,14 +8,14 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.spec import latencies
 from tpugen.spec.isa import Mode
-from tpugen_hdl.activation.lane import CHANNEL, SETTINGS, TABLE_WRITE, Lane
+from tpugen_hdl.activation.lane import CHANNEL, SETTINGS, TABLE_WRITE, Lane, SerialLane
 from tpugen_hdl.memory.columns import SUM_BITS
 from tpugen_hdl.pipeline import delayed, flow, require_depth, select, split
 
 
 def parameter_layout(cols: int) -> data.StructLayout:
     """A row of a chunk's parameters has one byte of each channel's."""
-    return data.StructLayout({"bytes": 8 * cols, "is_bias": 1, "is_last": 1})
+    return data.StructLayout({"is_bias": 1, "is_last": 1, "bytes": 8 * cols})
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class LaneShape:
     cols: int
     lanes: int
     raw_lanes: int
+    serial: bool  # the lanes are of that kind
 
     @property
     def shares(self) -> int:
@@ -65,7 +66,7 @@ class Datapath(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         beat_at = [self.beat.payload]  # by stage
-        for stage in range(latencies.DEAL + max(latencies.LANE.values())):
+        for stage in range(latencies.DEAL + max(latencies.LANE.values()) - 1):
             beat_at.append(delayed(m, beat_at[-1], name=f"beat{stage + 1}"))
         lanes = self._deal(m, beat_at, self._hold_parameters(m))
         self._gather(m, lanes, *self._leaving_beat(m, beat_at))
@@ -84,44 +85,57 @@ class Datapath(wiring.Component):
             channels.append(channel)
         return channels
 
-    def _deal(self, m: Module, beat_at: list[data.View], channels: list[Value]) -> list[Lane]:
+    def _deal(
+        self, m: Module, beat_at: list[data.View], channels: list[Value]
+    ) -> list[Lane | SerialLane]:
         """In phase p, lane n works on column p × lanes + n, and in REQUANTIZE on p + 1's too."""
-        lanes = [Lane() for _ in range(self._shape.lanes)]
+        lanes = [SerialLane() if self._shape.serial else Lane() for _ in range(self._shape.lanes)]
         for number, lane in enumerate(lanes):
             m.submodules[f"lane{number}"] = lane
             connect(m, flipped(self.table), lane.table)
             m.d.comb += lane.settings.eq(self.settings)
+            if self._shape.serial:
+                valid = delayed(m, self.beat.valid, latencies.DEAL, name=f"valid_for{number}")
+                m.d.comb += lane.valid.eq(valid)
             for name, columns, stage in (
                 ("sum", split(self.sums, SUM_BITS), 0),
                 ("channel", channels, 0),
                 ("residual", split(self.residuals, 8), latencies.LANE[Mode.REQUANTIZE]),
             ):
-                own = select(beat_at[stage].phase, columns[number :: len(lanes)])
-                dealt = delayed(m, own, latencies.DEAL, name=f"{name}{number}")
+                # Choosing among the odd phases first lets one multiplexer serve both sums.
+                mine, phase = columns[number :: len(lanes)], beat_at[stage].phase
+                halves = [select(phase[1:], half) for half in (mine[::2], mine[1::2]) if half]
+                dealt = delayed(
+                    m, select(phase[:1], halves), latencies.DEAL, name=f"{name}{number}"
+                )
                 m.d.comb += getattr(lane, name).eq(dealt)
-                if name != "residual" and (odd := columns[number :: len(lanes)][1::2]):
-                    other = select(beat_at[stage].phase[1:], odd)
-                    dealt = delayed(m, other, latencies.DEAL, name=f"other_{name}{number}")
+                if halves[1:] and name != "residual" and not self._shape.serial:
+                    dealt = delayed(m, halves[1], latencies.DEAL, name=f"other_{name}{number}")
                     m.d.comb += getattr(lane, f"other_{name}").eq(dealt)
         return lanes
 
     def _leaving_beat(self, m: Module, beat_at: list[data.View]) -> tuple[Value, data.View]:
-        """Returns whether results leave the lanes now, and their beat. Each mode has its stage."""
+        """Returns whether results leave the lanes now, and their beat. Each mode has its stage,
+        and the choice is made in the one before.
+        """
         leaves = Signal()
-        beat = Signal.like(beat_at[0], name="leaving_beat")
+        beat = Signal.like(beat_at[0], reset_less=True, name="leaving_beat")
+        m.d.sync += [leaves.eq(0), beat.eq(beat_at[-1])]
         valid, earlier_stage = self.beat.valid, 0
         for latency in sorted(set(latencies.LANE.values())):
-            stage = latencies.DEAL + latency
+            stage = latencies.DEAL + latency - 1
             modes = [mode for mode in Mode if latencies.LANE[mode] == latency]
             valid = delayed(m, valid, stage - earlier_stage, name=f"valid{stage}", reset=True)
             ends_here = delayed(m, self.settings.mode.matches(*modes), name=f"ends_at{stage}")
             with m.If(ends_here):
-                m.d.comb += [leaves.eq(valid), beat.eq(beat_at[stage])]
+                m.d.sync += [leaves.eq(valid), beat.eq(beat_at[stage])]
             # A beat that went on would come out again if the next instruction's mode is longer.
             valid, earlier_stage = valid & ~ends_here, stage
         return leaves, beat
 
-    def _gather(self, m: Module, lanes: list[Lane], leaves: Value, beat: data.View) -> None:
+    def _gather(
+        self, m: Module, lanes: list[Lane | SerialLane], leaves: Value, beat: data.View
+    ) -> None:
         require_depth("gathering the lanes' results", built=1, stated=latencies.GATHER)
         row = [Signal(8, reset_less=True, name=f"byte{c}") for c in range(self._shape.cols)]
         in_pairs = delayed(m, self.settings.mode == Mode.REQUANTIZE, name="in_pairs")
@@ -129,7 +143,7 @@ class Datapath(wiring.Component):
             phase, lane = divmod(column, len(lanes))
             with m.If(leaves & (beat.phase == phase)):
                 m.d.sync += byte.eq(lanes[lane].result)
-            if phase % 2:
+            if phase % 2 and not self._shape.serial:
                 with m.If(leaves & in_pairs & (beat.phase == phase - 1)):
                     m.d.sync += byte.eq(lanes[lane].other_result)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import C, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,7 +11,7 @@ from tpugen.spec.faults import Cause
 from tpugen.spec.isa import Mode
 from tpugen_hdl.activation.datapath import LaneShape
 from tpugen_hdl.memory.access import BufferShape
-from tpugen_hdl.pipeline import Loop, delayed, flow, named
+from tpugen_hdl.pipeline import Loop, delayed, flow, named, select
 
 ADDRESS_STAGES = 2  # from a beat's issue to the addresses of its result and its residuals
 
@@ -94,6 +94,7 @@ class DrainWalker(wiring.Component):
         settle = Loop(m, latencies.BEAT_SUMS - 1, settling, "settle")
         group = Loop(m, op.groups, settle.wraps, "group")
         m.d.comb += self.instruction.ready.eq(group.wraps)
+        rested = self._has_rested(m, issue) if lanes.serial else 1
 
         with m.FSM():
             with m.State("PARAMETERS"):
@@ -101,7 +102,7 @@ class DrainWalker(wiring.Component):
                 with m.If(self.parameter_taken & self.parameter_last):
                     m.next = "DRAIN"
             with m.State("DRAIN"):
-                m.d.comb += issue.eq(self.filled & self.room)
+                m.d.comb += issue.eq(self.filled & self.room & rested)
                 with m.If(outer.wraps):
                     m.next = "SETTLE"
             with m.State("SETTLE"):  # the last beats still need this chunk's parameters
@@ -112,11 +113,23 @@ class DrainWalker(wiring.Component):
         # These hold for a whole chunk, and are worked out while its parameters shift in.
         raw = delayed(m, op.mode == Mode.RAW, name="raw")
         final_col = delayed(m, Mux(group.last, op.last_cols, lanes.cols - 1), name="final_col")
-        in_pairs = delayed(m, op.mode == Mode.REQUANTIZE, name="in_pairs")
+        in_pairs = delayed(m, (op.mode == Mode.REQUANTIZE) & (not lanes.serial), name="in_pairs")
         adds = delayed(m, op.mode.matches(Mode.ADD, Mode.ADD_SWAPPED), name="adds")
         final_phase = (final_col // lanes.lanes) >> in_pairs
         m.d.sync += final_beat.eq(Mux(raw, final_col // lanes.raw_lanes, final_phase))
         return _Walk(issue, beat, inner, outer, group, raw, in_pairs, adds, final_beat, final_col)
+
+    def _has_rested(self, m: Module, issue: Value) -> Value:
+        """Returns whether serial lanes can take another beat."""
+        periods = [C(latencies.SERIAL_BEAT[mode] - 1) for mode in sorted(Mode)]
+        rest = delayed(m, select(self.instruction.payload.mode, periods), name="rest")
+        rest_left = Signal.like(rest, reset_less=False, name="rest_left")
+        rested = Signal(init=1)
+        with m.If(issue):
+            m.d.sync += [rest_left.eq(rest), rested.eq(rest == 0)]
+        with m.Elif(~rested):
+            m.d.sync += [rest_left.eq(rest_left - 1), rested.eq(rest_left == 1)]
+        return rested
 
     def _issue_beats(self, m: Module, walk: _Walk) -> None:
         """Every RAW beat makes a write. In the other modes, only a row's last does."""
@@ -141,7 +154,8 @@ class DrainWalker(wiring.Component):
     def _gives_notice(self, m: Module, walk: _Walk, row: Value) -> Value:
         """Only residuals can hold a drain up. Without them, its end is known from its start."""
         op = self.instruction.payload
-        is_steady = delayed(m, ~walk.adds & (walk.final_beat == 0), name="is_steady")
+        full_rate = walk.raw if self._lanes.serial else ~walk.adds
+        is_steady = delayed(m, full_rate & (walk.final_beat == 0), name="is_steady")
         product = delayed(m, (op.outer * op.inner)[: len(row)], name="product")
         early = delayed(m, product + op.outer + op.inner - self._lead, name="early")
         first_row = delayed(m, Mux(early < 0, 0, early)[: len(row)], name="notice_row")

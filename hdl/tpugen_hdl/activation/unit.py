@@ -43,7 +43,9 @@ class ActivationUnit(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, buffer = self.config, self._buffer
-        lanes = LaneShape(config.cols, config.lanes, depths.raw_lanes(config))
+        lanes = LaneShape(
+            config.cols, config.lanes, depths.raw_lanes(config), bool(config.serial_rescale)
+        )
         activate = layout_of(isa.Activate, config)
         lead = latencies.bank_lead(config)
         m.submodules.walker = walker = DrainWalker(activate, lanes, buffer, config.chunk_rows, lead)
@@ -144,7 +146,9 @@ class ActivationUnit(wiring.Component):
     def _write_buffer(self, m: Module, walker: DrainWalker, datapath: Datapath) -> Value:
         """Pairs each output with its address. Returns whether all that was issued is written."""
         m.submodules.targets = targets = Fifo(target_layout(self._buffer), depths.RESULTS)
-        m.submodules.outputs = outputs = Fifo(8 * self._buffer.banks, depths.RESULTS)
+        m.submodules.outputs = outputs = Fifo(
+            8 * self._buffer.banks, depths.RESULTS, in_block_ram=bool(self.config.save_luts)
+        )
         write, written = self.result.payload, fires(self.result)
         claimed = tally(m, depths.RESULTS, up=walker.claims, down=written, name="claimed")
         for source, fifo in ((walker.target, targets), (datapath.output, outputs)):

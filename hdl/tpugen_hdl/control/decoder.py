@@ -1,6 +1,6 @@
 """Gathers words into instructions, checks them, and hands each to its unit's queue."""
 
-from amaranth import Module, Signal, Value
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -102,8 +102,9 @@ class Decoder(wiring.Component):
         return m
 
     def _is(self, *families: type[isa.Instruction]) -> Value:
-        opcodes = (kind.opcode for kind in self._kinds if issubclass(kind, families))
-        return self.instruction[: isa.OPCODE_BITS].matches(*opcodes)
+        """From CHECK on, if it is legal."""
+        kinds = zip(self._kinds, self._legal_as, strict=True)
+        return Cat(legal for kind, legal in kinds if issubclass(kind, families)).any()
 
     def _fail(self, m: Module, cause: Cause | Value) -> None:
         m.d.sync += self.fault.eq(cause)
@@ -133,7 +134,7 @@ class Decoder(wiring.Component):
     def _classify(self, m: Module) -> tuple[Value, Value, Value]:
         """The instruction's length in words; and a cycle later its legality and one-hot unit."""
         length = Signal(range(self._most_words + 1), init=1)
-        legal_as = Signal(len(self._kinds))
+        self._legal_as = legal_as = Signal(len(self._kinds), name="legal_as")
         unit = Signal(len(self.room))
         m.d.sync += [legal_as.eq(0), unit.eq(0)]
         with m.Switch(self.instruction[: isa.OPCODE_BITS]):

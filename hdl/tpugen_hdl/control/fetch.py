@@ -13,7 +13,7 @@ from tpugen_hdl.host import ports
 from tpugen_hdl.host.bus import Error
 from tpugen_hdl.pipeline import Fifo, Loop, StreamRegister, delayed, fires, require_depth, tally
 
-WORD = data.StructLayout({"data": 8 * WORD_BYTES, "error": Error})
+WORD = data.StructLayout({"error": Error, "data": 8 * WORD_BYTES})
 # Where the program lies in the DMA window, and the size of that window.
 PROGRAM = data.StructLayout({"offset": 32, "words": INDEX_BITS, "window_bytes": 32})
 
@@ -30,16 +30,19 @@ def fetch_members(port_bytes: int) -> dict[str, wiring.Member]:
 class Fetcher(wiring.Component):
     """Starts as it leaves reset, and asks for a burst whenever its FIFO has room for one."""
 
-    def __init__(self, port_bytes: int) -> None:
-        self.words_a_beat = port_bytes // WORD_BYTES
+    def __init__(self, port_bytes: int, *, in_block_ram: bool = False) -> None:
+        self.words_a_beat, self._in_block_ram = port_bytes // WORD_BYTES, in_block_ram
         members = {"first_word": In(INDEX_BITS)}  # where to start: the first word of a burst
         super().__init__(fetch_members(port_bytes) | members)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         request, beat = self.host.request, self.host.beat
-        layout = data.StructLayout({"data": len(beat.payload.data), "error": Error})
-        m.submodules.fifo = fifo = Fifo(layout, FETCH_WORDS // self.words_a_beat)
+        layout = data.StructLayout({"error": Error, "data": len(beat.payload.data)})
+        depth = FETCH_WORDS // self.words_a_beat
+        m.submodules.fifo = fifo = Fifo(
+            layout, depth, in_block_ram=self._in_block_ram, quick_bits=layout["error"].width
+        )
         m.d.comb += [
             fifo.i.valid.eq(beat.valid),
             fifo.i.payload.data.eq(beat.payload.data),

@@ -22,15 +22,15 @@ class JumpingFetcher(wiring.Component):
     bytes that a program reads do not depend on timing. A jump outside the program is never taken.
     """
 
-    def __init__(self, port_bytes: int) -> None:
-        self._port_bytes = port_bytes
+    def __init__(self, port_bytes: int, *, in_block_ram: bool = False) -> None:
+        self._port_bytes, self._in_block_ram = port_bytes, in_block_ram
         members = {"jump": In(JUMP)}  # no word may be taken while one is offered
         super().__init__(fetch_members(port_bytes) | members)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         restarts = Signal()
-        fetcher = Fetcher(self._port_bytes)
+        fetcher = Fetcher(self._port_bytes, in_block_ram=self._in_block_ram)
         m.submodules.fetcher = ResetInserter(restarts)(fetcher)
         connect(m, fetcher.host, flipped(self.host))
         request, beat, words = fetcher.host.request, fetcher.host.beat, fetcher.words

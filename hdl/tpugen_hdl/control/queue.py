@@ -1,6 +1,8 @@
 """A unit's instruction queue, with the tokens that order it against the other units."""
 
-from amaranth import Cat, Module, Signal, Value
+import functools
+
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -16,10 +18,17 @@ class UnitQueue(wiring.Component):
     with. In the ports for tokens, bit u stands for unit u.
     """
 
-    def __init__(self, unit: wiring.Signature, header: data.StructLayout) -> None:
-        self._header, units = header, header["wait"].width
+    def __init__(
+        self,
+        unit: wiring.Signature,
+        header: data.StructLayout,
+        *,
+        index_bits: int = isa.INDEX_BITS,
+        in_block_ram: bool = False,
+    ) -> None:
+        self._header, units, self._in_block_ram = header, header["wait"].width, in_block_ram
         bits = unit.members["instruction"].signature.members["payload"].shape
-        entry = data.StructLayout({"bits": bits, "index": isa.INDEX_BITS})
+        entry = data.StructLayout({"bits": bits, "index": index_bits})
         super().__init__(
             {
                 "entry": In(stream.Signature(entry)),  # offered only when there is room
@@ -30,7 +39,7 @@ class UnitQueue(wiring.Component):
                 "blocked": In(units),  # u holds all the tokens from this unit that it may
                 "starts": Out(1),  # pulses as an instruction starts
                 "idle": Out(1),  # every instruction has finished
-                "oldest": Out(isa.INDEX_BITS),  # the index of the first unfinished instruction
+                "oldest": Out(index_bits),  # the index of the first unfinished instruction
                 "fault": Out(Cause),  # of that instruction
             }
         )
@@ -38,13 +47,17 @@ class UnitQueue(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         units = len(self.given)
-        record = data.StructLayout({"signal": units, "index": isa.INDEX_BITS})
-        waiting = Fifo(self.entry.payload.shape(), depths.WAITING_INSTRUCTIONS)
-        started = Fifo(record, depths.STARTED_INSTRUCTIONS)
+        record = data.StructLayout({"signal": units, "index": len(self.oldest)})
+        queue = functools.partial(Fifo, in_block_ram=self._in_block_ram)
+        waiting = queue(
+            self.entry.payload.shape(), depths.WAITING_INSTRUCTIONS, quick_bits=self._header.size
+        )
+        started = queue(record, depths.STARTED_INSTRUCTIONS, quick_bits=units)
         m.submodules.waiting, m.submodules.started = waiting, started
         wiring.connect(m, wiring.flipped(self.entry), waiting.i)
         head, instruction, done = waiting.o.payload, self.unit.instruction, self.unit.done
-        op = self._header(head.bits[: self._header.size])
+        op, late = self._header(head.bits[: self._header.size]), delayed(m, head, name="late")
+        held = late if self._in_block_ram else head  # which is slow; there is a cycle to spare
 
         # The queue and its unit lie far apart, so each step between them takes its own cycle.
         require_depth("starting an instruction", built=2, stated=latencies.QUEUE_START)
@@ -62,11 +75,11 @@ class UnitQueue(wiring.Component):
         most = depths.WAITING_INSTRUCTIONS + depths.STARTED_INSTRUCTIONS + 2
         unfinished = tally(m, most, up=self.entry.valid, down=done, name="unfinished")
         m.d.comb += [
-            instruction.payload.eq(head.bits),
+            instruction.payload.eq(held.bits),
             waiting.o.ready.eq(pop),
             started.i.valid.eq(start),
             started.i.payload.signal.eq(op.signal),
-            started.i.payload.index.eq(head.index),
+            started.i.payload.index.eq(held.index),
             started.o.ready.eq(done),
             self.unit.alone.eq((running == 1) & started.o.valid),
             self.idle.eq(unfinished == 0),
@@ -74,10 +87,10 @@ class UnitQueue(wiring.Component):
         m.d.sync += [
             self.given.eq(started.o.payload.signal & done.replicate(units)),
             self.fault.eq(self.unit.fault),
-            self.oldest.eq(head.index),
         ]
-        with m.If(started.o.valid):
-            m.d.sync += self.oldest.eq(started.o.payload.index)
+        first = delayed(m, started.o.payload.index, name="first_started")
+        has_started = delayed(m, started.o.valid, name="has_started")
+        m.d.comb += self.oldest.eq(Mux(has_started, first, late.index))
         return m
 
     def _may_start(self, m: Module, op: data.View) -> Value:

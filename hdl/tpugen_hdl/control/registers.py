@@ -10,7 +10,7 @@ from tpugen.spec.faults import Cause
 from tpugen.spec.registers import Command, Event, Register
 from tpugen_hdl.control.sequencer import GRANT, STATUS
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, register_bus
-from tpugen_hdl.pipeline import delayed, named
+from tpugen_hdl.pipeline import delayed, named, one_of
 
 # What each counter gains in this cycle. The register file works out `cycles` and `other` itself.
 INCREMENTS = data.StructLayout(
@@ -59,11 +59,8 @@ class RegisterFile(wiring.Component):
             **self._counters(m, busy, starts),
         }
         read_data = Signal(32, reset_less=True)  # so that a soft reset spoils no read
-        m.d.sync += read_data.eq(0)
-        with m.Switch(self.bus.address):
-            for register, value in values.items():
-                with m.Case(register.offset):
-                    m.d.sync += read_data.eq(value)
+        cases = [(self.bus.address == r.offset, Value.cast(value)) for r, value in values.items()]
+        m.d.sync += read_data.eq(one_of(cases))
         enabled = values[registers.EVENTS] & values[registers.EVENT_ENABLE]
         m.d.comb += [self.bus.read_data.eq(read_data), self.irq.eq(enabled.any())]
         return ResetInserter(delayed(m, resetting & ~busy, name="clears", reset=True))(m)
@@ -75,10 +72,14 @@ class RegisterFile(wiring.Component):
     def _settings(self, m: Module, busy: Value) -> dict[Register, Value]:
         values = {}
         for register in (*registers.SETUP, registers.EVENT_ENABLE):
-            stored = Signal(32, name=register.name.lower())
+            bits = self.config.offset_bits if register in registers.OFFSETS else 32
+            stored = Signal(min(bits + 1, 32), name=register.name.lower())
             locked = busy if register in registers.SETUP else Value.cast(0)
             with m.If(self._written(m, register) & ~locked):
-                m.d.sync += stored.eq(self.bus.write_data)
+                m.d.sync += stored.eq(self.bus.write_data[:bits])
+                if bits < 32:
+                    with m.If(self.bus.write_data[bits:].any()):
+                        m.d.sync += stored.eq(1 << bits)
             values[register] = stored & register.mask
             if register.name.lower() in GRANT.members:
                 m.d.comb += self.grant[register.name.lower()].eq(values[register])

@@ -1,5 +1,7 @@
 """Runs a program: fetch, decode, a queue for each unit, and the watch for faults."""
 
+import functools
+
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
@@ -14,7 +16,8 @@ from tpugen_hdl.control.queue import UnitQueue
 from tpugen_hdl.control.scalars import ScalarUnit
 from tpugen_hdl.host import ports
 from tpugen_hdl.memory.access import BufferShape
-from tpugen_hdl.pipeline import delayed, fires
+from tpugen_hdl.memory.buffer import address_bits
+from tpugen_hdl.pipeline import delayed, fires, select
 from tpugen_hdl.unit import layout_of, unit_signature, view_as
 
 # What the driver grants to a run, and what the run reports back.
@@ -58,7 +61,8 @@ class Sequencer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        fetcher = (JumpingFetcher if self.config.vector else Fetcher)(self.config.host_port_bytes)
+        kind = JumpingFetcher if self.config.vector else Fetcher
+        fetcher = kind(self.config.host_port_bytes, in_block_ram=bool(self.config.save_luts))
         decoder = Decoder(self.config)
         m.submodules.fetcher, m.submodules.decoder = fetcher, decoder
         connect(m, fetcher.host, flipped(self.host))
@@ -82,7 +86,16 @@ class Sequencer(wiring.Component):
 
     def _add_queues(self, m: Module, decoder: Decoder) -> dict[isa.Unit, UnitQueue]:
         config, header = self.config, layout_of(isa.Queued, self.config)
-        queues = {u: UnitQueue(unit_signature(u, config), header) for u in isa.units(config)}
+        # With no jumps, no more instructions can run than the window holds.
+        most = (
+            isa.INDEX_BITS
+            if config.vector
+            else address_bits(2**config.offset_bits // isa.WORD_BYTES)
+        )
+        kind = functools.partial(
+            UnitQueue, index_bits=min(most, isa.INDEX_BITS), in_block_ram=bool(config.save_luts)
+        )
+        queues = {unit: kind(unit_signature(unit, config), header) for unit in isa.units(config)}
         for unit, queue in queues.items():
             m.submodules[f"{unit.name.lower()}_queue"] = queue
             connect(m, queue.unit, flipped(getattr(self, unit.name.lower())))
@@ -123,9 +136,12 @@ class Sequencer(wiring.Component):
 
     def _report_first_fault(self, m: Module, decoder: Decoder, queues: list[UnitQueue]) -> None:
         steps = Cat(fires(decoder.words), *(queue.unit.done for queue in queues))
-        stuck = self._stuck(m, self.working | steps.any())
+        still = Signal(range(self.patience + 1))  # cycles
+        progress = delayed(m, self.working | steps.any(), name="progress")
+        m.d.sync += still.eq(Mux(progress, 0, still + 1))
+        stuck = delayed(m, still == self.patience, name="stuck", reset=True)
         suspects = [
-            (Mux(stuck, Cause.DEADLOCK, Cause.NONE), self._oldest(m, queues)),
+            (Mux(stuck, Cause.DEADLOCK, Cause.NONE), self._oldest(m, queues, still)),
             (decoder.fault, decoder.index),
             *((queue.fault, queue.oldest) for queue in queues),
         ]
@@ -134,15 +150,16 @@ class Sequencer(wiring.Component):
                 with m.If(cause != Cause.NONE):
                     m.d.sync += [self.status.cause.eq(cause), self.status.fault_index.eq(index)]
 
-    def _stuck(self, m: Module, progress: Value) -> Value:
-        still = Signal(range(self.patience + 1))
-        m.d.sync += still.eq(Mux(delayed(m, progress, name="progress"), 0, still + 1))
-        return delayed(m, still == self.patience, name="stuck", reset=True)
-
-    def _oldest(self, m: Module, queues: list[UnitQueue]) -> Value:
-        """The first unfinished instruction. It matters only once all is still, so it can lag."""
-        oldest = Value.cast((1 << isa.INDEX_BITS) - 1)
-        for number, queue in enumerate(queues):
-            older = ~queue.idle & (queue.oldest < oldest)
-            oldest = delayed(m, Mux(older, queue.oldest, oldest), name=f"oldest{number}")
+    def _oldest(self, m: Module, queues: list[UnitQueue], still: Value) -> Value:
+        """The first unfinished instruction. It matters only once all is still, so the queues take
+        turns at one comparator, after a first round in which they settle.
+        """
+        turn = still[: (len(queues) - 1).bit_length()]
+        offers = [Cat(queue.oldest, queue.idle) for queue in queues]
+        offer = delayed(m, select(turn, offers), name="offer")
+        oldest = Signal.like(queues[0].oldest, reset_less=True, name="oldest")
+        with m.If(still[len(turn) :] == 0):
+            m.d.sync += oldest.eq(-1)
+        with m.Elif(offer < oldest):
+            m.d.sync += oldest.eq(offer)
         return oldest

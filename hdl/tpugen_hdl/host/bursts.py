@@ -8,7 +8,7 @@ from tpugen.spec import latencies
 from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.faults import Cause
 from tpugen_hdl.memory.buffer import address_bits
-from tpugen_hdl.pipeline import Loop, fires, first_n, require_depth
+from tpugen_hdl.pipeline import Loop, fires, first_n, require_depth, saturated
 
 
 def burst_layout(buffer_bytes: int, port_bytes: int) -> data.StructLayout:
@@ -30,8 +30,10 @@ class BurstSplitter(wiring.Component):
     It takes two cycles for each row, and two for each of its bursts. It stops at a bad row.
     """
 
-    def __init__(self, transfer: data.StructLayout, buffer_bytes: int, port_bytes: int) -> None:
-        self.buffer_bytes = buffer_bytes
+    def __init__(
+        self, transfer: data.StructLayout, buffer_bytes: int, port_bytes: int, offset_bits: int = 32
+    ) -> None:
+        self.buffer_bytes, self._offset_bits = buffer_bytes, offset_bits
         self._byte_bits = address_bits(port_bytes)  # of a host address, within its word
         self._burst_bits = address_bits(port_bytes * BURST_BEATS)  # and within its burst
         super().__init__(
@@ -48,23 +50,28 @@ class BurstSplitter(wiring.Component):
         op, byte_bits, burst_bits = self.instruction.payload, self._byte_bits, self._burst_bits
         # The next byte and the row's final byte, in the window and in the buffer. Two spare bits
         # keep the first address that is out of range from wrapping into range.
-        start = Signal(34, reset_less=True)
-        stop = Signal(34, reset_less=True)
+        bits = max(self._offset_bits, len(op.length)) + 2
+        start = Signal(bits, reset_less=True)
+        stop = Signal(bits, reset_less=True)
         local, local_stop = (Signal(len(op.address) + 2, name=n) for n in ("local", "local_stop"))
         bytes_moved = Signal.like(local)  # by the instruction's earlier rows
         ends_row = Signal()
         outside_window = Signal()
         outside_buffer = Signal()
 
-        row = Loop(m, op.rows, fires(self.bursts) & ends_row, "row")
-        plane = Loop(m, op.planes, row.wraps, "plane")
-        offset = row.offset(op.row_stride, 34) + plane.offset(op.plane_stride, 34)
+        row = Loop(m, op.rows, fires(self.bursts) & ends_row, "row", unhurried=True)
+        plane = Loop(m, op.planes, row.wraps, "plane", unhurried=True)
+        host, row_stride, plane_stride = (
+            saturated(op[name], self._offset_bits)
+            for name in ("host", "row_stride", "plane_stride")
+        )
+        offset = row.offset(row_stride, bits) + plane.offset(plane_stride, bits)
 
         require_depth("START with STOP", built=2, stated=latencies.ROW_START)
         require_depth("CHECK with SEND", built=2, stated=latencies.BURST_CUT)
         with m.FSM():
             with m.State("START"):
-                m.d.sync += [start.eq(op.host + offset), local.eq(op.address + bytes_moved)]
+                m.d.sync += [start.eq(host + offset), local.eq(op.address + bytes_moved)]
                 with m.If(self.instruction.valid):
                     m.next = "STOP"
             with m.State("STOP"):
@@ -72,7 +79,7 @@ class BurstSplitter(wiring.Component):
                     stop.eq(start + op.length),
                     local_stop.eq(local + op.length),
                     local.eq(local - start[:byte_bits]),  # back to the start of the word
-                    bytes_moved.eq(Mux(row.last & plane.last, 0, bytes_moved + op.length + 1)),
+                    bytes_moved.eq((Cat(1, bytes_moved) + Cat(1, op.length))[1:]),  # carries 1 in
                 ]
                 m.next = "CHECK"
             with m.State("CHECK"):
@@ -93,6 +100,9 @@ class BurstSplitter(wiring.Component):
                     with m.Else():
                         m.next = "CHECK"
 
+        with m.If(plane.wraps):
+            m.d.sync += bytes_moved.eq(0)
+
         final = Mux(ends_row, stop[:burst_bits], (1 << burst_bits) - 1)
         self._describe_burst(m, start, final, local, is_last=ends_row & row.last & plane.last)
         cause = Mux(outside_buffer, Cause.BUFFER_RANGE, Cause.NONE)
@@ -106,7 +116,7 @@ class BurstSplitter(wiring.Component):
         """It runs from `start` to the byte `final` of the same aligned block."""
         burst, byte_bits = self.bursts.payload, self._byte_bits
         m.d.comb += [
-            burst.offset.eq(Cat(C(0, byte_bits), start[byte_bits:])),
+            burst.offset.eq(Cat(C(0, byte_bits), start[byte_bits : self._offset_bits])),
             burst.final_beat.eq(final[byte_bits:] - start[byte_bits : self._burst_bits]),
             burst.address.eq(address),
             burst.first_byte.eq(start),

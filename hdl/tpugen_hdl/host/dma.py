@@ -31,9 +31,8 @@ class _Dma(wiring.Component):
     def _bursts(self, m: Module) -> stream.Interface:
         """Returns the instructions' bursts. A later assignment to `control.fault` wins."""
         config = self.config
-        m.submodules.splitter = splitter = BurstSplitter(
-            layout_of(isa.Transfer, config), config.buffer_bytes, config.host_port_bytes
-        )
+        sizes = config.buffer_bytes, config.host_port_bytes, config.offset_bits
+        m.submodules.splitter = splitter = BurstSplitter(layout_of(isa.Transfer, config), *sizes)
         m.submodules.burst = burst = StreamRegister(splitter.bursts.payload.shape(), half_rate=True)
         connect(m, splitter.bursts, burst.i)
         instruction = self.control.instruction
@@ -132,7 +131,9 @@ class StoreDma(_Dma):
         beat = self.host.beat.payload
         header = {name: beat.shape()[name].shape for name in self._HEADER} | {"ends": 1}
         m.submodules.headers = headers = Fifo(data.StructLayout(header), depths.STORE_BEATS)
-        m.submodules.words = words = Fifo(len(beat.data), depths.STORE_BEATS)
+        m.submodules.words = words = Fifo(
+            len(beat.data), depths.STORE_BEATS, in_block_ram=bool(self.config.save_luts)
+        )
         self._read(m, self._bursts(m), headers.i, words.i)
         self._send(m, headers.o, words.o)
         return m

@@ -1,13 +1,13 @@
 """The registers at the edge of the core. They outlive a fault, to finish what the bus began."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import depths, latencies
 from tpugen.spec.depths import BURST_BEATS
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, Error, read_bus, write_bus
-from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, flow, named, require_depth, tally
+from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, flow, named, require_depth, split, tally
 
 _BURST = {"offset": 32, "final_beat": range(BURST_BEATS)}
 
@@ -122,15 +122,10 @@ class WritePort(wiring.Component):
             self.inner.settled.eq(self.idle),
             self.inner.error.eq(Mux(answered, delayed(m, bus.error, wait, name="error"), 0)),
         ]
-        # Its other bytes are zeroed, or they would show whatever lies beside them in the buffer.
         strobe = named(m, Mux(beat.valid & self.running, beat.payload.strobe, 0), "strobe")
         with m.If(free):
             sends = (beat.valid & may_go) | (mid_burst & ~self.running)
-            m.d.sync += [
-                bus.valid.eq(sends),
-                bus.data.eq(beat.payload.data & Cat(bit.replicate(8) for bit in strobe)),
-                bus.strobe.eq(strobe),
-            ]
+            m.d.sync += [bus.valid.eq(sends), bus.data.eq(beat.payload.data), bus.strobe.eq(strobe)]
             with m.If(~mid_burst & beat.valid):
                 m.d.sync += [
                     bus.address.eq(self.base + beat.payload.offset),
@@ -142,4 +137,8 @@ class WritePort(wiring.Component):
                     m.d.sync += mid_burst.eq(beat.payload.final_beat != 0)
             with m.Elif(mid_burst & sends):
                 m.d.sync += [left.eq(left - 1), bus.last.eq(left == 1), mid_burst.eq(left != 1)]
+        # Its other bytes are zeroed, or they would show whatever lies beside them in the buffer.
+        for byte, is_written in zip(split(bus.data, 8), strobe, strict=True):
+            with m.If(free & ~is_written):
+                m.d.sync += byte.eq(0)
         return m

@@ -11,7 +11,7 @@ from tpugen.spec.faults import Cause
 from tpugen_hdl.host import ports
 from tpugen_hdl.host.bus import cause_of
 from tpugen_hdl.memory.access import BufferShape
-from tpugen_hdl.pipeline import Loop, delayed, fires, flow, named, require_depth, tally
+from tpugen_hdl.pipeline import Loop, delayed, fires, flow, named, require_depth, saturated, tally
 from tpugen_hdl.unit import unit_signature, view_as
 
 
@@ -101,12 +101,16 @@ class WeightUnit(wiring.Component):
         request = self.memory.request
         op = view_as(isa.ReadWeights, self.config, self.control.instruction.payload)
         depth, burst = self.config.weight_fifo_rows, burst_rows(self.config)
-        left = Signal(32, reset_less=True)  # less one
-        final_row = delayed(m, op.first + op.rows, name="final_row")
+        bits = self.config.offset_bits
+        row = Signal(bits)
+        left = Signal(bits, reset_less=True)  # less one
+        first, rows = saturated(op.first, bits), saturated(op.rows, bits)
+        final_row = delayed(m, first + rows, name="final_row")
         outside = delayed(m, final_row >= self.granted_rows, name="outside")
+        m.d.comb += request.payload.offset.eq(row)
         with m.FSM():
             with m.State("IDLE"):
-                m.d.sync += [request.payload.offset.eq(op.first), left.eq(op.rows)]
+                m.d.sync += [row.eq(op.first), left.eq(op.rows)]
                 with m.If(valid):
                     m.next = "PLAN"
             with m.State("PLAN"):
@@ -121,8 +125,7 @@ class WeightUnit(wiring.Component):
                 with m.If(outside & self.control.alone):
                     m.d.comb += self.control.fault.eq(Cause.WEIGHT_RANGE)
                 with m.If(fires(request)):
-                    m.d.sync += request.payload.offset.eq(request.payload.offset + burst)
-                    m.d.sync += left.eq(left - burst)
+                    m.d.sync += [row.eq(row + burst), left.eq(left - burst)]
                     with m.If(request.payload.tag):
                         m.next = "IDLE"
                     with m.Else():
@@ -147,7 +150,7 @@ class WeightUnit(wiring.Component):
             m.d.sync += address.eq(address + op.row_stride)
 
         inside = address < self.config.buffer_bytes
-        has_room = reserved != self.config.weight_fifo_rows
+        has_room = reserved < self.config.weight_fifo_rows
         m.d.comb += [request.valid.eq(begun & inside & has_room), request.payload.eq(address)]
         with m.If(begun & ~inside & self.control.alone):
             m.d.comb += self.control.fault.eq(Cause.BUFFER_RANGE)

@@ -26,7 +26,8 @@ def grid(rows: int, cols: int, **shape: Any) -> "_Grid":
 class _Grid(wiring.Component):
     """Its ports are those of the PEs on its four edges, side by side.
 
-    With more `taps` than `rows`, it has one more row at the bottom, which has no multipliers.
+    With more `taps` than `rows`, it has one more row at the bottom. If it `lends`, that row
+    has no multipliers of its own.
     """
 
     def __init__(
@@ -39,10 +40,12 @@ class _Grid(wiring.Component):
         operand_bits: int,
         sum_bits: int,
         latency: int,
+        lends: bool,
     ) -> None:
         self.rows, self.cols, self.taps, self.pe = rows, cols, taps, pe
         self.operand_bits, self.sum_bits, self.latency = operand_bits, sum_bits, latency
-        lenders, rows = rows * (taps > rows), max(rows, taps)
+        self.lends = lends
+        lenders, rows = rows * lends, max(rows, taps)
         across, down, sums = rows * operand_bits, cols * operand_bits, cols * sum_bits
         super().__init__(
             {
@@ -87,14 +90,16 @@ class _Patch(_Grid):
         return m
 
     def _column(self, m: Module, c: int) -> list[ProcessingElement]:
-        widths, borrows = (self.operand_bits, self.sum_bits), self.taps > self.rows
-        kind = LendingElement if borrows else self.pe
+        widths = self.operand_bits, self.sum_bits
+        kind = LendingElement if self.lends else self.pe
         column = [kind(*widths, self.latency) for _ in range(self.rows)]
-        if borrows:
+        if self.lends:
             borrower = BorrowingElement(*widths, latencies.NINTH_ROW)
             m.d.comb += borrower.borrowed.eq(_lent_product(m, column, f"lender{c}"))
             m.d.comb += [pe.other_weight.eq(borrower.own_weight) for pe in column]
             column.append(borrower)
+        elif self.taps > self.rows:
+            column.append(self.pe(*widths, latencies.NINTH_ROW))
         for r, pe in enumerate(column):
             m.submodules[f"pe_{r}_{c}"] = pe
         return column
@@ -172,7 +177,8 @@ class _Mosaic(_Grid):
 
     def _piece(self, rows: int, cols: int, taps: int) -> _Grid:
         shape = {
-            name: getattr(self, name) for name in ("pe", "operand_bits", "sum_bits", "latency")
+            name: getattr(self, name)
+            for name in ("pe", "operand_bits", "sum_bits", "latency", "lends")
         }
         if cols <= self.side:
             return Block(rows, cols, taps=taps, **shape)

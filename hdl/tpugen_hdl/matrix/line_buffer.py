@@ -24,8 +24,8 @@ class LineBuffer(wiring.Component):
     the end of the vector a line earlier, then the rest of this one.
     """
 
-    def __init__(self, cols: int, taps: int, folds: int, *, lead: int) -> None:
-        self._taps, self._folds, self._lead = taps, folds, lead
+    def __init__(self, cols: int, taps: int, folds: int, *, lead: int, in_block_ram: bool) -> None:
+        self._taps, self._folds, self._lead, self._in_block_ram = taps, folds, lead, in_block_ram
         super().__init__(
             {
                 "final_read": In(range(windows.LINE_OUTPUTS + taps)),  # of each line of the pass
@@ -98,7 +98,8 @@ class LineBuffer(wiring.Component):
         m.d.sync += tail.eq(tail + 1)
         pieces = split(written, len(written) >> self._folds)
         for number, piece in enumerate(pieces):
-            m.submodules[f"ring{segment}_{number}"] = ring = _Ring(len(piece), places)
+            kind = _BlockRing if self._in_block_ram else _Ring
+            m.submodules[f"ring{segment}_{number}"] = ring = kind(len(piece), places)
             delay = plan.delay + Mux(plan.parts >= len(pieces) - number, plan.reads, 0)
             head = delayed(m, (tail - delay + least)[:places], name=f"head{segment}_{number}")
             m.d.comb += [ring.tail.eq(tail), ring.written.eq(piece), ring.head.eq(head)]
@@ -128,8 +129,8 @@ class _Ring(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         depth = 1 << self.address_bits
-        style = {"ram_style": "distributed"} if depth <= _LUT_RAM_WORDS else {}
-        words = Memory(shape=self.bits, depth=depth, init=[], attrs={"no_rw_check": 1} | style)
+        hints = {"no_rw_check": 1} | self._style(depth)
+        words = Memory(shape=self.bits, depth=depth, init=[], attrs=hints)
         m.submodules.words = words
         write, read = words.write_port(), words.read_port()
         m.d.comb += [
@@ -140,3 +141,13 @@ class _Ring(wiring.Component):
             self.read.eq(delayed(m, read.data, name="held")),
         ]
         return m
+
+    def _style(self, depth: int) -> dict[str, str]:
+        return {"ram_style": "distributed"} if depth <= _LUT_RAM_WORDS else {}
+
+
+class _BlockRing(_Ring):
+    """Writes a word in every cycle, and reads another, in a block RAM however short it is."""
+
+    def _style(self, depth: int) -> dict[str, str]:
+        return {"ram_style": "block"}

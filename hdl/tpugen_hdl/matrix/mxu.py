@@ -22,8 +22,9 @@ class Mxu(wiring.Component):
       `x`: each further segment of three has its own vector in `lines`.
     - A row with `blank[r]` set instead multiplies `pad`.
 
-    With `taps` = R + 1 there is one more row, which has no multipliers. Its product is made by a
-    row that is `idle`, so a vector that uses it must be followed by an idle one within R cycles.
+    With `taps` = R + 1 there is one more row. If the array `lends`, that row has no multipliers,
+    and its product is made by a row that is `idle`. A vector that uses it must then be followed by
+    an idle one within R cycles.
 
     The next tile may start loading in the cycle of a swap, so tiles of h rows can follow each other
     every h cycles.
@@ -38,13 +39,14 @@ class Mxu(wiring.Component):
         operand_bits: int = 8,
         sum_latency: int = 1,
         pe: type[ProcessingElement] = ProcessingElement,
+        lends: bool = True,
     ) -> None:
         if taps > rows + (sum_latency == 1):
             raise ValueError(
                 f"{rows} rows with a sum_latency of {sum_latency} cannot take {taps} taps"
             )
         self.rows, self.cols, self.taps = rows, cols, taps
-        self.pe, self.sum_latency = pe, sum_latency
+        self.pe, self.sum_latency, self.lends = pe, sum_latency, lends and taps > rows
         self.operand_bits, self.sum_bits = pe.widths(operand_bits, rows)
         operand = signed(self.operand_bits)
         row = data.ArrayLayout(operand, cols)
@@ -57,7 +59,7 @@ class Mxu(wiring.Component):
                 "lines": In(data.ArrayLayout(row, windows.segments(taps) - 1)),  # their samples
                 "blank": In(taps),  # the taps that lie in the padding
                 "pad": In(operand),  # what those multiply
-                "idle": In(int(taps > rows)),  # nobody wants the sums of this `x`
+                "idle": In(int(self.lends)),  # nobody wants the sums of this `x`
                 "swap": In(1),  # brings the shadow tile into use, from this `x` on
                 "weights": In(row),  # a row of the next tile
                 "load": In(max(rows, taps)),  # the row of the shadow tile that takes them
@@ -76,7 +78,7 @@ class Mxu(wiring.Component):
         rows, cols, step = self.rows, self.cols, self.sum_latency
         widths = {"operand_bits": self.operand_bits, "sum_bits": self.sum_bits}
         m.submodules.pes = pes = grid(
-            rows, cols, pe=self.pe, taps=self.taps, latency=step, **widths
+            rows, cols, pe=self.pe, taps=self.taps, latency=step, lends=self.lends, **widths
         )
         x = split(self.x.as_value(), self.operand_bits)
         operands = [Mux(self.dense[r], x[r], 0) if r < rows else 0 for r in range(len(self.load))]

@@ -9,7 +9,7 @@ from tpugen.spec.config import Config
 from tpugen.spec.formats import Format
 from tpugen_hdl.matrix.setup import image_layout
 from tpugen_hdl.matrix.window import window_layout
-from tpugen_hdl.pipeline import Loop, fires, named
+from tpugen_hdl.pipeline import Loop, fires, named, select
 from tpugen_hdl.unit import layout_of
 
 # Fields of MATMUL that each pass carries unchanged.
@@ -120,18 +120,23 @@ class PassWalker(wiring.Component):
         lines = named(m, Mux(line.last, op.last_lines, op.tile_lines), "lines")
         above = named(m, op.pads_above & _is_first(m, line, "line"), "above")
         after = named(m, op.pads_after & _is_first(m, step, "step"), "after")
-        tail = named(m, Mux(op.depthwise, taps - after, 0)[: len(taps)], "tail")
-        warm_up = named(
-            m, ((lines + (1 << op.fold) - 1 >> op.fold) - above)[: len(lines)], "warm_up"
-        )
+        # `last` comes late, so each sum is made for both of its values.
+        tails = [
+            Mux(op.depthwise, rows - after, 0)[: len(taps)] for rows in (op.tile_rows, op.last_rows)
+        ]
+        warm_ups = [
+            ((count + (1 << op.fold) - 1 >> op.fold) - above)[: len(lines)]
+            for count in (op.tile_lines, op.last_lines)
+        ]
+        tail, warm_up = select(step.last, tails), select(line.last, warm_ups)
         for window in (out.window, self.tiles.payload.window):
             m.d.comb += [window.taps.eq(taps), window.lines.eq(lines)]
         m.d.comb += [
             out.pads_above.eq(above),
             out.pads_after.eq(after),
             out.warm_up.eq(warm_up),
-            out.final_line.eq(op.outer + warm_up),
-            out.final_read.eq(op.inner + tail),
+            out.final_line.eq(select(line.last, [op.outer + n for n in warm_ups])),
+            out.final_read.eq(select(step.last, [op.inner + n for n in tails])),
             out.one_read.eq(Cat(op.images, op.outer, op.inner, warm_up, tail) == 0),
         ]
         return above

@@ -17,7 +17,10 @@ class TileLoader(wiring.Component):
     The weight FIFO answers a pop after `latency` cycles.
     """
 
-    def __init__(self, tiles: data.StructLayout, rows: int, cols: int, latency: int) -> None:
+    def __init__(
+        self, tiles: data.StructLayout, rows: int, cols: int, latency: int, *, in_block_ram: bool
+    ) -> None:
+        self._in_block_ram = in_block_ram
         self.latency, self.floats = latency, "is_float" in tiles.members
         row_bytes = 2 * cols if self.floats else cols
         members = {
@@ -76,7 +79,10 @@ class TileLoader(wiring.Component):
         A float chunk's parameters are zeros, which take no row of the weight FIFO.
         """
         depth, sends = depths.PARAMETER_ROWS, Signal(name="sends_parameter")
-        m.submodules.parameters = queue = Fifo(self.parameters.payload.shape(), depth)
+        layout = self.parameters.payload.shape()
+        m.submodules.parameters = queue = Fifo(
+            layout, depth, in_block_ram=self._in_block_ram, quick_bits=layout["bytes"].offset
+        )
         wiring.connect(m, queue.o, wiring.flipped(self.parameters))
         reserved = tally(m, depth, up=sends, down=fires(self.parameters), name="reserved")
         final = Mux(self.tiles.payload.biases_only, isa.BIAS_ROWS - 1, isa.PARAMETER_ROWS - 1)
@@ -86,7 +92,7 @@ class TileLoader(wiring.Component):
         if self.floats:
             row = Mux(delayed(m, self.tiles.payload.is_float, self.latency, name="blank"), 0, row)
         m.d.comb += [
-            sends.eq(wanted & (reserved != depth)),
+            sends.eq(wanted & (reserved < depth)),
             queue.i.valid.eq(delayed(m, sends, self.latency, name="arrives", reset=True)),
             arriving.bytes.eq(row),
             Cat(arriving.is_bias, arriving.is_last).eq(

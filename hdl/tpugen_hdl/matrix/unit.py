@@ -1,6 +1,7 @@
 """Executes MATMUL: loops, tile loading, data set-up and the array, joined in time."""
 
 import functools
+from collections.abc import Callable
 
 from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import data, stream, wiring
@@ -44,7 +45,9 @@ class MatrixUnit(wiring.Component):
         self.config = config
         width = max(config.rows, config.cols) * config.operand_bytes
         self.setup = DataSetup(width, address_bits(config.buffer_bytes), config.buffer_latency)
-        kind = functools.partial(FloatMxu, formats=len(config.formats)) if config.bf16 else Mxu
+        kind: Callable[..., Mxu | FloatMxu] = functools.partial(Mxu, lends=config.lends_multipliers)
+        if config.bf16:
+            kind = functools.partial(FloatMxu, formats=len(config.formats))
         self.mxu = kind(config.rows, config.cols, taps=config.taps, sum_latency=config.sum_latency)
         fill = fill_signature(config.chunk_rows, config.cols, self.mxu.sum_bits, bool(config.bf16))
         super().__init__(
@@ -79,7 +82,11 @@ class MatrixUnit(wiring.Component):
         m.submodules.tiles = tiles = Fifo(tile, depths.PASSES)
         m.submodules.passes = passes = Fifo(work, depths.PASSES)
         m.submodules.loader = loader = TileLoader(
-            tile, len(self.mxu.load), config.cols, self.pop_latency
+            tile,
+            len(self.mxu.load),
+            config.cols,
+            self.pop_latency,
+            in_block_ram=bool(config.save_luts),
         )
         m.submodules.streamer = streamer = Streamer(work, config.chunk_rows, floats=floats)
         m.submodules.setup = self.setup
@@ -139,11 +146,13 @@ class MatrixUnit(wiring.Component):
             self.mxu.blank.eq(delayed(m, in_use & outside, wait - 1, name="blank")),
             self.mxu.pad.eq(delayed(m, read.image.pad, wait, name="pad")),
         ]
-        if self.config.has_ninth_row:
+        if self.config.lends_multipliers:
             m.d.comb += self.mxu.idle.eq(delayed(m, ~outputs, wait, name="idle"))
         if windows.segments(self.config.taps) > 1:
             shape = self.config.cols, self.config.taps, windows.most_folds(self.config)
-            m.submodules.line_buffer = lines = LineBuffer(*shape, lead=wait)
+            m.submodules.line_buffer = lines = LineBuffer(
+                *shape, lead=wait, in_block_ram=bool(self.config.save_luts)
+            )
             m.d.comb += [
                 lines.final_read.eq(read.final_read),
                 lines.final_tap.eq(read.window.taps),

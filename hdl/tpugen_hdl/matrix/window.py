@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from amaranth import Module
+from amaranth import C, Module, Mux
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import windows
+from tpugen_hdl.pipeline import one_of
 
 
 def window_layout(rows: int, taps: int) -> data.StructLayout:
@@ -33,24 +34,34 @@ class TapRows(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.d.sync += self.count.eq(self.window.taps + 1)
-        m.d.sync += [rows.eq(0) for rows in (self.used, self.first_line, self.last_taps)]
-        with m.Switch(self.window.as_value()):
-            for lines in range(1, windows.segments(self._taps) + 1):
-                for width in range(1, windows.widest(lines, self._taps) + 1):
-                    key = self.window.shape().const({"lines": lines - 1, "taps": width - 1})
-                    with m.Case(key.as_value()):
-                        self._answer(m, lines, width)
+        cases = [
+            (
+                (self.window.lines == lines - 1) & (self.window.taps == width - 1),
+                _entry(lines, width),
+            )
+            for lines in range(1, windows.segments(self._taps) + 1)
+            for width in range(1, windows.widest(lines, self._taps) + 1)
+        ]
+        used, first_line, last_taps, count = (
+            one_of([(is_it, C(entry[field])) for is_it, entry in cases]) for field in range(4)
+        )
+        m.d.sync += [
+            self.used.eq(used),
+            self.first_line.eq(first_line),
+            self.last_taps.eq(last_taps),
+            self.count.eq(Mux(self.window.lines == 0, self.window.taps + 1, count)),
+        ]
         return m
 
-    def _answer(self, m: Module, lines: int, width: int) -> None:
-        starts = [line * windows.pitch(width) for line in range(lines)]
-        m.d.sync += [
-            self.used.eq(_bits(start + tap for start in starts for tap in range(width))),
-            self.first_line.eq(_bits(starts[-1] + tap for tap in range(width))),
-            self.last_taps.eq(_bits(start + width - 1 for start in starts)),
-            self.count.eq(lines * width),
-        ]
+
+def _entry(lines: int, width: int) -> tuple[int, int, int, int]:
+    starts = [line * windows.pitch(width) for line in range(lines)]
+    return (
+        _bits(start + tap for start in starts for tap in range(width)),
+        _bits(starts[-1] + tap for tap in range(width)),
+        _bits(start + width - 1 for start in starts),
+        lines * width,
+    )
 
 
 def _bits(rows: Iterable[int]) -> int:

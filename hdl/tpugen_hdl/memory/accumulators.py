@@ -8,6 +8,7 @@ from tpugen.spec import latencies
 from tpugen.spec.depths import PASS_CYCLES
 from tpugen_hdl.memory.columns import (
     ADD_STAGE,
+    FETCH_STAGE,
     FORWARDED,
     ROW_STAGE,
     SUM_BITS,
@@ -107,14 +108,21 @@ class Accumulators(wiring.Component):
             update.append(delayed(m, update[-1], name=f"update{stage}"))
             bank.append(delayed(m, bank[-1], name=f"bank{stage}"))
 
+        is_found = update[0].overwrite
         for distance in range(1, FORWARDED + 1):
             same = (update[distance].row == update[0].row) & (bank[distance] == bank[0])
-            follows = delayed(m, valid[distance] & same, ROW_STAGE, name=f"follows{distance}")
+            latest = valid[distance] & same & ~is_found
+            is_found |= latest
+            stage = ROW_STAGE if distance <= 2 else FETCH_STAGE
+            follows = delayed(m, latest, stage, name=f"follows{distance}")
             m.d.comb += control.follows[distance - 1].eq(follows)
-        flags = ("overwrite", "maximum", *["is_float"] * self.floats)
+        flags = ("overwrite", "is_float") * self.floats
         m.d.comb += [control[flag].eq(update[ADD_STAGE][flag]) for flag in flags]
+        fetches = Cat(~is_found & (filling == number) for number in range(2))
+        compares = update[FETCH_STAGE].maximum & ~update[FETCH_STAGE].overwrite
         m.d.comb += [
-            control.filling.eq(bank[ROW_STAGE]),
+            control.fetches.eq(delayed(m, fetches, ROW_STAGE, name="fetches")),
+            control.maximum.eq(delayed(m, compares, name="maximum")),
             control.writes.eq(Cat(valid[-1] & (bank[-1] == number) for number in range(2))),
             control.write_row.eq(update[-1].row),
         ]
@@ -125,6 +133,10 @@ class Accumulators(wiring.Component):
         updated_row = self.fill.update.payload.row
         draining = Signal()
         full = Signal(2)
+        closes = control.writes.any() & write_closes_chunk
+        # As the banks take turns, one of them is full if the one to drain is.
+        stays = full.all() | (self.drain.filled & ~self.drain.release)
+        m.d.sync += self.drain.filled.eq(closes | stays)
         for number in range(2):
             m.d.comb += control.read_rows[number].eq(Mux(full[number], self.drain.row, updated_row))
             with m.If(control.writes[number] & write_closes_chunk):
@@ -136,5 +148,4 @@ class Accumulators(wiring.Component):
         m.d.comb += [
             self.fill.bank_freed.eq(freed),
             control.draining.eq(delayed(m, draining, ROW_STAGE, name="drained")),
-            self.drain.filled.eq(full.bit_select(draining, 1)),
         ]

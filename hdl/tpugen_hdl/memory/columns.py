@@ -9,11 +9,12 @@ from tpugen_hdl.floats import conversions
 from tpugen_hdl.floats.arithmetic import Adder
 from tpugen_hdl.memory.ram import Ram
 from tpugen_hdl.parts import emitted_once
-from tpugen_hdl.pipeline import delayed, named, select
+from tpugen_hdl.pipeline import delayed, named, one_of, select
 
 SUM_BITS = 32
 # An update addresses its bank in stage 0.
-ROW_STAGE = 2  # has the row, out of the RAM and a register
+FETCH_STAGE = 1  # has the row, out of the RAM
+ROW_STAGE = FETCH_STAGE + 1  # has it in a register
 ADD_STAGE = ROW_STAGE + 1  # has the row's latest value, and the sum to add to it
 FORWARDED = 4  # updates that can be between a row's read and its write
 
@@ -23,15 +24,15 @@ def control_layout(rows: int, floats: bool) -> data.StructLayout:
     return data.StructLayout(
         {
             "read_rows": data.ArrayLayout(range(rows), 2),  # of each bank
-            "follows": FORWARDED,  # bit n: the update n + 1 cycles earlier was to the same row
-            "filling": 1,  # the bank whose row is updated
+            # Where the row's latest value is. For an update that overwrites it, it is nowhere.
+            "follows": FORWARDED,  # bit n: in the update n + 1 cycles earlier
+            "fetches": 2,  # bit n: in bank n
             "draining": 1,  # the bank whose row is drained
-            "overwrite": 1,
-            "maximum": 1,
+            "maximum": 1,  # a cycle before the sum comes
             "writes": 2,  # a bit for each bank
             "write_row": range(rows),
         }
-        | ({"is_float": 1} if floats else {})
+        | ({"is_float": 1, "overwrite": 1} if floats else {})
     )
 
 
@@ -55,7 +56,7 @@ class Column(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         control, stored = self.control, []
-        old, result = (Signal(signed(SUM_BITS), reset_less=True, name=n) for n in ("old", "result"))
+        result = Signal(SUM_BITS, reset_less=True)
         for number in range(2):
             m.submodules[f"bank{number}"] = bank = Ram(SUM_BITS, self.rows)
             m.d.comb += [
@@ -65,19 +66,25 @@ class Column(wiring.Component):
                 bank.write_data.eq(result),
             ]
             stored.append(delayed(m, bank.read_data, name=f"stored{number}"))
-        self._update(m, stored, old, result)
+        fetched = one_of(list(zip(control.fetches, stored, strict=True)))
+        self._update(m, fetched, result)
         m.d.comb += self.drained.eq(select(control.draining, stored))
         return m
 
-    def _update(self, m: Module, stored: list[Value], old: Signal, result: Signal) -> None:
-        control, combined = self.control, _combined(self.control, old, self.sum)
-        # The last four results may not have reached the bank yet; the youngest wins.
-        recent = [named(m, combined, "combined"), result, delayed(m, result, name="result_before")]
-        recent.append(delayed(m, recent[-1], name="result_before_that"))
-        row = select(control.filling, stored)
-        for age in reversed(range(FORWARDED)):
-            row = Mux(control.follows[age], recent[age], row)[:SUM_BITS]
-        m.d.sync += [old.eq(row), result.eq(recent[0])]
+    def _update(self, m: Module, fetched: Value, result: Signal) -> None:
+        """The last four results may not have reached the bank yet.
+
+        Registers hold zero unless they have the latest value, so an OR does for a multiplexer.
+        """
+        follows = self.control.follows
+        combined = Signal.like(result, name="combined")
+        before = delayed(m, result, name="result_before")
+        third = _or_zero(m, follows[2], result, "third_last")
+        fourth = _or_zero(m, follows[3], before, "fourth_last")
+        earlier = fetched | fourth | third | Mux(follows[1], result, 0)
+        latest = named(m, Mux(follows[0], combined, earlier), "latest")
+        m.d.comb += combined.eq(_combined(m, self.control.maximum, latest, self.sum))
+        m.d.sync += result.eq(combined)
 
 
 class FloatColumn(Column):
@@ -85,14 +92,15 @@ class FloatColumn(Column):
 
     WRITE_STAGE = ADD_STAGE + Adder.LATENCY
 
-    def _update(self, m: Module, stored: list[Value], old: Signal, result: Signal) -> None:
+    def _update(self, m: Module, fetched: Value, result: Signal) -> None:
         control, wait = self.control, conversions.LATENCY
-        m.d.sync += old.eq(select(control.filling, stored))
+        old = delayed(m, fetched, name="old_float")
         # −0 is the float that adds nothing, even to a zero of either sign.
         as_float = Adder().of(m, Mux(control.overwrite, SIGN, old), self.sum, "adder")
         as_int = _combined(
-            delayed(m, control, wait, name="control_later"),
-            delayed(m, old, wait, name="old_later"),
+            m,
+            delayed(m, control.maximum, wait, name="maximum_later"),
+            delayed(m, old, wait - 1, name="old_later"),
             conversions.to_int(m, self.sum).as_signed(),
         )
         as_int = delayed(m, as_int, Adder.LATENCY - wait, name="as_int")
@@ -100,6 +108,14 @@ class FloatColumn(Column):
         m.d.comb += result.eq(Mux(is_float, as_float, as_int))
 
 
-def _combined(control: data.View, old: Value, new: Value) -> Value:
-    replace = control.overwrite | (control.maximum & (new > old))
-    return Mux(replace, new, Mux(control.maximum, old, old + new))[:SUM_BITS]
+def _combined(m: Module, maximum: Value, latest: Value, new: Value) -> Value:
+    """Returns the sum or the larger of `latest` and `new`, which comes a cycle after the others."""
+    old = delayed(m, latest, name="old")
+    addend = _or_zero(m, ~maximum, latest, "addend")
+    low, high = old[: len(new)].as_signed(), old[len(new) - 1 :]
+    is_less = Mux(high.all() | ~high.any(), (low - new)[-1], old[-1])
+    return Mux(delayed(m, maximum, name="compares") & ~is_less, old, addend + new)[:SUM_BITS]
+
+
+def _or_zero(m: Module, wanted: Value, value: Value, name: str) -> Value:
+    return delayed(m, Mux(wanted, value, 0), name=name)

@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen_hdl.memory.ram import Ram
-from tpugen_hdl.pipeline import Loop, delayed, flow, split, tally
+from tpugen_hdl.pipeline import delayed, flow, ring, split, tally
 
 _SLICE_BITS = 288  # a whole number of block RAMs, in any of their widths
 
@@ -42,18 +42,19 @@ class WeightFifo(wiring.Component):
         m = Module()
         reading = delayed(m, self.rows.pop, self.latency - 2, name="reading", reset=True)
         level = tally(m, self.depth, up=self.push.valid, down=self.rows.pop, name="level")
-        tail = Loop(m, self.depth - 1, self.push.valid, "tail")
-        head = Loop(m, self.depth - 1, reading, "head")
+        tail = ring(m, self.depth, self.push.valid, "tail")
+        head = ring(m, self.depth, reading, "head")
         row = []
         for number, part in enumerate(split(self.push.payload, _SLICE_BITS)):
-            m.submodules[f"ring{number}"] = ring = Ram(len(part), self.depth)
+            m.submodules[f"ring{number}"] = ram = Ram(len(part), self.depth)
             m.d.comb += [
-                ring.write.eq(self.push.valid),
-                ring.write_address.eq(tail.index),
-                ring.write_data.eq(part),
-                ring.read_address.eq(head.index),
+                ram.write.eq(self.push.valid),
+                ram.write_address.eq(tail),
+                ram.write_data.eq(part),
+                ram.read_address.eq(head),
             ]
-            row.append(ring.read_data)
+            row.append(ram.read_data)
         m.d.comb += [self.rows.data.eq(delayed(m, Cat(row), name="row")), self.freed.eq(reading)]
-        m.d.sync += self.rows.available.eq(self.push.valid | (level > self.rows.pop))
+        stays = level[1:].any() | (self.rows.available & ~self.rows.pop)
+        m.d.sync += self.rows.available.eq(self.push.valid | stays)
         return m

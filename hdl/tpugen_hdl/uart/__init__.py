@@ -1,1 +1,1 @@
-"""The UART shell: a serial link to the host, and on-chip RAM as both of the core's memories."""
+"""A board's shell: a link to the host, and one RAM as both of the core's memories."""

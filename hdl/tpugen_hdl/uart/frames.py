@@ -1,6 +1,6 @@
 """Frames over bytes: delimiters, escapes and the CRC."""
 
-from amaranth import Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.crc.catalog import CRC32_ETHERNET
 from amaranth.lib.wiring import In, Out
@@ -51,7 +51,7 @@ class Framer(wiring.Component):
         super().__init__(
             {
                 "bytes": In(stream.Signature(FRAME_BYTE)),  # those of a frame, with its last marked
-                "line": Out(stream.Signature(8)),  # the bytes for the wire
+                "line": Out(stream.Signature(FRAME_BYTE)),  # those for the wire, likewise
             }
         )
 
@@ -68,7 +68,7 @@ class Framer(wiring.Component):
 
         with m.FSM():
             with m.State("OPEN"):
-                m.d.comb += [self.line.valid.eq(self.bytes.valid), self.line.payload.eq(END)]
+                m.d.comb += [self.line.valid.eq(self.bytes.valid), self.line.payload.byte.eq(END)]
                 m.d.comb += crc.start.eq(1)
                 with m.If(fires(self.line)):
                     m.next = "LOAD"
@@ -86,7 +86,9 @@ class Framer(wiring.Component):
                 substitute = Mux(byte == END, ESCAPED_END, ESCAPED_ESCAPE)
                 m.d.comb += [
                     self.line.valid.eq(1),
-                    self.line.payload.eq(Mux(needs_escape, ESCAPE, Mux(escaped, substitute, byte))),
+                    self.line.payload.byte.eq(
+                        Mux(needs_escape, ESCAPE, Mux(escaped, substitute, byte))
+                    ),
                 ]
                 with m.If(self.line.ready):
                     m.d.sync += escaped.eq(needs_escape)
@@ -95,7 +97,7 @@ class Framer(wiring.Component):
                     with m.Elif(~needs_escape):
                         m.next = "LOAD"
             with m.State("CLOSE"):
-                m.d.comb += [self.line.valid.eq(1), self.line.payload.eq(END)]
+                m.d.comb += [self.line.valid.eq(1), self.line.payload.eq(Cat(C(END, 8), 1))]
                 m.d.sync += in_crc.eq(0)
                 with m.If(self.line.ready):
                     m.next = "OPEN"

@@ -1,42 +1,37 @@
-"""Carries out the host's requests, a byte at a time. `tpugen.spec.link` gives their format."""
+"""Carries out the host's requests, in order. `tpugen.spec.link` gives their format."""
 
-from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In, Out, connect
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.spec import link
-from tpugen_hdl.memory.ram import block_ram
-from tpugen_hdl.pipeline import Loop, delayed, fires, flow
-from tpugen_hdl.uart.frames import Deframer, Framer
-from tpugen_hdl.uart.serial import Receiver, Transmitter
+from tpugen_hdl.pipeline import Loop, StreamRegister, delayed, flow, split
+from tpugen_hdl.uart.frames import FRAME_BYTE, Framer
+from tpugen_hdl.uart.inbox import Inbox
 
 _HEADER = data.StructLayout({"sequence": 16, "address": 32, "length": 16, "writes": 8})
 
 
-def byte_bus() -> wiring.Signature:
-    """An access cannot be refused. A read's byte comes back as `answer`, before the next access."""
-    access = data.StructLayout({"address": 32, "write": 1, "byte": 8})
+def link_bus() -> wiring.Signature:
+    """An access is to the 32-bit word that holds `address`. A read waits for its `answer`."""
+    access = data.StructLayout({"address": 32, "write": 1, "strobe": 4, "data": 32})
     return wiring.Signature(
         {
-            "access": Out(flow(access)),  # reads or writes one byte
-            "answer": In(flow(8)),  # the byte that was read
+            "access": Out(stream.Signature(access)),  # reads a word, or writes some of its bytes
+            "answer": In(flow(32)),  # the word that was read
         }
     )
 
 
 class Link(wiring.Component):
-    """Holds a frame until its CRC is seen to be right, so that a damaged one changes nothing.
+    """Answers one frame while later ones arrive. It does a write only when its turn has come."""
 
-    It is deaf while it answers.
-    """
-
-    def __init__(self, divisor: int) -> None:
-        self.divisor = divisor
+    def __init__(self) -> None:
         super().__init__(
             {
-                "rx": In(1, init=1),  # the serial line from the host
-                "tx": Out(1, init=1),  # and to it
-                "bus": Out(byte_bus()),  # the accesses that frames ask for
+                "requests": In(flow(8)),  # the host's bytes, in at most every other cycle
+                "replies": Out(stream.Signature(FRAME_BYTE)),  # and those for it
+                "bus": Out(link_bus()),  # the accesses that frames ask for
                 "accepted": Out(1),  # pulses for each good frame
                 "rejected": Out(1),  # and for each damaged one
             }
@@ -44,110 +39,126 @@ class Link(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.receiver = receiver = Receiver(self.divisor)
-        m.submodules.deframer = deframer = Deframer()
+        m.submodules.inbox = inbox = Inbox()
         m.submodules.framer = framer = Framer()
-        m.submodules.transmitter = transmitter = Transmitter(self.divisor)
-        m.submodules.held = held = block_ram(8, link.FRAME_BYTES)
-        connect(m, receiver.bytes, deframer.line)
-        connect(m, framer.line, transmitter.bytes)
-        m.d.comb += [receiver.pin.eq(self.rx), self.tx.eq(transmitter.pin)]
-
-        header = Signal(_HEADER)
-        listening = Signal()
-        self._receive(m, deframer, held.write_port(), header, listening)
-        self._answer(m, framer.bytes, held.read_port(), header, listening)
+        connect(m, flipped(self.requests), inbox.line)
+        m.submodules.line = line = StreamRegister(FRAME_BYTE, half_rate=True)
+        connect(m, framer.line, line.i)
+        connect(m, line.o, flipped(self.replies))
+        m.d.comb += [self.accepted.eq(inbox.accepted), self.rejected.eq(inbox.rejected)]
+        m.submodules.reply = reply = StreamRegister(FRAME_BYTE, half_rate=True)
+        connect(m, reply.o, framer.bytes)
+        self._answer(m, inbox, reply.i)
         return m
 
-    def _receive(
-        self,
-        m: Module,
-        deframer: Deframer,
-        write: wiring.PureInterface,
-        header: data.View,
-        listening: Signal,
-    ) -> None:
-        count = Signal(range(link.FRAME_BYTES + 1))
-        spoilt = Signal()
-        byte, takes = deframer.bytes.payload, deframer.bytes.valid & listening
-        m.d.comb += [write.addr.eq(count), write.data.eq(byte), write.en.eq(takes)]
-        with m.If(takes & (count < link.HEADER.size)):
-            m.d.sync += header.eq(Cat(header.as_value()[8:], byte))
-        with m.If(deframer.ends):
-            m.d.sync += [count.eq(0), spoilt.eq(0)]
-        with m.Elif(takes & (count != link.FRAME_BYTES)):
-            m.d.sync += count.eq(count + 1)
-        with m.Elif(deframer.bytes.valid):
-            m.d.sync += spoilt.eq(1)
+    def _answer(self, m: Module, inbox: Inbox, reply: stream.Interface) -> None:
+        access, header = self.bus.access, Signal(_HEADER, reset_less=True)
+        writes, writes_done = header.writes[0], Signal.like(header.sequence, name="writes_done")
+        takes_byte, steps, opens = Signal(), Signal(), Signal()
+        final = delayed(m, (header.length - 1)[: len(inbox.place)], name="final")
+        index = Loop(m, final, steps, "index", unhurried=True)
+        opening = Loop(m, link.REPLY.size - 1, opens, "opening")
+        with m.If(inbox.frames.ready):
+            m.d.sync += inbox.place.eq(0)
+        with m.Elif(takes_byte):
+            m.d.sync += inbox.place.eq(inbox.place + 1)
+        # The inbox's byte, the address and the checks are right two cycles after any change.
+        changed = delayed(m, takes_byte | steps, name="changed")
+        settled = ~changed & ~delayed(m, changed, name="settling")
+        is_last = index.last
+        is_due = delayed(m, header.sequence == writes_done, name="is_due")
+        is_sound = self._is_sound(m, header, inbox.frames.payload)
 
-        size = Mux(header.writes[0], header.length, 0) + link.HEADER.size + link.CRC_BYTES
-        whole = (count == delayed(m, size, name="size")) & (header.length != 0) & ~spoilt
-        good = delayed(m, whole, name="whole") & deframer.intact
-        m.d.sync += [
-            self.accepted.eq(deframer.ends & good),
-            self.rejected.eq(deframer.ends & ~good & (count != 0)),
-        ]
-
-    def _answer(
-        self,
-        m: Module,
-        reply: wiring.PureInterface,
-        read: wiring.PureInterface,
-        header: data.View,
-        listening: Signal,
-    ) -> None:
-        access, writes = self.bus.access, header.writes[0]
-        step = Signal()
-        last_sequence = Signal.like(header.sequence)
-        byte = Signal(8)
-        index = Loop(m, delayed(m, (header.length - 1)[:16], name="final"), step, "index")
-        m.d.comb += read.addr.eq(index.index + link.HEADER.size)
-        m.d.sync += [
-            access.valid.eq(0),
-            access.payload.address.eq(header.address + index.index),
-            access.payload.write.eq(writes),
-            access.payload.byte.eq(read.data),
-        ]
-
-        def send(value: Signal, then: str, last: Signal | int = 0) -> None:
-            m.d.comb += [
-                reply.valid.eq(1),
-                reply.payload.byte.eq(value),
-                reply.payload.last.eq(last),
-            ]
-            with m.If(reply.ready & last):
-                m.next = "LISTEN"
-            with m.Elif(reply.ready):
-                m.next = then
-
+        m.d.sync += access.payload.address.eq(header.address + index.index)
+        m.d.comb += access.payload.write.eq(writes)
+        lane = access.payload.address[:2]
+        word, byte = (Signal(n, reset_less=True, name=x) for x, n in (("word", 32), ("byte", 8)))
         with m.FSM():
-            with m.State("LISTEN"):
-                m.d.comb += listening.eq(1)
-                with m.If(self.accepted):
-                    m.d.sync += last_sequence.eq(header.sequence)
-                    with m.If(writes & (header.sequence != last_sequence)):
-                        m.next = "FETCH"
-                    with m.Else():
-                        m.next = "SEQUENCE_LOW"
-            with m.State("FETCH"):
-                m.next = "WRITE"
-            with m.State("WRITE"):
-                m.d.sync += access.valid.eq(1)
-                m.d.comb += step.eq(1)
-                with m.If(index.last):
-                    m.next = "SEQUENCE_LOW"
+            with m.State("IDLE"), m.If(inbox.frames.valid):
+                m.next = "WAIT"
+            with m.State("WAIT"):
+                m.next = "HEADER"
+            with m.State("HEADER"), m.If(settled):
+                m.d.comb += takes_byte.eq(1)
+                m.d.sync += header.eq(Cat(header.as_value()[8:], inbox.byte))
+                with m.If(inbox.place == link.HEADER.size - 1):
+                    m.next = "CHECK"
+            with m.State("CHECK"), m.If(settled):
+                with m.If(~is_sound):
+                    m.next = "DROP"
+                with m.Elif(writes & is_due):
+                    m.d.sync += writes_done.eq(writes_done + 1)
+                    m.next = "GATHER"
                 with m.Else():
-                    m.next = "FETCH"
-            with m.State("SEQUENCE_LOW"):
-                send(header.sequence[:8], "SEQUENCE_HIGH")
-            with m.State("SEQUENCE_HIGH"):
-                send(header.sequence[8:], "READ", last=writes)
+                    m.next = "FREE"
+            with m.State("DROP"):
+                m.d.comb += inbox.frames.ready.eq(1)
+                m.next = "IDLE"
+            with m.State("GATHER"), m.If(settled):
+                for number, part in enumerate(split(access.payload.data, 8)):
+                    with m.If(lane == number):
+                        m.d.sync += [part.eq(inbox.byte), access.payload.strobe[number].eq(1)]
+                with m.If(is_last | lane.all()):
+                    m.next = "WRITE"
+                with m.Else():
+                    m.d.comb += [takes_byte.eq(1), steps.eq(1)]
+            with m.State("WRITE"):
+                m.d.comb += access.valid.eq(1)
+                with m.If(access.ready):
+                    m.next = "WRITTEN"
+            with m.State("WRITTEN"):
+                m.d.comb += [takes_byte.eq(1), steps.eq(1)]
+                m.d.sync += access.payload.strobe.eq(0)
+                with m.If(is_last):
+                    m.next = "FREE"
+                with m.Else():
+                    m.next = "GATHER"
+            with m.State("FREE"):
+                m.d.comb += inbox.frames.ready.eq(1)
+                m.next = "OPEN"
+            with m.State("OPEN"):
+                m.d.comb += [
+                    reply.valid.eq(1),
+                    reply.payload.byte.eq(
+                        Cat(header.sequence, writes_done).word_select(opening.index, 8)
+                    ),
+                    reply.payload.last.eq(opening.last & writes),
+                    opens.eq(reply.ready),
+                ]
+                with m.If(opening.wraps & writes):
+                    m.next = "IDLE"
+                with m.Elif(opening.wraps):
+                    m.next = "READ"
             with m.State("READ"):
-                m.d.sync += access.valid.eq(1)
-                m.next = "AWAIT"
+                m.d.comb += access.valid.eq(1)
+                with m.If(access.ready):
+                    m.next = "AWAIT"
             with m.State("AWAIT"), m.If(self.bus.answer.valid):
-                m.d.sync += byte.eq(self.bus.answer.payload)
-                m.next = "DATA"
-            with m.State("DATA"):
-                send(byte, "READ", last=index.last)
-                m.d.comb += step.eq(fires(reply))
+                m.d.sync += word.eq(self.bus.answer.payload)
+                m.next = "PICK"
+            with m.State("PICK"):
+                m.d.sync += byte.eq(word.word_select(lane, 8))
+                m.next = "SEND"
+            with m.State("SEND"):
+                m.d.comb += [
+                    reply.valid.eq(1),
+                    reply.payload.byte.eq(byte),
+                    reply.payload.last.eq(is_last),
+                    steps.eq(reply.ready),
+                ]
+                with m.If(reply.ready & is_last):
+                    m.next = "IDLE"
+                with m.Elif(reply.ready):
+                    m.next = "STEP"
+            with m.State("STEP"):  # the address is still that of the byte that was sent
+                with m.If(lane.all()):
+                    m.next = "READ"
+                with m.Else():
+                    m.next = "PICK"
+
+    def _is_sound(self, m: Module, header: data.View, size: Value) -> Value:
+        """Returns, two cycles late, whether the header agrees with its frame's size."""
+        data_bytes = Mux(header.writes[0], header.length[: len(size)], 0)
+        stated = delayed(m, data_bytes + (link.HEADER.size + link.CRC_BYTES), name="stated")
+        fits = delayed(m, (header.length != 0) & (header.length <= link.DATA_BYTES), name="fits")
+        return delayed(m, fits & (stated == size), name="is_sound")

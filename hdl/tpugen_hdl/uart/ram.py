@@ -1,44 +1,55 @@
 """A large single-port RAM that keeps its clock although its blocks cover the chip."""
 
 from amaranth import Cat, Module, Mux, Value
-from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In
 
 from tpugen.spec.link import RAM_WORD_BYTES
 from tpugen_hdl.memory.ram import block_ram
 from tpugen_hdl.pipeline import delayed, split
+from tpugen_hdl.uart.memory import word_port
 
 _DEEPEST_BLOCK = 16384  # words in a block RAM that is one bit wide
+_FEW_WORDS = 8192
+
+
+def latency(words: int) -> int:
+    return _turns(words) + 4
+
+
+def _turns(words: int) -> int:
+    return RAM_WORD_BYTES if words > _FEW_WORDS else 0
 
 
 class SharedRam(wiring.Component):
-    """An access visits the byte lanes in turn, so no register drives more than one lane's blocks.
+    """Its byte lanes are made of deep, narrow blocks, which need few multiplexers.
 
-    A lane is made of deep, narrow blocks, which need few multiplexers.
+    In a large one, an access visits them in turn, so no register drives more than one's blocks.
     """
-
-    LATENCY = RAM_WORD_BYTES + 4
 
     def __init__(self, words: int) -> None:
         self.words = words
-        access = {"address": range(words), "mask": RAM_WORD_BYTES, "data": 8 * RAM_WORD_BYTES}
-        super().__init__(
-            {
-                # Reads the word at `address`, and writes the bytes in `mask`.
-                "access": In(data.StructLayout(access)),
-                "data": Out(8 * RAM_WORD_BYTES),  # that word, `LATENCY` cycles later
-            }
-        )
+        super().__init__({"port": In(word_port(words))})  # it answers after `latency` cycles
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        address, lanes = self.access.address, []
-        for number, byte in enumerate(split(self.access.data, 8)):
-            writes = delayed(m, self.access.mask[number], number, name=f"writes{number}")
-            byte = delayed(m, byte, number, name=f"byte{number}")
-            read, address = self._lane(m, f"lane{number}", address, writes, byte)
-            lanes.append(delayed(m, read, RAM_WORD_BYTES - number, name=f"deskew{number}"))
-        m.d.comb += self.data.eq(Cat(lanes))
+        valid, request = self.port.request.valid, self.port.request.payload
+        address, mask, lanes = request.address, Mux(valid & request.write, request.mask, 0), []
+        for number, byte in enumerate(split(request.data, 8)):
+            turn = min(number, _turns(self.words))
+            writes = delayed(m, mask[number], turn, name=f"writes{number}")
+            byte = delayed(m, byte, turn, name=f"byte{number}")
+            read, later = self._lane(m, f"lane{number}", address, writes, byte)
+            address = later if _turns(self.words) else address
+            lanes.append(delayed(m, read, _turns(self.words) - turn, name=f"deskew{number}"))
+        answers = delayed(
+            m, valid & ~request.write, latency(self.words), name="answers", reset=True
+        )
+        m.d.comb += [
+            self.port.response.valid.eq(answers),
+            self.port.response.payload.eq(Cat(lanes)),
+        ]
+        m.d.sync += self.port.written.eq(valid & request.write)
         return m
 
     def _lane(

@@ -46,7 +46,8 @@ class _File(Library):
 
     def instance(self, part: wiring.Component) -> Instance:
         sizes = (f"{name}{int(value)}" for name, value in vars(part).items() if type(value) is int)
-        name = identifier("_".join([self._prefix, snake_case(type(part)), *sizes]))
+        flags = (name for name, value in vars(part).items() if value is True and name[0] != "_")
+        name = identifier("_".join([self._prefix, snake_case(type(part)), *sizes, *flags]))
         assert self._parts.setdefault(name, part).signature == part.signature
         ports = ports_of(part).items()
         pins = (("i" if flow == wiring.In else "o", pin, value) for pin, (value, flow) in ports)

@@ -87,4 +87,5 @@ def routed(config: Config, board: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         report = synthesize(board, folder, config)
     used = {f"board_{name}": count for name, count in vars(report.used).items()}
-    return used | {"fmax_mhz": report.fmax_mhz, "meets_clock": report.bitstream is not None}
+    meets_clock = None if report.script else report.bitstream is not None
+    return used | {"fmax_mhz": report.fmax_mhz, "meets_clock": meets_clock}

@@ -44,13 +44,14 @@ def sweep(
     rtl: bool = False,
     area: bool = False,
     board: str | None = None,
+    memory: str | None = None,
     energy: PathLike | None = None,
     scheduler: str | None = None,
 ) -> list[Row]:
     """The rows of results.csv: each workload on each pod and array, with each of `vary`.
 
-    `settings` are the other parameters, and optionally a `preset`. What `folder` already holds of
-    these points is not measured again.
+    `settings` are the other parameters, and optionally a `preset`. `memory` names a board whose RAM
+    and clock to model. What `folder` already holds of these points is not measured again.
     """
     from tpugen.analysis.report import report_html
 
@@ -64,6 +65,10 @@ def sweep(
     base = {"preset": "pod"} if any(workload.uses_links for workload in read) else {}
     base |= _prepare_synthesis(area, board) | dict(settings or {})
     configurations = grid(base, arrays, vary or {}, len(read))
+    if (board, memory) != (None, None):
+        from tpugen_synth.boards import on_board
+
+        configurations = [on_board(each, board, memory) for each in configurations]
     points = [Point.plan(w, each, rtl, area, board) for w in read for each in configurations]
     store = make_folder(Path(folder, "points"))
     jobs = dict.fromkeys(job for point in points for job in point.jobs.values())

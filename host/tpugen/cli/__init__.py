@@ -18,6 +18,7 @@ from tpugen.cli import (
     export,
     regress,
     run,
+    selftest,
     sweep,
     synth,
     verilog,
@@ -29,7 +30,10 @@ from tpugen.spec.files import require_outputs
 from tpugen.spec.progress import log
 from tpugen.spec.signals import Stopped, raising_stopped
 
-_COMMANDS = (verilog, compile, run, export, disasm, regress, estimate, sweep, synth, doctor)
+_COMMANDS = (
+    *(verilog, compile, run, export, disasm, regress, estimate, sweep),
+    *(synth, selftest, doctor),
+)
 # A sweep, a synthesis and an export write into a `folder`, and know their own files there.
 _READ = ("model", "input", "calibration", "config", "energy")
 _WRITTEN = ("output", "state", "header", "trace", "timeline", "junit")

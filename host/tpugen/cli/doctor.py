@@ -47,6 +47,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "verilator": _verilator,
     "yosys": lambda: _synthesis_tool("yosys"),
     "nextpnr-ecp5": lambda: _synthesis_tool("nextpnr-ecp5"),
+    "nextpnr-gowin": lambda: _synthesis_tool("nextpnr-himbaechel-gowin"),
     "openFPGALoader": lambda: _synthesis_tool("openFPGALoader"),
     "cache": lambda: str(cache_root()),
     "devices": lambda: ", ".join(names_in(ENTRY_POINT_GROUP)),

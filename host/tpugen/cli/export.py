@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "model", metavar="MODEL", help="a .tflite or .onnx file, or a program, which HW retargets"
     )
     flags.add_model(parser)
-    flags.add_hardware(parser)
+    flags.add_hardware(parser, counts_cycles=False)
     parser.add_argument("--name", default="model", help="of its files and C names (default: model)")
     parser.add_argument("-o", "--output", dest="folder", metavar="DIR", required=True)
 

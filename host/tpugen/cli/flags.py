@@ -13,12 +13,19 @@ def add_hardware(
     parser: argparse.ArgumentParser,
     *,
     needs_board: bool = False,
+    counts_cycles: bool = True,
     board_help: str = "such as ulx3s-85f, with its own core unless one is given",
 ) -> None:
     group = parser.add_argument_group(
         "hardware", "Parameters that are not set scale with the array."
     )
     group.add_argument("--board", required=needs_board, help=board_help)
+    if counts_cycles:
+        group.add_argument(
+            "--memory",
+            metavar="BOARD",
+            help="model that board's RAM and clock (default: --board's)",
+        )
     base = group.add_mutually_exclusive_group()
     base.add_argument("--preset", metavar="NAME", help=f"one of {', '.join(PRESETS)}")
     base.add_argument("--config", metavar="FILE.toml", help="parameters, and optionally a preset")
@@ -32,9 +39,20 @@ def add_hardware(
     )
 
 
+def add_clock(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--clock", metavar="MHZ", type=int, help="of the core (default: the board's)"
+    )
+
+
 def config(arguments: argparse.Namespace, preset: str = "default") -> Config | None:
     """None if no flag was given."""
-    return from_settings({"preset": preset} | given) if (given := settings(arguments)) else None
+    given = settings(arguments)
+    if "memory" in arguments and (arguments.board, arguments.memory) != (None, None):
+        from tpugen_synth.boards import on_board  # Amaranth is slow to load
+
+        given = on_board({"preset": preset} | given, arguments.board, arguments.memory)
+    return from_settings({"preset": preset} | given) if given else None
 
 
 def settings(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -58,6 +76,10 @@ def settings(arguments: argparse.Namespace) -> dict[str, Any]:
                 f"--set takes KEY=VALUE with a whole number, not {setting!r}"
             ) from None
     return given
+
+
+def device_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"board": arguments.board} if arguments.device == "board-sim" and arguments.board else {}
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from tpugen.spec.config import Config
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    flags.add_hardware(parser)
+    flags.add_hardware(parser, counts_cycles=False)
     parser.add_argument("--seed", metavar="N", type=int, default=1, help="(default: 1)")
     parser.add_argument("--junit", metavar="FILE.xml", help="also write the results as JUnit XML")
 

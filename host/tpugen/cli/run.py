@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         default="rtl",
-        help="rtl (the default), golden, pcie, axi, board-sim or serial:PORT[@BAUD]",
+        help="rtl (the default), golden, pcie, axi, board-sim, serial:PORT[@BAUD] or udp:ADDRESS",
     )
     parser.add_argument(
         "--batch",
@@ -89,8 +89,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         )
         options: dict[str, Any] = {"trace": trace} if trace else {}
         options |= {"watch": True} if timeline else {}
-        if arguments.device == "board-sim" and arguments.board:
-            options["board"] = arguments.board
+        options |= flags.device_options(arguments)
         with tpugen.open(arguments.device, config or program.config, **options) as tpu:
             may_change = config is None or config.core == tpu.config.core
             if not compiled and may_change and tpu.config != program.config:

@@ -53,6 +53,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         rtl=arguments.rtl,
         area=arguments.area,
         board=arguments.board,
+        memory=arguments.memory,
         energy=arguments.energy,
         **flags.model_options(arguments),
         scheduler=arguments.scheduler,

@@ -16,13 +16,14 @@ from tpugen.spec.progress import announced
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    flags.add_hardware(parser)
+    flags.add_hardware(parser, counts_cycles=False)
     parser.add_argument(
         "--host",
         choices=["none", "pcie", "pcie:ultrascale", "pcie:litepcie", "axi", "wishbone", "uart"],
         default="none",
-        help="the host interface; uart has the RAM, clock and baud of --board, or of ulx3s-85f",
+        help="uart has the on-chip RAM, the clock and the baud of --board, or of ulx3s-85f",
     )
+    flags.add_clock(parser)
     parser.add_argument(
         "--name",
         default=DEFAULT_NAME,
@@ -46,10 +47,12 @@ def execute(arguments: argparse.Namespace) -> Report:
         raise InputError("say where to write: -o FILE.v, --fusesoc DIR, or both")
     if arguments.model is not None and folder is None:
         raise InputError("--model is for the testbench of --fusesoc DIR; give that too")
+    if arguments.clock is not None and host != "uart":
+        raise InputError("--clock sets the baud rate of --host uart, and no other host needs it")
     require_name(name)
     package = [] if folder is None else package_files(folder, name)
     require_outputs([verilog, header, *package], input_files(arguments.config, arguments.model))
-    shell = _uart_parameters(config, arguments.board) if host == "uart" else {}
+    shell = _uart_parameters(config, arguments) if host == "uart" else {}
     with contextlib.ExitStack() as stack:
         if header is not None:
             stack.enter_context(replacing(header)).write_text(c_header(config, name))
@@ -66,11 +69,11 @@ def execute(arguments: argparse.Namespace) -> Report:
     return Report(f"Wrote {written}: {name}_top, {config}, host {host}", data)
 
 
-def _uart_parameters(config: Config, name: str | None) -> dict[str, int]:
+def _uart_parameters(config: Config, arguments: argparse.Namespace) -> dict[str, int]:
     from tpugen_hdl.uart.shell import require_rows_fit
     from tpugen_synth.boards import find_board
 
     require_rows_fit(config)
-    board = find_board(name or "ulx3s-85f")
+    board = find_board(arguments.board or "ulx3s-85f").clocked_for(config, arguments.clock)
     clock_hz = board.clock_mhz * 1_000_000
     return {"ram_bytes": board.ram_bytes, "clock_hz": clock_hz, "divisor": board.divisor}

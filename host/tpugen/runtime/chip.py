@@ -1,7 +1,8 @@
 """Keeps track of the tensors that a chip holds, so that none is moved without need or lost."""
 
 import functools
-from collections.abc import Callable, Container, Mapping
+import itertools
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from tpugen.compiler.graph.quantization import flipped
 from tpugen.compiler.image import entries
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import DeviceStage
-from tpugen.runtime.device import Device, Memory
+from tpugen.runtime.device import Device, Memory, Queueing
 from tpugen.runtime.driver import Driver
 from tpugen.spec.errors import DeviceError
+from tpugen.spec.link import Queued
+from tpugen.spec.progress import counted
+from tpugen.spec.registers import Counters
 
 _Place = tuple[Memory, int]
 
@@ -81,6 +85,47 @@ class Chip(Driver):
             self._held.add((place, value))
         return made
 
+    def can_overlap(self, stage: DeviceStage) -> bool:
+        if not isinstance(self.device, Queueing) or stage.binary.tables:
+            return False
+        self.load(stage.binary)
+        return self.device.second_window is not None
+
+    def overlap(self, stage: DeviceStage, samples: Sequence[dict[str, Value]]) -> Counters:
+        """Adds each sample's results to it, and returns the cost of the last.
+
+        Runs take turns at two windows. The host empties and fills one while the other is in use.
+        """
+        device, binary = self.device, stage.binary
+        assert isinstance(device, Queueing) and device.second_window is not None
+        self._keep_only(())
+        self.fill_window(binary, device.second_window)
+        # The last has the first window, as any run after these expects.
+        windows = [n % 2 * device.second_window for n in reversed(range(len(samples)))]
+        turns = list(zip(samples, windows, strict=True))
+
+        def fill(values: Mapping[str, Value], window: int) -> None:
+            for tensor in stage.inputs:
+                self._write(_place(stage, tensor, window), values[tensor.name].fetch())
+
+        def has_started() -> bool:
+            if (state := device.wait_for_queue()) == Queued.STUCK:
+                self.finish()  # which raises the fault
+            return state == Queued.NOTHING
+
+        fill(*turns[0])
+        with self.running(binary, windows[0]):
+            for (values, window), following in counted([*itertools.pairwise(turns)], "Samples"):
+                fill(*following)
+                device.queue(following[1])
+                self.wait(binary, has_started)
+                for tensor in stage.outputs:
+                    values[tensor.name] = Value(self._read(_place(stage, tensor, window), tensor))
+            self.wait(binary, self.device.wait_for_interrupt)
+        counters = self.finish()
+        samples[-1].update(self.results(stage))
+        return counters
+
     def forget(self) -> None:
         self._loaded = None
         while self._held:
@@ -109,7 +154,7 @@ class Chip(Driver):
         return flipped(values, tensor.dtype).reshape(tensor.shape).copy()
 
 
-def _place(stage: DeviceStage, tensor: Tensor) -> _Place:
+def _place(stage: DeviceStage, tensor: Tensor, window: int = 0) -> _Place:
     if tensor.name in stage.binary.tables:
         return Memory.WEIGHTS, stage.binary.tables[tensor.name]
-    return Memory.HOST, stage.binary.offsets[tensor.name]
+    return Memory.HOST, window + stage.binary.offsets[tensor.name]

@@ -3,13 +3,14 @@
 import abc
 import enum
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib.metadata import entry_points
 from typing import Any, Protocol, Self, runtime_checkable
 
 from tpugen.spec.config import Config, unknown_name
 from tpugen.spec.errors import InputError
+from tpugen.spec.link import Queued
 from tpugen.spec.topology import Cable, End
 
 ENTRY_POINT_GROUP = "tpugen.devices"
@@ -51,6 +52,20 @@ class Device(Protocol):
 class Simulator(Protocol):
     def twins(self, most: int) -> AbstractContextManager[Sequence[Device]]:
         """More devices like it, one for each spare core of this computer, until the block ends."""
+
+
+@runtime_checkable
+class Queueing(Protocol):
+    """A device that starts one run as another ends, and has a memory of its own."""
+
+    settings: Mapping[str, int]  # those of a `Config` that describe that memory
+    second_window: int | None  # its offset from the first, if `reserve` found room for one
+
+    def queue(self, window: int) -> None:
+        """Start with the window at that offset, when the present run is done."""
+
+    def wait_for_queue(self) -> Queued:
+        """Until the run no longer waits. Give up as `wait_for_interrupt` does."""
 
 
 class Fabric(Protocol):

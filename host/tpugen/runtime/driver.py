@@ -1,13 +1,14 @@
 """Runs binaries on any device, through its registers, memories and interrupt alone."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tpugen.compiler.image.binary import Binary
 from tpugen.runtime.device import WAIT_CYCLES, Device, Memory
-from tpugen.spec import isa, registers
+from tpugen.spec import depths, isa, registers
 from tpugen.spec.config import Config
-from tpugen.spec.errors import DeviceError
+from tpugen.spec.errors import DeviceError, InputError
 from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.progress import bar
 from tpugen.spec.registers import Command, Counters, Event, Register
@@ -36,6 +37,7 @@ class Driver:
         values = self.read(*registers.CONFIG.values())
         self.config = Config(**dict(zip(registers.CONFIG, values, strict=True)))
         self._loaded: Binary | None = None
+        self._window = 0
 
     def read(self, *wanted: Register) -> list[int]:
         """Registers that lie close together, in rising order, with one request."""
@@ -50,10 +52,16 @@ class Driver:
         """Upload `binary` and grant it its memory, unless it is there already."""
         if self.holds(binary):
             return
+        rows, most = len(binary.weights) // self.config.cols, 1 << self.config.offset_bits
+        if max(binary.window_bytes, rows) > most:
+            raise InputError(
+                f"the model needs a window of {binary.window_bytes:,} bytes and {rows:,} rows of "
+                f"weights, and with offset_bits={self.config.offset_bits} the core reaches "
+                f"{most:,} of each"
+            )
         self._loaded = None
-        window = self.device.reserve(binary.window_bytes, len(binary.weights))
-        self.device.write_memory(Memory.HOST, 0, binary.constants)
-        self.device.write_memory(Memory.HOST, binary.code_offset, binary.code)
+        self._window = window = self.device.reserve(binary.window_bytes, len(binary.weights))
+        self.fill_window(binary, 0)
         self.device.write_memory(Memory.WEIGHTS, 0, binary.weights)
         for register, value in {
             registers.WINDOW_LOW: window % (1 << 32),
@@ -61,26 +69,45 @@ class Driver:
             registers.WINDOW_BYTES: binary.window_bytes,
             registers.PROGRAM_OFFSET: binary.code_offset,
             registers.PROGRAM_WORDS: len(binary.code) // isa.WORD_BYTES,
-            registers.WEIGHT_ROWS: len(binary.weights) // self.config.cols,
+            registers.WEIGHT_ROWS: rows,
             registers.EVENT_ENABLE: Event.DONE | Event.FAULT,
         }.items():
             self.device.write_register(register.offset, value)
         self._loaded = binary
 
+    def fill_window(self, binary: Binary, offset: int) -> None:
+        self.device.write_memory(Memory.HOST, offset, binary.constants)
+        self.device.write_memory(Memory.HOST, offset + binary.code_offset, binary.code)
+
     def execute(self, binary: Binary) -> Counters:
         """Run `binary` to its HALT, or raise `DeviceFault` or `DeviceTimeout`."""
+        with self.running(binary):
+            self.wait(binary, self.device.wait_for_interrupt)
+        return self.finish()
+
+    @contextlib.contextmanager
+    def running(self, binary: Binary, window: int = 0) -> Iterator[None]:
+        """Starts it, in the window at that offset from the first.
+
+        If the block fails, the run may still be going, so the next one loads anew.
+        """
         self.load(binary)
+        self._loaded = None
+        if window:
+            self.device.write_register(registers.WINDOW_LOW.offset, self._window + window)
         self.device.write_register(registers.COMMAND.offset, Command.START)
-        done = self.device.wait_for_interrupt
+        yield
+        self._loaded = binary
+
+    def wait(self, binary: Binary, done: Callable[[], bool]) -> None:
         if not (done() or watch([self], binary, done, self.longest_quiet // WAIT_CYCLES)):
             busy, dispatched = self.read(registers.BUSY, registers.DISPATCHED)
-            counters, self._loaded = self._counters(), None
+            counters = self._counters()
             self.device.reset()
             raise DeviceTimeout(
                 f"timeout: the device stopped making progress, with BUSY={busy}, DISPATCHED="
                 f"{dispatched} of {binary.instructions} and {counters}; it has been reset"
             )
-        return self.finish()
 
     def finish(self) -> Counters:
         """Acknowledge the end of a run, and raise its fault if it had one."""
@@ -102,7 +129,8 @@ class Driver:
     @property
     def longest_quiet(self) -> int:
         """Cycles in which a sound run may show no sign of life: it drains both banks."""
-        return self.config.accumulator_rows * self.config.cols
+        slowest = max(depths.beat_cycles(self.config, mode) for mode in isa.Mode)
+        return self.config.accumulator_rows * self.config.cols * slowest
 
     def signs_of_life(self) -> list[int]:
         """DISPATCHED, and the counters that move as a program does."""

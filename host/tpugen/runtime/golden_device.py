@@ -44,7 +44,7 @@ class GoldenDevice:
         elif register == registers.PEER:
             self.node.peers[index] = entry % packets.MAX_CHIPS
         elif register.access == "RW":
-            self._values[register] = value & register.mask
+            self._values[register] = registers.stored(register, value, self._machine.config)
         elif register == registers.EVENTS:
             self._values[register] &= ~int(value)
         elif register == registers.COMMAND and value == Command.START:

@@ -57,7 +57,8 @@ class Runner:
 
         A stage takes all the samples in turn, so that its weights are uploaded once.
         """
-        stages, device = self._program.stages, self._chips.drivers[0].device
+        stages, chip = self._program.stages, self._chips.drivers[0]
+        device = chip.device
         if isinstance(device, Firmware):
             *_, last = (
                 self._on_firmware(device, values) for (values,) in counted(samples, "Samples")
@@ -68,6 +69,8 @@ class Runner:
             if isinstance(stage, HostStage):
                 for values in (share for sample in counted(samples, "Samples") for share in sample):
                     self._on_host(stage.graph, values)
+            elif len(samples) > 1 and chip.can_overlap(stage):
+                yield chip.overlap(stage, [values for (values,) in samples])
             else:
                 read_later = {tensor.name for later in stages[number:] for tensor in later.inputs}
                 spent = self._program.graph.state.keys() - read_later

@@ -17,7 +17,7 @@ from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import DeviceStage
 from tpugen.program import Program, compile_graph
 from tpugen.runtime.chip import Chip, Value
-from tpugen.runtime.device import Closing, Device, Simulator, connect
+from tpugen.runtime.device import Closing, Device, Queueing, Simulator, connect
 from tpugen.runtime.limits import require_admissible
 from tpugen.runtime.runner import Firmware, Runner, Values
 from tpugen.spec.activity import Activity
@@ -66,6 +66,8 @@ class Tpu(Closing):
         self.device = device
         config = device.config if isinstance(device, Firmware) else config
         self.config = dataclasses.replace(config or Config(), **self._chip.config.core)
+        if isinstance(device, Queueing):
+            self.config = self.config.on_one_port(**device.settings)
         self.counters = Counters()
         self.activities: list[Activity] = []  # of each stage, if the device was watching
         self._batch_cycles: int | None = None  # if the last run had batches

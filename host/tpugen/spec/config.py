@@ -24,6 +24,7 @@ _BUS_BITS = (32, 64, 128, 256, 512, 1024)
 
 PRESETS: dict[str, dict[str, int]] = {
     "default": {},
+    "compact": {"lanes": 1, "save_luts": 1, "offset_bits": 25, "clock_mhz": 90},
     "small": {
         "rows": 4,
         "cols": 4,
@@ -31,6 +32,15 @@ PRESETS: dict[str, dict[str, int]] = {
         "accumulator_rows": 512,
         "lanes": 1,
         "clock_mhz": 60,
+    },
+    "nano": {
+        "rows": 4,
+        "cols": 2,
+        "buffer_bytes": 16 * KIB,
+        "accumulator_rows": 512,
+        "serial_rescale": 1,
+        "offset_bits": 16,
+        "clock_mhz": 81,
     },
     "tiny": {
         "rows": 1,
@@ -91,6 +101,15 @@ class Config:
     sparse: int = _parameter(0, 1, "1 adds the SparseCore", 0)
     links: int = _parameter(0, 8, "Ports to other chips: two for each axis of a pod", 0)
     link_bytes: int = _parameter(0, 32, "Bytes that a link moves each way in a cycle")
+    serial_rescale: int = _parameter(
+        0, 1, "1 gives each lane one half-rate rescale, with 2 DSPs in place of 8", 0
+    )
+    save_luts: int = _parameter(
+        0, 1, "1 puts wide queues in block RAM, and gives a ninth row its own DSPs", 0
+    )
+    offset_bits: int = _parameter(
+        16, 32, "A run reaches 2ⁿ bytes of host memory, and 2ⁿ rows of weights", 32
+    )
 
     clock_mhz: int = _setting(1, 10_000, "The clock, for bandwidths and times", 75)
     weight_bandwidth: int = _setting(0, 10**8, "Of weight memory, in MB/s; 0 is a row a cycle")
@@ -183,7 +202,7 @@ class Config:
     def on_one_port(self, **changes: int) -> "Config":
         """With `shared_port`, and those other changes."""
         like_the_hosts: dict[str, Any] = {"weight_bandwidth": None, "weight_latency": None}
-        return dataclasses.replace(self, shared_port=1, **like_the_hosts, **changes)
+        return dataclasses.replace(self, **like_the_hosts | changes | {"shared_port": 1})
 
     @property
     def core(self) -> dict[str, int]:
@@ -237,8 +256,13 @@ class Config:
 
     @property
     def has_ninth_row(self) -> bool:
-        """Eight rows are one short of a 3×3 window, so a ninth borrows their idle multipliers."""
+        """Eight rows are one short of a 3×3 window, so a ninth, for depthwise taps, joins them."""
         return self.rows == 8 and self.sum_latency == 1
+
+    @property
+    def lends_multipliers(self) -> bool:
+        """Whether the ninth row does without any of its own."""
+        return self.has_ninth_row and not self.save_luts
 
     @property
     def shaping(self) -> tuple[str, ...]:

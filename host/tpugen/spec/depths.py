@@ -1,5 +1,6 @@
 """How much each queue of the core holds. The RTL builds these, and the cycle model counts them."""
 
+from tpugen.spec import latencies
 from tpugen.spec.config import Config
 from tpugen.spec.isa import Mode
 
@@ -36,10 +37,20 @@ def row_cycles(config: Config) -> float:
 
 
 def beat_sums(config: Config, mode: Mode) -> int:
-    """Sums that the lanes take in a cycle. One that adds nothing has a rescale to spare."""
+    """Sums that the lanes take in a beat. One that adds nothing has a rescale to spare."""
     if mode == Mode.RAW:
         return raw_lanes(config)
-    return config.lanes * (2 if mode == Mode.REQUANTIZE else 1)
+    return config.lanes * (2 if mode == Mode.REQUANTIZE and not config.serial_rescale else 1)
+
+
+def beat_cycles(config: Config, mode: Mode) -> int:
+    """From one beat to the next, at least."""
+    return latencies.SERIAL_BEAT[mode] if config.serial_rescale else 1
+
+
+def row_drain(config: Config, mode: Mode, cols: int) -> int:
+    """Cycles in which the lanes take that many sums of one row."""
+    return -(-cols // beat_sums(config, mode)) * beat_cycles(config, mode)
 
 
 def raw_lanes(config: Config) -> int:

@@ -80,6 +80,11 @@ LANE = {  # from a sum entering a lane to its result
     Mode.ADD: BIAS + RESCALE + TABLE + RESCALE,
     Mode.ADD_SWAPPED: BIAS + RESCALE + TABLE + RESCALE,
 }
+SERIAL_RESCALE = 2  # between two values that enter it
+SERIAL_BEAT = {  # between two sums that enter a serial lane; in the ADD modes each passes twice
+    mode: SERIAL_RESCALE + (RESCALE + TABLE) * (mode in (Mode.ADD, Mode.ADD_SWAPPED))
+    for mode in Mode
+} | {Mode.RAW: 1}
 BEAT_SUMS = 1 + ACCUMULATOR_READ  # from a beat's issue to its sums
 DEAL = GATHER = 1  # to deal a row's columns to the lanes, and to gather their results
 VECTOR_OPERANDS = 2  # from a bundle leaving its RAM to its operands

@@ -95,6 +95,9 @@ WEIGHT_ROWS = Register("WEIGHT_ROWS", 0x54, "RW", "Rows of weight memory that it
 # These describe a run, so writes to them are ignored while one is under way.
 SETUP = (WINDOW_LOW, WINDOW_HIGH, WINDOW_BYTES, PROGRAM_OFFSET, PROGRAM_WORDS, WEIGHT_ROWS)
 
+# A core with fewer than 32 `offset_bits` stores no more than 2 to that power in these.
+OFFSETS = (WINDOW_BYTES, PROGRAM_OFFSET, WEIGHT_ROWS)
+
 # The bus shells add these. A soft reset leaves them alone.
 WEIGHTS_LOW = Register(
     "WEIGHTS_LOW", 0x60, "RW", "Bus address of weight row 0, a multiple of 4096", 0xFFFF_F000
@@ -126,6 +129,11 @@ COUNTERS = {
     )
     for n, field in enumerate(dataclasses.fields(Counters))
 }
+
+
+def stored(register: Register, value: int, config: Config) -> int:
+    """What a register reads as, once `value` has been written to it."""
+    return (min(value, 1 << config.offset_bits) if register in OFFSETS else value) & register.mask
 
 
 def optional_counters(config: Config) -> list[str]:

@@ -29,17 +29,17 @@ class _Drain:
 
 @functools.lru_cache(maxsize=512)
 def _drain(
-    rows: int, beats: int, mode: Mode, buffer_latency: int, backlog: tuple[Write, ...]
+    rows: int, beats: int, period: int, mode: Mode, buffer_latency: int, backlog: tuple[Write, ...]
 ) -> _Drain:
     """Goes cycle by cycle, as residuals and results share a port that is granted a cycle ahead."""
     results, reads = deque(ready for ready, _ in backlog), set()
     writes: deque[Write] = deque(maxlen=depths.RESULTS)
-    claims, issued, last_issue = bytearray(), 0, 0
+    claims, issued, last_issue = bytearray(), 0, -period
     to_read, to_result = latencies.residual_read(buffer_latency), latencies.activation_result(mode)
     granted = bool(backlog) and backlog[0][1] == 0
     while results or issued < rows * beats:
         cycle = len(claims)
-        if issued < rows * beats and len(results) < depths.RESULTS:
+        if issued < rows * beats and len(results) < depths.RESULTS and cycle >= last_issue + period:
             if issued % beats == 0 and mode in (Mode.ADD, Mode.ADD_SWAPPED):
                 reads.add(cycle + to_read)
             issued, last_issue = issued + 1, cycle
@@ -102,6 +102,7 @@ class ActivationUnit:
         """Returns when the buffer takes the last write."""
         config, matrix, mode = self._config, self._matrix, Mode(op.mode)
         lanes, rows = depths.beat_sums(config, mode), op.outer * op.inner
+        period, rested = depths.beat_cycles(config, mode), 0
         writes: list[Write] = []
         for cols in [config.cols] * (op.groups - 1) + [op.last_cols]:
             is_last = False
@@ -110,15 +111,16 @@ class ActivationUnit:
                 cycle = max(cycle, arrives) + 1
                 matrix.parameter_room.put(cycle)
                 cost.draining += 1
-            start = max(cycle, await matrix.chunks.get())
+            start = max(cycle, rested, await matrix.chunks.get())
             await self._clock.until(start)
             backlog = tuple((ready - start, at - start) for ready, at in writes if at >= start)
             beats = -(-cols // lanes)
-            drain = _drain(rows, beats, mode, config.buffer_latency, backlog)
+            drain = _drain(rows, beats, period, mode, config.buffer_latency, backlog)
             self.claims.mark(start, drain.claims)
             writes = [(start + ready, start + at) for ready, at in drain.last_writes]
             last_issue = start + drain.last_issue
-            is_steady = beats == 1 and mode not in (Mode.ADD, Mode.ADD_SWAPPED)
+            rested = last_issue + period
+            is_steady = beats == period == 1 and mode not in (Mode.ADD, Mode.ADD_SWAPPED)
             early = min(rows - 1, latencies.bank_lead(config)) * is_steady
             matrix.banks.put(last_issue - early + latencies.BANK_RELEASE)
             cycle = last_issue + 1 + latencies.BEAT_SUMS

@@ -17,6 +17,7 @@ from tpugen.analysis import workers
 from tpugen.analysis.measures import Job
 from tpugen.analysis.plots import pareto_front
 from tpugen.spec.config import PARAMETERS
+from tpugen_synth import BOARDS
 
 
 def results(folder):
@@ -88,6 +89,14 @@ def test_a_board_that_is_too_small_leaves_the_cycles(tmp_path):
     (row,) = tpugen.sweep([DIGITS], tmp_path, arrays=["8x8"], board="ulx3s-25f")
     assert "DSPs, and the chip has 28" in row["error"]
     assert row["cycles"] and row["fmax_mhz"] is None
+
+
+def test_a_sweep_can_name_a_boards_memory(tmp_path):
+    product, board = (1, 256, 64), BOARDS["ulx3s-85f"]
+    (row,) = tpugen.sweep([product], tmp_path, memory=board.name)
+    assert board.memory_settings.items() <= row.items() and row["board"] is None
+    least = 256 * 64 * board.clock_mhz / row["host_bandwidth"]  # to read the weights
+    assert tpugen.estimate(product).cycles < least < row["cycles"] < 1.1 * least
 
 
 # A job has its own process group, and hears Ctrl-C even if the tests run in the background.

@@ -24,6 +24,14 @@ def test_mobilenet_v2_is_exact_and_as_busy_as_it_has_been(side, reached, models,
     assert result.utilization >= reached
 
 
+def test_mobilenet_v2_is_exact_from_a_boards_sdram(models, oracle):
+    path = models / "large/mobilenet_v2_224.tflite"
+    with tpugen.open("board-sim", board="ulx3s-85f") as tpu:
+        x = random_input(program := tpugen.compile(path, tpu.config))
+        outputs = tpu.run(program, x).outputs
+    np.testing.assert_array_equal(outputs, oracle(path.read_bytes(), x)[program.graph.outputs[0]])
+
+
 def test_resnet_50_keeps_a_large_array_busy_at_batch_8():
     result = tpugen.estimate(ROOT / "examples/topologies/resnet50.csv", LARGE, batch=8)
     assert result.utilization >= 0.9

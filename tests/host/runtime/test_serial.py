@@ -1,11 +1,13 @@
-"""The `serial:` device, on a pseudo-terminal whose far end is the simulated board."""
+"""The `serial:` and `udp:` devices, with a simulated board at the far end."""
 
 import contextlib
 import json
 import os
 import pty
 import random
+import re
 import select
+import socket
 import threading
 import time
 import tty
@@ -19,7 +21,8 @@ from tpugen.spec import link
 from tpugen_cosim.board_sim import simulated_port
 from tpugen_synth import BOARDS
 
-BOARD = BOARDS["ulx3s-25f"]
+BOARD = BOARDS["tang-nano-20k"]
+FRAMES = re.compile(rb"\xc0?[^\xc0]+\xc0?|\xc0")
 A, B = int8s((5, 40)), int8s((40, 30), seed=1)
 
 
@@ -36,10 +39,13 @@ class Cable:
         self._thread.start()
 
     def _relay(self):
+        reply = b""
         while self._plugged:
-            if select.select([self._far], [], [], 0.01)[0]:
-                self._board.send(self.outward(os.read(self._far, 4096)))
-            os.write(self._far, self.homeward(self._board.receive()))
+            if asked := select.select([self._far], [], [], 0 if reply else 0.01)[0]:
+                for frame in FRAMES.findall(os.read(self._far, 1 << 16)):
+                    self._board.send(self.outward(frame))
+            reply = self._board.receive() if asked or reply else b""
+            os.write(self._far, self.homeward(reply))
         os.close(self._far)
 
     def pull_out(self):
@@ -89,7 +95,7 @@ class Noise:
 def test_run_needs_no_hardware_flags(cable, cli):
     flags = ("--input", SAMPLES, "--output", "y.npy", "--check", "--json")
     status, out, _ = cli("run", DIGITS, "--device", cable.device, *flags)
-    assert status == 0 and json.loads(out)["config"]["rows"] == 4
+    assert status == 0 and json.loads(out)["config"]["cols"] == 2
     assert np.load("y.npy").argmax(axis=1).tolist() == list(range(10))
 
 
@@ -142,6 +148,60 @@ def test_a_cable_that_is_pulled_out(cable):
 def test_a_port_serves_one_process_at_a_time(cable):
     with tpugen.open(cable.device), pytest.raises(tpugen.DeviceError, match="another program"):
         tpugen.open(cable.device)
+
+
+def test_a_run_that_lost_its_line_leaves_nothing_to_the_next(cable):
+    with tpugen.open(cable.device) as tpu:
+        program, x = tpugen.compile(DIGITS, tpu.config), np.load(SAMPLES)
+        tpu.run(program, x[:1])
+        cable.outward = lambda _: b""
+        with pytest.raises(tpugen.DeviceError, match="no valid reply"):
+            tpu.run(program, x[1:2])
+        cable.outward = bytes
+        assert tpu.run(program, x[2:3]).outputs.argmax() == 2
+
+
+@pytest.fixture
+def forwarded():
+    """The address of a socket here, whose datagrams go to a simulated board's UART.
+
+    Every seventh is lost, and every fifth comes twice.
+    """
+    board, stop = simulated_port(BOARD, BOARD.config), threading.Event()
+    with socket.socket(type=socket.SOCK_DGRAM) as near, contextlib.closing(board):
+        near.bind(("127.0.0.1", 0))
+
+        def relay():
+            count, reply = 0, b""
+            while not stop.is_set():
+                if asked := select.select([near], [], [], 0 if reply else 0.01)[0]:
+                    (request, peer), count = near.recvfrom(2048), count + 1
+                    board.send(request * (0 if count % 7 == 0 else 1 + (count % 5 == 0)))
+                if reply := board.receive() if asked or reply else b"":
+                    near.sendto(reply, peer)
+
+        (thread := threading.Thread(target=relay)).start()
+        yield "udp:{}:{}".format(*near.getsockname())
+        stop.set()
+        thread.join()
+
+
+def test_datagrams_that_are_lost_or_doubled_give_the_right_result(forwarded):
+    with tpugen.open(forwarded) as tpu:
+        np.testing.assert_array_equal(tpu.matmul(A, B), A.astype(int) @ B)
+
+
+def test_a_program_that_has_lost_the_board_to_another_is_told(forwarded):
+    with tpugen.open(forwarded) as first, tpugen.open(forwarded) as second:
+        with pytest.raises(tpugen.DeviceError, match="taken by another program"):
+            first.matmul(A, B)
+        np.testing.assert_array_equal(second.matmul(A, B), A.astype(int) @ B)
+
+
+@pytest.mark.parametrize("address", ["", "board", "127.0.0.1:x", "127.0.0.1:70000"])
+def test_a_bad_address_is_refused(address, cli):
+    status, _, err = cli("selftest", "--device", f"udp:{address}")
+    assert status == 2 and "give udp:ADDRESS" in err
 
 
 def test_a_missing_port(cli):

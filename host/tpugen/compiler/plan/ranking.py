@@ -107,7 +107,7 @@ def _tile_cycles(
     pace = 1.0 if kernel.is_pushed else depths.row_cycles(config)
     pace *= kernel.weights.itemsize if kernel.is_float and not kernel.is_pushed else 1
     streaming = groups * weight_rows * pace
-    beats = -(-min(channels, config.cols) // depths.beat_sums(config, kernel.mode))
+    beats = depths.row_drain(config, kernel.mode, min(channels, config.cols))
     drain = vectors * beats + _CHUNK
     after = 0
     if bundles:
@@ -142,7 +142,7 @@ def _tile_cycles(
 def array_cycles(kernel: Contraction, images: int, size: YX, config: Config) -> float:
     """For so many rows and columns of its outputs, in all their channels, if they wait for none."""
     channels = len(kernel.outputs.cs)
-    beats = -(-min(channels, config.cols) // depths.beat_sums(config, kernel.mode))
+    beats = depths.row_drain(config, kernel.mode, min(channels, config.cols))
     lines = {limit.outputs for limit in windows.limits(config) if kernel.depthwise}
     costs = []
     for axis, longest in itertools.product((0, 1), {config.chunk_rows, *lines}):

@@ -1,0 +1,102 @@
+"""A simulated board's connectors, as the driver's `Port`s. Its clocks run only in `receive`."""
+
+import enum
+import struct
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from tpugen.spec import link
+from tpugen_cosim.child import Child
+from tpugen_synth.boards import Board
+from tpugen_synth.drams import DRAMS
+
+HOST_DELAY_US = 100  # from a datagram's leaving the board to the arrival of the host's answer
+_PATIENCE = 6000  # clocks, longer than storing a whole frame takes
+
+_ETHERNET, _IP, _UDP = (struct.Struct(x) for x in ("!6s6sH", "!HHIBBH4s4s", "!HHHH"))
+_ARP = struct.Struct("!6sH6s4s6s4s")  # the kinds of address, ask or tell, and the two parties
+_IS_IP, _IS_ARP, _IS_UDP, _IP_OVER_ETHERNET = 0x800, 0x806, 17, bytes.fromhex("000108000604")
+_ASKS, _TELLS, _LEAST_FRAME = 1, 2, 60
+_HOST_MAC, _HOST_PORT = bytes.fromhex("020000000001"), 50_000
+
+
+class _Command(enum.IntEnum):
+    SERIAL, ETHERNET, LISTEN, CLOCKS, PRELOAD, INSPECT = range(6)
+
+
+class SimulatedPort:
+    """The UART."""
+
+    name, timeout, is_serial = "the simulated board", 60.0, True
+
+    def __init__(self, program: Path, board: Board, divisor: int) -> None:
+        dram = DRAMS[board.dram] if board.dram else None
+        chip = (dram.mhz, dram.port_bytes, dram.used_bytes, dram.row_words) if dram else (0,) * 4
+        self._child, self._divisor = Child(program, divisor, board.clock_mhz, *chip), divisor
+
+    @property
+    def clocks(self) -> int:
+        """Of the core, since power-up."""
+        return self._child.ask(_Command.CLOCKS, 0, 0)
+
+    def send(self, data: bytes) -> None:
+        self._child.ask(_Command.SERIAL, len(data), 0, data=data)
+
+    def receive(self) -> bytes:
+        patience = _PATIENCE + 10 * self._divisor
+        return self._child.receive(self._child.ask(_Command.LISTEN, 0, patience))
+
+    def preload(self, address: int, data: bytes) -> None:
+        """Straight into the model of the DRAM, in no time."""
+        self._child.ask(_Command.PRELOAD, len(data), address, data=data)
+
+    def inspect(self, address: int, size: int) -> bytes:
+        return self._child.receive(self._child.ask(_Command.INSPECT, size, address))
+
+    def close(self) -> None:
+        self._child.close()
+
+
+class SimulatedNetwork(SimulatedPort):
+    """The Ethernet port, with the little of ARP, IP and UDP that a computer next to it needs."""
+
+    is_serial = False
+
+    def __init__(self, program: Path, board: Board, divisor: int) -> None:
+        super().__init__(program, board, divisor)
+        address = IPv4Address(board.address)
+        self._board_ip, self._host_ip = address.packed, IPv4Address(int(address) ^ 1).packed
+        self._delay, self._board_mac = HOST_DELAY_US * board.clock_mhz, b"\xff" * 6
+        self._announce(_ASKS)
+        self._board_mac = _ETHERNET.unpack_from(super().receive())[1]
+
+    def send(self, data: bytes) -> None:
+        udp = _UDP.pack(_HOST_PORT, link.UDP_PORT, _UDP.size + len(data), 0) + data
+
+        def header(checksum: int) -> bytes:
+            fields = 0x4500, _IP.size + len(udp), 0, 64, _IS_UDP, checksum
+            return _IP.pack(*fields, self._host_ip, self._board_ip)
+
+        self._transmit(_IS_IP, header(-int.from_bytes(header(0)) % 0xFFFF) + udp)
+
+    def receive(self) -> bytes:
+        while frame := super().receive():
+            (to, _, kind), packet = _ETHERNET.unpack_from(frame), frame[_ETHERNET.size :]
+            if kind == _IS_ARP and _ARP.unpack_from(packet)[1] == _ASKS:
+                self._announce(_TELLS)
+            elif kind == _IS_IP and int.from_bytes(packet[: _IP.size]) % 0xFFFF == 0:
+                _, size, *_, address = _IP.unpack_from(packet)
+                _, port, length, _ = _UDP.unpack_from(packet, _IP.size)
+                if (to, address, port) == (_HOST_MAC, self._host_ip, _HOST_PORT):
+                    return packet[:size][_IP.size + _UDP.size : _IP.size + length]
+        return b""
+
+    def _announce(self, operation: int) -> None:
+        parties = _HOST_MAC, self._host_ip, self._board_mac, self._board_ip
+        self._transmit(_IS_ARP, _ARP.pack(_IP_OVER_ETHERNET, operation, *parties))
+
+    def _transmit(self, kind: int, packet: bytes) -> None:
+        frame = (_ETHERNET.pack(self._board_mac, _HOST_MAC, kind) + packet).ljust(
+            _LEAST_FRAME, b"\0"
+        )
+        self._child.ask(_Command.ETHERNET, len(frame), self._delay, data=frame)

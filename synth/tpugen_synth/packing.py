@@ -1,0 +1,83 @@
+"""Moves flip-flops into the ECP5's DSPs and block RAMs, which neither Yosys nor nextpnr does.
+
+Those blocks are slow and lie far from most logic, and their own output registers go unused.
+"""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+Cell = dict[str, Any]
+_INSTRUCTIONS = "_queue.waiting."  # their fields have the longest way to go within a cycle
+
+
+def pack_registers(netlist: Path) -> None:
+    design = json.loads(netlist.read_text())
+    (top,) = (module for module in design["modules"].values() if "top" in module["attributes"])
+    packer = _Packer(top["cells"])
+    for name, cell in list(top["cells"].items()):
+        if cell["type"] == "MULT18X18D":
+            packer.pack_multiplier(cell)
+        elif cell["type"] == "DP16KD" and _INSTRUCTIONS not in name:
+            packer.pack_ram(cell)
+    netlist.write_text(json.dumps(design))
+
+
+class _Packer:
+    def __init__(self, cells: dict[str, Cell]) -> None:
+        self._cells, self._readers = cells, defaultdict(list)
+        for name, cell in cells.items():
+            for port, nets in cell["connections"].items():
+                for net in nets if cell.get("port_directions", {}).get(port) != "output" else ():
+                    self._readers[net].append((name, port))
+
+    def pack_multiplier(self, cell: Cell) -> None:
+        if clock := self._absorb(cell, r"P\d+"):
+            _connect(cell, {"CLK0": clock, "CE0": ["1"], "RST0": ["0"]})
+            cell["parameters"] |= {"REG_OUTPUT_CLK": "CLK0", "GSR": "DISABLED"}
+
+    def pack_ram(self, cell: Cell) -> None:
+        """At 36 bits, both ports' pins carry what port B reads."""
+        is_wide = int(cell["parameters"]["DATA_WIDTH_B"], 2) == 36
+        for ports in ("AB",) if is_wide else "AB":
+            clock, reset = (cell["connections"][f"{pin}{ports[-1]}"] for pin in ("CLK", "RST"))
+            if reset == ["0"] and self._absorb(cell, rf"DO[{ports}]\d+", clock):
+                _connect(cell, {f"OCE{port}": ["1"] for port in ports})
+                cell["parameters"] |= {f"REGMODE_{port}": "OUTREG" for port in ports}
+
+    def _absorb(self, cell: Cell, outputs: str, clock: list[int] | None = None) -> list[int] | None:
+        """If each of those goes only to a plain flip-flop, it takes that one's place.
+
+        Returns their one clock, which must be any that is given.
+        """
+        pins = cell["connections"]
+        used = {
+            pin: self._readers[nets[0]]
+            for pin, nets in pins.items()
+            if re.fullmatch(outputs, pin) and nets and self._readers[nets[0]]
+        }
+        if not used or not all(
+            len(each) == 1 and self._is_plain(*each[0]) for each in used.values()
+        ):
+            return None
+        clocks = [self._cells[name]["connections"]["CLK"] for ((name, _),) in used.values()]
+        if any(each != (clock or clocks[0]) for each in clocks):
+            return None
+        for pin, ((name, _),) in used.items():
+            pins[pin] = self._cells.pop(name)["connections"]["Q"]
+        return clocks[0]
+
+    def _is_plain(self, name: str, port: str) -> bool:
+        """Whether that is the input of a flip-flop that takes it at every rising edge."""
+        cell = self._cells.get(name)
+        if cell is None or (cell["type"], port) != ("TRELLIS_FF", "DI"):
+            return False
+        pins = cell["connections"]
+        return cell["parameters"]["CLKMUX"] == "CLK" and "CE" not in pins and pins["LSR"] == ["0"]
+
+
+def _connect(cell: Cell, inputs: dict[str, list[Any]]) -> None:
+    cell["connections"] |= inputs
+    cell["port_directions"] |= dict.fromkeys(inputs, "input")

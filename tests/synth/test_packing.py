@@ -1,0 +1,65 @@
+import json
+
+import pytest
+
+from tpugen_synth.packing import pack_registers
+
+CLOCK, OTHER_CLOCK = 1, 2
+
+
+def cell(kind, outputs, parameters, **pins):
+    directions = {pin: "output" if pin in outputs else "input" for pin in pins}
+    connections = {pin: [net] for pin, net in pins.items()}
+    fields = {"type": kind, "parameters": parameters}
+    return fields | {"port_directions": directions, "connections": connections}
+
+
+def flip_flop(given, held, **pins):
+    pins = {"CLK": CLOCK, "LSR": "0"} | pins
+    return cell("TRELLIS_FF", ["Q"], {"CLKMUX": "CLK"}, DI=given, Q=held, **pins)
+
+
+def packed(tmp_path, **cells):
+    file = tmp_path / "top.json"
+    file.write_text(json.dumps({"modules": {"top": {"attributes": ["top"], "cells": cells}}}))
+    pack_registers(file)
+    return json.loads(file.read_text())["modules"]["top"]["cells"]
+
+
+def multiplier():
+    return cell("MULT18X18D", ["P0", "P1", "P2"], {}, P0=10, P1=11, P2=12)
+
+
+def ram():
+    pins = {"CLKA": CLOCK, "CLKB": CLOCK, "RSTA": "0", "RSTB": "0", "DOA0": 10, "DOB0": 11}
+    return cell("DP16KD", ["DOA0", "DOB0"], {"DATA_WIDTH_B": f"{36:032b}"}, **pins)
+
+
+@pytest.mark.parametrize(
+    ("block", "pins", "setting"),
+    [
+        (multiplier, ("P0", "P1"), {"REG_OUTPUT_CLK": "CLK0"}),
+        (ram, ("DOA0", "DOB0"), {"REGMODE_A": "OUTREG", "REGMODE_B": "OUTREG"}),
+    ],
+)
+def test_a_block_takes_the_place_of_its_flip_flops(block, pins, setting, tmp_path):
+    cells = packed(tmp_path, block=block(), low=flip_flop(10, 20), high=flip_flop(11, 21))
+    assert list(cells) == ["block"] and setting.items() <= cells["block"]["parameters"].items()
+    assert [cells["block"]["connections"][pin] for pin in pins] == [[20], [21]]
+
+
+@pytest.mark.parametrize("block", [multiplier, ram])
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"high": flip_flop(11, 21, CE=5)},
+        {"high": flip_flop(11, 21, LSR=5)},
+        {"high": flip_flop(11, 21, CLK=OTHER_CLOCK)},
+        {"high": flip_flop(5, 21, CLK=11)},
+        {"high": flip_flop(11, 21), "early": cell("LUT4", ["Z"], {}, A=11, Z=30)},
+    ],
+    ids=["an enable", "a reset", "two clocks", "not its input", "a second reader"],
+)
+def test_nothing_changes_unless_every_output_is_only_delayed(block, others, tmp_path):
+    cells = {"block": block(), "low": flip_flop(10, 20), **others}
+    assert packed(tmp_path, **cells) == cells
