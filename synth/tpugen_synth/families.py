@@ -19,7 +19,7 @@ from tpugen_synth.litex import DRAM, ETHERNET
 from tpugen_synth.packing import pack_registers
 from tpugen_synth.pll import Ecp5Pll, GowinPll, Pll, XilinxPll
 
-AIM = 1.02  # the router stops once it meets the clocks, so it is told of slightly faster ones
+AIM = 1.05  # the router stops once it meets the clocks but for set-up times, so it gets faster ones
 NETLIST = "top.json"
 _WRITE_VERILOG = "write_verilog -noattr netlist.v"
 _AFTER_SYNTHESIS = f"{_WRITE_VERILOG}; write_json {NETLIST}"

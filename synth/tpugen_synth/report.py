@@ -105,9 +105,21 @@ def read_timing(report: Path, core_mhz: float, aim: float) -> Timing:
         near = _CELL_SUFFIX.sub("", step["to"]["cell"]).removeprefix("board.shell.").rstrip(".")
         hops.append(Hop(round(elapsed, 2), near))
     distinct = [a for a, b in itertools.pairwise(hops) if a.near and a.near != b.near]
-    others = [
-        dataclasses.replace(clock, name=clock.name.removeprefix("$glbnet$"))
-        for clock in clocks
-        if clock is not found
-    ]
-    return Timing(Clock("core", core_mhz, found.fmax_mhz), [*distinct, hops[-1]], others)
+    others = [clock for clock in clocks if clock is not found]
+    others += _between_halves(others, content["critical_paths"])
+    named = [dataclasses.replace(c, name=c.name.replace("$glbnet$", "")) for c in others]
+    return Timing(Clock("core", core_mhz, found.fmax_mhz), [*distinct, hops[-1]], named)
+
+
+def _between_halves(clocks: list[Clock], paths: list[dict[str, Any]]) -> list[Clock]:
+    """An SDRAM's PHY has twice its controller's clock, in step. The router holds no path between
+    two clocks to any limit, so these are held to the faster one here.
+    """
+    edges = {f"posedge {clock.name}": clock for clock in clocks}
+    crossings = []
+    for path in paths:
+        start, end = edges.get(path["from"]), edges.get(path["to"])
+        if start and end and (start.mhz == 2 * end.mhz or end.mhz == 2 * start.mhz):
+            fmax = 1000 / sum(step["delay"] for step in path["path"])
+            crossings.append(Clock(f"{start.name} to {end.name}", max(start.mhz, end.mhz), fmax))
+    return crossings

@@ -190,7 +190,7 @@ def test_inputs_cross_the_uart_while_the_core_runs(tpu, tmp_path):
     program = tpugen.compile(network.save(tmp_path), tpu.config)
     x = np.concatenate([network.sample() for _ in range(3)])
     each, core, line = clocks_a_sample(tpu, program, x), tpu.counters.cycles, x[0].size * 40
-    assert each < 1.05 * core < 0.9 * (core + line)
+    assert core > line and each - core < 0.2 * line
 
 
 @pytest.mark.parametrize("count", [2, 3])

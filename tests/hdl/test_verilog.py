@@ -52,8 +52,10 @@ def test_it_has_only_source_names_and_passes_verilators_lint_and_slang(host, con
     assert_is_clean(core_verilog(config, host))
 
 
-def test_so_does_the_uart_shell(tmp_path):
-    text = generate(CONFIGS["3x5"], "uart", ram_bytes=40_960, clock_hz=12_000_000, divisor=4)
+@pytest.mark.parametrize("network", [False, True])
+def test_so_does_the_uart_shell(network, tmp_path):
+    shell = {"ram_bytes": 40_960, "clock_hz": 12_000_000, "divisor": 4, "network": network}
+    text = generate(CONFIGS["3x5"], "uart", **shell)
     (tmp_path / "top.v").write_text(text)
     assert_is_clean(tmp_path / "top.v")
 

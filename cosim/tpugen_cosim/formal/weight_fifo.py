@@ -38,8 +38,8 @@ def _describe(h: Harness, hdl: Any, depth: int) -> None:
 
 
 _FAULTS = {
-    "level > self.rows.pop": "level > 0",
-    'self.depth - 1, reading, "head"': 'self.depth - 2, reading, "head"',
+    "available & ~self.rows.pop": "available",
+    'self.depth, reading, "head"': 'self.depth - 1, reading, "head"',
 }
 PROOFS = [
     Proof(

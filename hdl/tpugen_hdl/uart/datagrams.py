@@ -43,7 +43,7 @@ class Datagrams(wiring.Component):
             self.requests.payload.eq(received.payload.word_select(step.index[1:], 8)),
         ]
 
-        shifts, has_ended = Signal(), sent.payload.last
+        shifts, has_ended = Signal(name="shifts"), sent.payload.last
         place = Loop(m, DATAGRAM_WORD_BYTES - 1, shifts, "place")
         m.d.comb += [
             self.replies.ready.eq(~sent.valid & ~has_ended),

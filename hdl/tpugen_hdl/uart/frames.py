@@ -27,7 +27,7 @@ class Deframer(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.crc = crc = CRC32_ETHERNET(data_width=8).create()
-        arrives, byte, escaped = self.line.valid, self.line.payload, Signal()
+        arrives, byte, escaped = self.line.valid, self.line.payload, Signal(name="escaped")
         with m.If(arrives):
             m.d.sync += escaped.eq(byte == ESCAPE)
         m.d.sync += [

@@ -52,9 +52,9 @@ class Link(wiring.Component):
         return m
 
     def _answer(self, m: Module, inbox: Inbox, reply: stream.Interface) -> None:
-        access, header = self.bus.access, Signal(_HEADER, reset_less=True)
+        access, header = self.bus.access, Signal(_HEADER, reset_less=True, name="header")
         writes, writes_done = header.writes[0], Signal.like(header.sequence, name="writes_done")
-        takes_byte, steps, opens = Signal(), Signal(), Signal()
+        takes_byte, steps, opens = (Signal(name=n) for n in ("takes_byte", "steps", "opens"))
         final = delayed(m, (header.length - 1)[: len(inbox.place)], name="final")
         index = Loop(m, final, steps, "index", unhurried=True)
         opening = Loop(m, link.REPLY.size - 1, opens, "opening")

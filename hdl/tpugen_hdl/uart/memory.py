@@ -22,9 +22,8 @@ def word_port(words: int) -> wiring.Signature:
     request = {"address": range(words), "write": 1, "mask": WORD_BYTES, "data": 8 * WORD_BYTES}
     return wiring.Signature(
         {
-            "request": Out(
-                flow(data.StructLayout(request))
-            ),  # writes the bytes in `mask`, or reads
+            # Writes the bytes in `mask`, or reads.
+            "request": Out(flow(data.StructLayout(request))),
             "response": In(flow(8 * WORD_BYTES)),  # answers a read
             "written": In(1),  # answers a write
         }
@@ -105,7 +104,7 @@ class BoardMemory(wiring.Component):
         kept, one = self.size.bit_length(), Value.cast(1)
         address = Signal(kept + 1, reset_less=True)  # with a bit more, a burst cannot wrap
         left = Signal(range(BURST_BEATS + 1), reset_less=True)
-        beyond, is_last = Signal(reset_less=True), Signal(reset_less=True)
+        beyond, is_last = (Signal(reset_less=True, name=n) for n in ("beyond", "is_last"))
         row = self.weight_read.address << (self._pitch.bit_length() - 1)
         bursts = {
             "link": (self.link.access.payload.address, one),

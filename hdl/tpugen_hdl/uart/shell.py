@@ -126,7 +126,9 @@ class UartShell(wiring.Component):
             return
         m.submodules.datagrams = datagrams = Datagrams()
         connect(m, datagrams.network, flipped(self.network))
-        came_by_network, by_network, mid_reply = Signal(), Signal(), Signal()
+        came_by_network = Signal()
+        by_network = Signal()
+        mid_reply = Signal()
         with m.If(datagrams.requests.valid):
             m.d.comb += host.requests.valid.eq(1)
             m.d.comb += host.requests.payload.eq(datagrams.requests.payload)

@@ -35,7 +35,7 @@ class ShellWords(wiring.Component):
         m = Module()
         bus, access = self.registers, self.link.access.payload
         in_shell, number = (access.address & link.SHELL) == link.SHELL, access.address[2:5]
-        taken, starting = fires(self.link.access), Signal(2)
+        taken, starting = fires(self.link.access), Signal(2, name="starting")
         m.d.comb += self.link.access.ready.eq(~starting.any() & ~self.resets)
 
         # While nobody uses the registers' bus, it reads the events.

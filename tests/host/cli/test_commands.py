@@ -86,7 +86,7 @@ def test_the_golden_device_claims_no_cycles(cli):
 def test_doctor_finds_the_tools(cli):
     status, out, _ = cli("doctor", "--json")
     assert status == 0 and json.loads(out)["found"]["devices"].endswith(
-        "axi, board-sim, golden, pcie, rtl, serial, soc, wishbone"
+        "axi, board-sim, golden, pcie, rtl, serial, soc, udp, wishbone"
     )
 
 
