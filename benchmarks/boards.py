@@ -57,11 +57,12 @@ def board_row(board: Board, report: Path) -> str:
 
 
 def network_row(name: str, model: Path, x: np.ndarray | None = None, **options: object) -> str:
-    """It raises `CheckError` unless every layer is exact."""
+    """It raises unless the outputs are the golden model's."""
     with tpugen.open("board-sim", board="ulx3s-85f") as tpu:
         program = tpugen.compile(model, tpu.config, **options)
-        result = tpugen.check(tpu, program, random_input(program) if x is None else x)
-    print(*(each.detail for each in result.references), sep="\n", file=sys.stderr)
+        result = tpu.run(program, x := random_input(program) if x is None else x)
+    with tpugen.open("golden", tpu.config) as golden:
+        np.testing.assert_array_equal(result.outputs, golden.run(program, x).outputs)
     counters, modelled = result.counters, tpugen.estimate(model, tpu.config, **options)
     return (
         f"| {name} | {counters.cycles:,} | {modelled.cycles:,} "

@@ -147,6 +147,7 @@ BOARDS = {
             "compact",
             288 * KIB,
             "ulx3s",
+            seed=3,
             dram=_SDRAM,
         ),
         _ECPIX5,

@@ -23,5 +23,5 @@ class Dram:
 # By their names in LiteDRAM.
 DRAMS = {
     "MT48LC16M16": Dram("sdram", 32 * MIB, 50, 4, 4, 256, bandwidth=186, latency_ns=400),
-    "MT41K256M16": Dram("ddr3", 256 * MIB, 60, 16, 8, 128, bandwidth=405, latency_ns=450),
+    "MT41K256M16": Dram("ddr3", 256 * MIB, 50, 16, 8, 128, bandwidth=337, latency_ns=500),
 }

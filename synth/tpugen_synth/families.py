@@ -103,7 +103,7 @@ class Gowin(Family):
             design,
             "top",
             emit_src=False,
-            script_after_read=f"{_MAPPING}; {self._LONG_QUEUES_TO_BLOCKS}",
+            script_after_read=self._LONG_QUEUES_TO_BLOCKS,
             synth_opts="-family gw2a -nowidelut -noiopads",
             script_after_synth=_AFTER_SYNTHESIS,
         )

@@ -18,11 +18,11 @@ _LUT_RAM_WORDS = 64  # Yosys makes a shallower memory of LUTs
 _ERROR = 0.1  # of the model's LUTs and flip-flops
 
 # Rounded from the blocks in the boards' reports.
-_CONTROL = Resources(luts=4_000, ffs=4_000, dsps=2, brams=1)
-_OFFSET_BIT = Resources(luts=150, ffs=80)
-_QUEUES = (Resources(luts=3_000), Resources(brams=46))  # without `save_luts`, and with it
+_CONTROL = Resources(luts=4_600, ffs=5_000, dsps=2, brams=1)
+_OFFSET_BIT = Resources(luts=120, ffs=50)
+_QUEUES = (Resources(luts=2_700), Resources(brams=47))  # without `save_luts`, and with it
 _PE = (Resources(luts=28, ffs=76, dsps=1), Resources(luts=650, ffs=330, dsps=1))  # by `bf16`
-_LENDING = Resources(luts=40, ffs=20)
+_LENDING = Resources(luts=55, ffs=40)
 _COLUMN = (Resources(luts=380, ffs=380), Resources(luts=1_600, ffs=900))  # by `bf16`
 _BANK = Resources(luts=130, ffs=90)
 _LANE = (  # by `serial_rescale`

@@ -125,7 +125,7 @@ def test_too_many_luts_are_refused_before_place_and_route(stand_ins, cli):
     [
         ("ulx3s-85f", ["--array", "16x16"], "has more columns than", "16x8"),
         ("ulx3s-85f", ["--array", "32x8"], "DSPs, and the chip has 156", "16x8"),
-        ("ulx3s-85f", ["--preset", "train"], "LUTs, and the chip has 83,640", "4x4"),
+        ("ulx3s-85f", ["--preset", "train"], "DSPs, and the chip has 156", "4x4"),
         ("ulx3s-25f", ["--array", "8x8"], "DSPs, and the chip has 28", "6x3"),
         ("tang-nano-20k", ["--array", "4x4"], "block RAMs, and the chip has 46", "4x2"),
     ],

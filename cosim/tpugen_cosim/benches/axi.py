@@ -38,7 +38,7 @@ def lets_a_slave_take_address_or_data_first(rig: Rig) -> None:
 
 @_AxiRig.test
 def refuses_to_write_part_of_a_register(rig: Rig) -> None:
-    master, offset = rig.device.master, registers.WINDOW_BYTES.offset
+    master, offset = rig.device.master, registers.WINDOW_HIGH.offset
     rig.device.write_register(offset, 0x1234_5678)
     assert resume(master.write)(offset + 1, b"\xff").resp == AxiResp.SLVERR
     assert resume(master.read)(offset + 1, 2).data == b"\x56\x34"
@@ -58,4 +58,5 @@ def serves_register_reads_and_writes_at_once(rig: Rig) -> None:
         return identities
 
     assert set(resume(access_all)()) == {registers.MAGIC}
-    assert rig.driver.read(*settings) == [value & reg.mask for reg, value in values.items()]
+    stored = [registers.stored(register, value, rig.config) for register, value in values.items()]
+    assert rig.driver.read(*settings) == stored

@@ -100,7 +100,7 @@ def answers_every_request_that_needs_it(rig: PcieRig) -> None:
 
 @PcieRig.test
 def writes_only_whole_registers(rig: PcieRig) -> None:
-    offset = registers.WINDOW_BYTES.offset
+    offset = registers.WINDOW_HIGH.offset
     message = bytes.fromhex("74000001 0000 00 7f 0000 1234 00000048 ffffffff")  # a vendor's own
     writes = (
         request(TlpType.MEM_WRITE_64, (0xAB << 32) + offset, 4, b"\x78\x56\x34\x12"),
@@ -112,12 +112,12 @@ def writes_only_whole_registers(rig: PcieRig) -> None:
     with rig.reporting(err_completer_abort=2, err_poisoned=1):
         for tlp in writes:
             rig.device.block.inject(tlp)
-            assert rig.driver.read(registers.WINDOW_BYTES) == [0x1234_5678]
+            assert rig.driver.read(registers.WINDOW_HIGH) == [0x1234_5678]
 
 
 @PcieRig.test
 def takes_writes_while_its_replies_cannot_leave(rig: PcieRig) -> None:
-    device, offset = rig.device, registers.WINDOW_BYTES.offset
+    device, offset = rig.device, registers.WINDOW_HIGH.offset
     device.timing = Timing(stalls=lambda channel, count: channel == "tx")
     for tag in range(40):
         read = changed(request(TlpType.MEM_READ, offset, 4), tag=tag, requester_id=OTHER_CARD)

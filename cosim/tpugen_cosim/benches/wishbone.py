@@ -22,7 +22,7 @@ globals().update(_WishboneRig.tests(SCENARIOS))
 
 @_WishboneRig.test
 def refuses_to_write_part_of_a_register(rig: Rig) -> None:
-    offset = registers.WINDOW_BYTES.offset
+    offset = registers.WINDOW_HIGH.offset
     rig.device.write_register(offset, 0x1234_5678)
     assert resume(rig.device.access)(offset, 0xFFFF_FFFF, 0b0110).ack == ERR
     assert resume(rig.device.access)(offset, None, 0b0110).datrd == 0x1234_5678
