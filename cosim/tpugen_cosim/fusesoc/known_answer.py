@@ -11,7 +11,7 @@ from tpugen.runtime.device import Memory
 from tpugen.runtime.golden_device import GoldenDevice
 from tpugen.runtime.random_inputs import random_inputs
 from tpugen.spec.errors import InputError
-from tpugen.spec.registers import PAGE_BYTES
+from tpugen.spec.registers import whole_pages
 from tpugen.timing import simulate
 
 MOST_BYTES = 1 << 24
@@ -38,7 +38,7 @@ class KnownAnswer:
         if stage is None:
             raise InputError("the model leaves nothing to the device, so it would test nothing")
         binary, config = stage.binary, program.config
-        weights_at = binary.window_bytes + -binary.window_bytes % PAGE_BYTES
+        weights_at = whole_pages(binary.window_bytes)
         if weights_at + len(binary.weights) // config.cols * config.weight_pitch > MOST_BYTES:
             raise InputError(f"a testbench holds up to {MOST_BYTES:,} bytes; give a smaller model")
         chip = Chip(device := GoldenDevice(config))
@@ -55,7 +55,7 @@ class KnownAnswer:
         expected = b"".join(device.read_memory(Memory.HOST, x.start, len(x)) for x in outputs)
         if not expected:
             raise InputError("the model gives the host no result, so it would test nothing")
-        memory += bytes(-len(memory) % PAGE_BYTES)
+        memory = memory.ljust(whole_pages(len(memory)), b"\0")
         return cls(
             binary,
             memory,

@@ -48,14 +48,14 @@ class BoardDevice:
         self.link.write(link.REGISTERS + offset, struct.pack("<I", value))
 
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
-        window = _whole_pages(weight_bytes // self._cols * link.row_pitch(self._cols))
+        window = registers.whole_pages(weight_bytes // self._cols * link.row_pitch(self._cols))
         if window + window_bytes > self.shell["ram_bytes"]:
             raise InputError(
                 f"the model needs {window + window_bytes:,} bytes of the board's RAM ({window:,} "
                 f"for weights), and {self.shell['ram_bytes']:,} are available; use a larger board"
             )
         self.reset()  # a run that was left going, or queued, must not touch the new memory
-        self._window, second = window, _whole_pages(window_bytes)
+        self._window, second = window, registers.whole_pages(window_bytes)
         has_room = window + second + window_bytes <= self.shell["ram_bytes"]
         self.second_window = second if has_room else None
         return window
@@ -121,7 +121,3 @@ class BoardDevice:
 
 def _address_of(shell_word: str) -> int:
     return link.SHELL + 4 * link.SHELL_WORDS.index(shell_word)
-
-
-def _whole_pages(size: int) -> int:
-    return size + -size % registers.PAGE_BYTES

@@ -131,6 +131,11 @@ COUNTERS = {
 }
 
 
+def whole_pages(size: int) -> int:
+    """That many bytes, rounded up to where a window can start."""
+    return size + -size % PAGE_BYTES
+
+
 def stored(register: Register, value: int, config: Config) -> int:
     """What a register reads as, once `value` has been written to it."""
     return (min(value, 1 << config.offset_bits) if register in OFFSETS else value) & register.mask
