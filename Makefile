@@ -60,6 +60,7 @@ minilm: .venv/.minilm
 
 pod: .venv/.training
 	$(BIN)/python -m examples.pod.experts $(FLAGS)
+	$(BIN)/python -m examples.pod.pipeline $(FLAGS)
 	$(BIN)/python -m examples.pod.train $(FLAGS)
 
 soc: .venv/.soc
@@ -79,6 +80,7 @@ bench: .venv/.dev .venv/.bench .venv-scalesim/.made
 
 bench-pods: .venv/.dev
 	$(BIN)/python -m benchmarks.sparse
+	$(BIN)/python -m benchmarks.cmem
 	$(BIN)/python -m benchmarks.pods
 
 bench-soc: .venv/.dev

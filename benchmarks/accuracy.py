@@ -104,7 +104,7 @@ FUNCTIONS = {
 
 
 def main() -> None:
-    config = SHAPES["pod3x2"]  # every size gives the same bits, and a small one simulates faster
+    config = SHAPES["train3x2"]  # every size gives the same bits, and a small one simulates faster
     print("| Function | Worst error | Bound |\n| --- | ---: | ---: |")
     for name, function in FUNCTIONS.items():
         worst = function.worst_error(POINTS, "rtl", config)

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import nnls
 
-from benchmarks.area_configs import FITTED, HELD_OUT, IN_SILICON
+from benchmarks.area_configs import FITTED, HELD_OUT, IN_SILICON, WITH_OPTIONS
 from tpugen import Config
 from tpugen.analysis.measures import in_standard_cells
 from tpugen.physical import area
@@ -77,6 +77,25 @@ def fitted_cells(results: Sequence[dict]) -> dict[str, dict[str, area.Terms]]:
     return model
 
 
+def fitted_pod(
+    model: dict[str, dict[str, area.Terms]], results: Sequence[dict]
+) -> dict[str, area.Terms]:
+    """To what the other blocks' terms leave."""
+    terms, costs = [area.terms(config) for config in WITH_OPTIONS], dict[str, area.Terms]()
+    for cell in area.CELLS:
+        wholes = [
+            sum(by_block(*each, cell).values()) for each in zip(WITH_OPTIONS, results, strict=True)
+        ]
+        known = (
+            sum(n * model[b][name][cell] for b in BLOCKS for name, n in own[b].items())
+            for own in terms
+        )
+        left = [whole - part for whole, part in zip(wholes, known, strict=True)]
+        for name, cost in fit([own["pod"] for own in terms], left, wholes).items():
+            costs.setdefault(name, {})[cell] = cost
+    return costs
+
+
 def fitted_silicon(results: Sequence[dict]) -> dict[str, area.Terms]:
     terms, sizes = [], [each["cell_area"] for each in results]
     for config in IN_SILICON:
@@ -123,9 +142,12 @@ def main() -> None:
     liberty = Path(sys.argv[1]).read_bytes()
     STORE.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor() as pool:
-        fitted, held_out = (list(pool.map(measured, each)) for each in (FITTED, HELD_OUT))
+        fitted, pods, held_out = (
+            list(pool.map(measured, each)) for each in (FITTED, WITH_OPTIONS, HELD_OUT)
+        )
         silicon = list(pool.map(measured, IN_SILICON, [liberty] * len(IN_SILICON)))
-    write(fitted_cells(fitted) | {"silicon": fitted_silicon(silicon)})
+    model = fitted_cells(fitted)
+    write(model | {"pod": fitted_pod(model, pods), "silicon": fitted_silicon(silicon)})
     print_held_out(held_out)
 
 

@@ -11,7 +11,7 @@ def _core(array: str, preset: str = "default", **settings: int) -> Config:
 
 FITTED = [
     _core("8x8"),
-    _core("2x2", "pod", links=2),
+    _core("2x2", "train"),
     _core("1x1", "tiny"),
     _core("4x2", "nano"),
     _core("8x8", "compact"),
@@ -24,10 +24,19 @@ FITTED = [
     _core("8x8", bf16=1, fp8=1, sparse=1, buffer_bytes=32 * KIB),
     _core("4x4", "small", weight_fifo_rows=16, buffer_bytes=2 * KIB),
     _core("4x8", bf16=1, vector=1, sum_latency=6, lanes=1),
-    _core("6x3", bf16=1, fp8=1, links=6, link_bytes=8),
+    _core("6x3", bf16=1, fp8=1),
     _core("64x8", lanes=2, buffer_bytes=4 * MIB, weight_fifo_rows=1024),
     _core("2x2", bf16=1, sparse=1, save_luts=1),
     _core("2x24", lanes=3, buffer_latency=7, sum_latency=2),
+]
+# These give the costs of the links and of CMEM, as what the other terms leave.
+WITH_OPTIONS = [
+    _core("2x2", links=2),
+    _core("2x2", bf16=1, links=4),
+    _core("9x2", links=3, link_bytes=8),
+    _core("9x1", links=6, cmem_bytes=64 * KIB),
+    _core("2x2", cmem_bytes=16 * KIB),
+    _core("1x16", lanes=1, cmem_bytes=256 * KIB),
 ]
 IN_SILICON = [FITTED[n] for n in (0, 1, 2, 5, 6)]
 

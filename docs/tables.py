@@ -25,6 +25,8 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _having(kind: type[isa.Instruction]) -> Config:
+    if kind.option == "cmem_bytes":
+        return Config(cmem_bytes=1 << 20)
     return Config.preset({None: "default", "links": "pod"}.get(kind.option, "train"))
 
 

@@ -13,7 +13,8 @@ SAMPLES = ROOT / "examples/digits/samples.npy"
 
 # Each of these is a simulator to build, so tests keep to them.
 CONFIGS = {name: SHAPES[name] for name in ("8x8", "1x1", "3x5", "4x4", "16x8", "cramped")}
-TRAIN = SHAPES["pod3x2"]  # it has every option, so one simulator serves them all
+TRAIN = SHAPES["train3x2"]
+POD = SHAPES["pod3x2"]  # it has every option
 
 
 def large(*values):

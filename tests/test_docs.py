@@ -46,6 +46,7 @@ def test_the_python_example_runs(monkeypatch, capsys):
         ("training", "[0. 1. 2. 3.]"),
         ("sparse", "[420. 168. 112. 168. 420.] 3"),
         ("pods", "[0.1 0.2 0.3 0.4]"),
+        ("slices", "(2,) [0.25 0.75]"),
     ],
 )
 def test_the_jax_examples_run(capsys, name, start, tmp_path, monkeypatch):

@@ -24,6 +24,9 @@ constexpr bool kWritesWeights<Top, std::void_t<decltype(Top::weight_write_valid)
 template <typename Top, typename = void> constexpr bool kHasLinks = false;
 template <typename Top>
 constexpr bool kHasLinks<Top, std::void_t<decltype(Top::links_tx_first)>> = true;
+template <typename Top, typename = void> constexpr bool kHasSibling = false;
+template <typename Top>
+constexpr bool kHasSibling<Top, std::void_t<decltype(Top::links_sibling_tx)>> = true;
 
 // It is a template so that the ports of optional blocks need not exist.
 template <typename Top>
@@ -35,6 +38,8 @@ class Chip {
   bool watching = false;
   std::vector<uint64_t> changes;  // of the probe: a cycle, then its value from that cycle on
   std::array<uint64_t, 8> cut_at;  // the cycle in which each port dies
+  uint64_t fails_at = UINT64_MAX;  // and the whole chip
+  const Chip* sibling = nullptr;   // whose CMEM is joined to its own
 
   Chip(unsigned cols, const char* trace_path) : cols_(cols) {
     // Power-up state is random, and Verilator wants the unused bits of a port to be zero.
@@ -54,7 +59,30 @@ class Chip {
       std::memset(&top.links_rx_data, 0, sizeof top.links_rx_data);
       top.links_rx_first = 0;
     }
+    join(nullptr, false);
   }
+
+  void join(const Chip* other, bool is_second) {
+    sibling = other;
+    if constexpr (kHasSibling<Top>) {
+      std::memset(&top.links_sibling_rx, 0, sizeof top.links_sibling_rx);
+      top.links_sibling_second = is_second;
+    }
+  }
+
+  void hear_sibling() {
+    if constexpr (kHasSibling<Top>) {
+      if (!sibling) return;
+      constexpr size_t size = sizeof top.links_sibling_rx;
+      if (sibling->has_failed()) std::memset(&top.links_sibling_rx, 0, size);
+      else std::memcpy(&top.links_sibling_rx, &sibling->top.links_sibling_tx, size);
+    }
+  }
+
+  // It then has no clock, its pins are low, and its registers read as a missing device's do.
+  bool has_failed() const { return timing.now >= fails_at; }
+  bool interrupts() const { return top.irq && !has_failed(); }
+  uint32_t register_value() const { return has_failed() ? UINT32_MAX : top.registers_read_data; }
 
   Word sends(unsigned port, unsigned size) const {
     Word word;
@@ -62,7 +90,7 @@ class Chip {
       std::memcpy(word.data, reinterpret_cast<uint8_t*>(&top.links_tx_data) + port * size, size);
       word.first = top.links_tx_first >> port & 1;
     }
-    return timing.now < cut_at[port] ? word : Word();
+    return timing.now < cut_at[port] && !has_failed() ? word : Word();
   }
 
   void gets(unsigned port, unsigned size, Word word) {
@@ -75,6 +103,7 @@ class Chip {
 
   // The core's outputs all come from registers, so they can be read before the inputs settle.
   void tick() {
+    if (has_failed()) return void(++timing.now);
     if (top.rst) {
       host_reader_.clear(), weight_reader_.clear(), host_writer_.clear(), weight_writer_.clear();
       for (Path& each : paths_) each.clear();

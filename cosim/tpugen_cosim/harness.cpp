@@ -17,7 +17,7 @@ namespace {
 enum Command : uint64_t {
   kReset, kSetStalls, kSetLatency, kSetPace, kReserve, kReadRegister, kWriteRegister,
   kReadMemory, kWriteMemory, kWait, kWatch, kReadProbe, kReadClock, kCountStrays,
-  kPrepareWrite, kIdle, kUnplug, kPlug, kCut, kSetNoise, kSetPaths
+  kPrepareWrite, kIdle, kUnplug, kPlug, kCut, kSetNoise, kSetPaths, kJoin, kFail, kGrow, kWaitForAny
 };
 
 struct Pod {
@@ -32,7 +32,12 @@ struct Pod {
       noise.apply(word, 8 * link_bytes);
       chips[wire.to.chip].gets(wire.to.port, link_bytes, word);
     }
+    for (auto& chip : chips) chip.hear_sibling();
     for (auto& chip : chips) chip.tick();
+  }
+
+  bool interrupts() const {
+    return std::any_of(chips.begin(), chips.end(), [](auto& chip) { return chip.interrupts(); });
   }
 };
 
@@ -106,12 +111,16 @@ int main(int argc, char** argv) {
         memory.bytes.assign(c, 0);
         reply();
         break;
+      case kGrow:
+        memory.bytes.resize(b);
+        reply();
+        break;
       case kReadRegister:
       case kWriteRegister:
       case kPrepareWrite:
         chip.access(a, command != kReadRegister, b);
         if (command != kPrepareWrite) pod.tick();
-        reply(chip.top.registers_read_data);
+        reply(chip.register_value());
         break;
       case kReadMemory:
       case kWriteMemory: {
@@ -123,8 +132,12 @@ int main(int argc, char** argv) {
       }
       case kWait:
       case kIdle:
-        for (uint64_t n = 0; n < a && (command == kIdle || !chip.top.irq); ++n) pod.tick();
-        reply(chip.top.irq);
+        for (uint64_t n = 0; n < a && (command == kIdle || !chip.interrupts()); ++n) pod.tick();
+        reply(chip.interrupts());
+        break;
+      case kWaitForAny:
+        for (uint64_t n = 0; n < a && !pod.interrupts(); ++n) pod.tick();
+        reply();
         break;
       case kUnplug:
         pod.wires.clear();
@@ -133,6 +146,14 @@ int main(int argc, char** argv) {
         break;
       case kPlug:  // `b` is the far chip's number, times 256, and its port
         pod.wires.emplace_back(End{number, a}, End{b / 256, b % 256}, c);
+        reply();
+        break;
+      case kJoin:
+        chip.join(&pod.chips.at(a), b);
+        reply();
+        break;
+      case kFail:
+        chip.fails_at = std::min(chip.fails_at, chip.timing.now + a);
         reply();
         break;
       case kCut:

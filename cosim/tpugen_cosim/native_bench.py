@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from tpugen.spec import isa
+from tpugen.spec.cmem import CMEM_BIT
 from tpugen.spec.config import Config
 from tpugen.spec.depths import burst_rows
 from tpugen.spec.encoding import encode
@@ -70,7 +71,8 @@ def counts_weight_rows_in_all_their_bits(bed: Testbed) -> None:
         for more in (1, 1 + burst_rows(config)):
             program = [isa.ReadWeights(rows=(1 << bit) + more), isa.Halt()]
             binary = binary_of(program, config, weights=weights)
-            cause = Cause.DEADLOCK if bit < config.offset_bits else Cause.WEIGHT_RANGE
+            reaches = bit < config.offset_bits and not (config.cmem_bytes and bit == CMEM_BIT)
+            cause = Cause.DEADLOCK if reaches else Cause.WEIGHT_RANGE
             bed.must_fault(binary, cause, 0, weight_rows=(1 << 32) - 1)
 
 

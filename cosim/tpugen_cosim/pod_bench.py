@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 
 from tpugen.compiler.image.binary import Binary
-from tpugen.runtime.pod import Pod, open_pod
+from tpugen.runtime.pods import Pod, open_pod
 from tpugen.spec.config import Config
 from tpugen.spec.errors import CheckError, DeviceError
 from tpugen.spec.packets import SLOT_WORDS

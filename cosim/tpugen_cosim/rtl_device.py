@@ -42,6 +42,10 @@ class Request(enum.IntEnum):
     CUT = 18
     SET_NOISE = 19
     SET_PATHS = 20
+    JOIN = 21
+    FAIL = 22
+    GROW = 23
+    WAIT_FOR_ANY = 24
 
 
 def launch(
@@ -115,7 +119,7 @@ class RtlDevice:
         return [self._ask(Request.READ_REGISTER, offset + 4 * n) for n in range(count)]
 
     def write_register(self, offset: int, value: int) -> None:
-        if self._watch and (offset, value) == (registers.COMMAND.offset, registers.Command.START):
+        if self._watch and offset == registers.COMMAND.offset and value & registers.Command.START:
             self._started_at = self._ask(Request.WATCH) + 1
         self._ask(Request.WRITE_REGISTER, offset, value)
 

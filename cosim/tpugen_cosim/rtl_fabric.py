@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tpugen.runtime.device import Memory
 from tpugen.spec import registers
 from tpugen.spec.config import Config
 from tpugen.spec.files import PathLike
@@ -27,27 +28,39 @@ class RtlFabric:
         self._child = launch(config, count, variant)
         self.chips = [_Chip(config, self._child, number) for number in range(count)]
 
-    def wire(self, cables: Sequence[Cable]) -> None:
+    @property
+    def cycles(self) -> int:
+        return self._ask(Request.READ_CLOCK)
+
+    def wire(self, cables: Sequence[Cable], pairs: Sequence[tuple[int, int]]) -> None:
         self._ask(Request.UNPLUG)
         for near, far, latency in cables:
             for own, other in ((near, far), (far, near)):
                 self._ask(Request.PLUG, *own, other.chip * 256 + other.port, latency)
+        for first, second in pairs:
+            self._ask(Request.JOIN, first, second, False)
+            self._ask(Request.JOIN, second, first, True)
 
-    def start(self, chips: Sequence[int]) -> None:
+    def grow(self, chip: int, memory: Memory, size: int) -> None:
+        self._ask(Request.GROW, chip, memory, size)
+
+    def start(self, chips: Sequence[int], *, warm: bool) -> None:
+        command = registers.Command.START | registers.WARM * warm
         for chip in chips:
-            self._ask(
-                Request.PREPARE_WRITE, chip, registers.COMMAND.offset, registers.Command.START
-            )
+            self._ask(Request.PREPARE_WRITE, chip, registers.COMMAND.offset, command)
         self.idle(1)
 
-    def wait(self, chips: Sequence[int], cycles: int) -> bool:
-        return all(self._ask(Request.WAIT, chip, cycles) for chip in chips)
+    def wait(self, cycles: int) -> None:
+        self._ask(Request.WAIT_FOR_ANY, 0, cycles)
 
     def idle(self, cycles: int) -> None:
         self._ask(Request.IDLE, 0, cycles)
 
     def cut(self, end: End, after: int) -> None:
         self._ask(Request.CUT, *end, after)
+
+    def fail(self, chip: int, after: int) -> None:
+        self._ask(Request.FAIL, chip, after)
 
     def set_bit_errors(self, rate: float, seed: int) -> None:
         self._ask(Request.SET_NOISE, 0, round(1 / max(rate, 1e-15)) if rate else 0, seed)

@@ -26,7 +26,11 @@ SHAPES = {
     "16x16": Config(rows=16, cols=16),
     "wide": Config(rows=2, cols=11, lanes=11, sum_latency=2, host_port_bytes=16, buffer_latency=5),
     "train": Config.preset("train"),
-    "pod3x2": Config.preset("pod", rows=3, cols=2, accumulator_rows=64, buffer_bytes=8192),
+    "train3x2": Config.preset("train", rows=3, cols=2, accumulator_rows=64, buffer_bytes=8192),
+    "pod3x2": Config.preset(
+        "pod", rows=3, cols=2, accumulator_rows=64, buffer_bytes=32768, cmem_bytes=49152
+    ),
+    "cached": Config(rows=2, cols=3, buffer_bytes=2048, cmem_bytes=12288),
     "bf16": Config(rows=2, cols=5, bf16=1, sum_latency=5, weight_fifo_rows=5, buffer_latency=3),
     "slow-train": Config.preset("train", rows=1, cols=1, buffer_latency=7, buffer_bytes=1000),
 }

@@ -7,8 +7,10 @@ from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, Mux, Signa
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out, connect, flipped
 
-from tpugen.spec import depths
+from tpugen.spec import cmem, depths, registers
 from tpugen.spec.config import Config
+from tpugen_hdl.cmem.junction import users_of
+from tpugen_hdl.cmem.memory import Cmem
 from tpugen_hdl.control.registers import RegisterFile
 from tpugen_hdl.engine import Engine, probe_layout, weight_tag_bits
 from tpugen_hdl.host.bus import HOST_ADDRESS_BITS, read_bus, register_bus, write_bus
@@ -52,6 +54,8 @@ class Core(wiring.Component):
         m.d.sync += stopped.eq(~register_file.running)
 
         ports_idle = self._add_ports(m, engine, register_file)
+        if self.config.cmem_bytes:
+            self._add_cmem(m, engine, register_file)
         if self.config.links:
             self._add_node(m, engine, register_file)
         else:
@@ -103,9 +107,31 @@ class Core(wiring.Component):
                 register_file.weight_write_bytes.eq(Mux(fires(self.weight_write), config.cols, 0)),
             ]
 
+    def _add_cmem(self, m: Module, engine: Engine, register_file: RegisterFile) -> None:
+        """It is awake between runs too, as the chip's other core may be using it."""
+        config, bus = self.config, self.registers
+        sizes = config.cmem_bytes, cmem.word_bytes(config), len(users_of(config))
+        m.submodules.cmem = memory = Cmem(*sizes, has_sibling=bool(config.links))
+        for name, port in zip(users_of(config), memory.users, strict=True):
+            connect(m, getattr(engine.cmem, name), port)
+        if config.links:
+            connect(m, memory.sibling, flipped(self.links.sibling))
+        with m.If(bus.write & (bus.address == registers.COMMAND.offset) & ~register_file.running):
+            m.d.sync += engine.warm.eq((bus.write_data & registers.WARM).any())
+        m.d.comb += [
+            register_file.cmem_read_bytes.eq(engine.cmem.read_bytes),
+            register_file.cmem_write_bytes.eq(engine.cmem.write_bytes),
+        ]
+
     def _add_node(self, m: Module, engine: Engine, register_file: RegisterFile) -> None:
         m.submodules.node = node = Node(self.config.links, self.config.link_bytes)
-        connect(m, node.links, flipped(self.links))
+        connect(m, node.links.tx, flipped(self.links.tx))
+        connect(m, flipped(self.links.rx), node.links.rx)
+        first_row = Signal.like(node.first_row, name="first_row")
+        with m.If(~register_file.running):
+            m.d.sync += first_row.eq(node.first_row)
+        for name in ("weight_read", "weight_write")[: 1 + self.config.sparse]:
+            m.d.comb += m.submodules[f"{name}_port"].base.eq(first_row)
         connect(m, engine.network, node.network)
         for bus in (register_file.bus, node.registers):
             pins = ("address", "write", "write_data")

@@ -1,15 +1,18 @@
 """Everything that executes a program, and is held in reset between programs."""
 
+from collections.abc import Callable
 from typing import Any
 
 from amaranth import Module, Mux
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from tpugen.spec import isa
+from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
 from tpugen.spec.far import far_bytes
 from tpugen_hdl.activation.unit import ActivationUnit
+from tpugen_hdl.cmem.filler import Filler
+from tpugen_hdl.cmem.junction import Junction, cmem_signature
 from tpugen_hdl.control.fetch import ReadArbiter
 from tpugen_hdl.control.sequencer import GRANT, STATUS, Sequencer
 from tpugen_hdl.host import ports
@@ -28,6 +31,11 @@ from tpugen_hdl.memory.weight_fifo import WeightFifo
 from tpugen_hdl.sparse.unit import SparseCore
 
 Port = Any  # an interface of a signature
+Branch = Callable[[str, Port], Port]  # gives a unit's way to memory, with any turn to CMEM in it
+
+
+def _straight(user: str, port: Port) -> Port:
+    return port
 
 
 def probe_layout(config: Config) -> data.StructLayout:
@@ -37,8 +45,8 @@ def probe_layout(config: Config) -> data.StructLayout:
 
 
 def weight_readers(config: Config) -> int:
-    """The weight DMA, the SparseCore, and those that read at far addresses."""
-    return 1 + config.sparse + bool(config.far_row_bytes)
+    """The weight DMA, the SparseCore, those that read at far addresses, and FILL_CMEM."""
+    return 1 + config.sparse + bool(config.far_row_bytes) + bool(config.cmem_bytes)
 
 
 def weight_tag_bits(config: Config) -> int:
@@ -67,8 +75,12 @@ class Engine(wiring.Component):
             members["weight_write"] = Out(ports.write_signature(config.cols))  # SCATTER's rows
             members["rows_fetched"] = Out(1)  # pulses as the SparseCore asks for an entry
         if config.links:
-            members["network"] = Out(network_signature(config.link_bytes))  # to this chip's router
-            members["sent_bytes"] = Out(6)  # that SEND hands over in this cycle
+            # To this chip's router.
+            members["network"] = Out(network_signature(config.links, config.link_bytes))
+            members["sent_bytes"] = Out(9)  # that SEND has just handed over
+        if config.cmem_bytes:
+            members["cmem"] = Out(cmem_signature(config))  # to its banks
+            members["warm"] = In(1)  # the run skips FILL_CMEM
         super().__init__(members)
 
     def elaborate(self, platform: object) -> Module:
@@ -79,17 +91,23 @@ class Engine(wiring.Component):
         connect(m, sequencer.matrix, matrix.control)
 
         arbiter = self._add_buffer(m, matrix)
+        branch = Junction(m, self.config, self.cmem).before if self.config.cmem_bytes else _straight
         weight_memory, *other_readers = self._share_weight_memory(m)
         *host, table_writes = self._reach_far(m, other_readers[1:])
-        self._add_host_dmas(m, sequencer, arbiter, *host)
-        weight_fifo = self._add_weight_path(m, sequencer, arbiter, matrix, weight_memory)
+        self._add_host_dmas(m, sequencer, arbiter, branch, *host)
+        control = sequencer.weights
+        if self.config.cmem_bytes:
+            control = self._add_filler(m, control, other_readers[-1], branch("fill_writes", None))
+        weight_memory = branch("weight_reads", weight_memory)
+        weight_fifo = self._add_weight_path(m, control, arbiter, matrix, weight_memory)
         activation = self._add_activation(m, sequencer, arbiter, matrix)
 
         moving = matrix.activity.array_active | weight_fifo.freed | activation.busy | arbiter.busy
         if self.config.sparse:
-            moving |= self._add_sparse_core(
-                m, sequencer, arbiter, other_readers[0], table_writes
-            ).busy
+            tables = branch("table_reads", other_readers[0]), branch("table_writes", table_writes)
+            moving |= self._add_sparse_core(m, sequencer, arbiter, *tables).busy
+        if self.config.cmem_bytes:
+            moving |= self.cmem.read_bytes.any() | self.cmem.write_bytes.any()
         if self.config.links:
             moving |= self._add_link_unit(m, sequencer, arbiter).busy
         m.d.comb += [
@@ -107,7 +125,10 @@ class Engine(wiring.Component):
     def _add_buffer(self, m: Module, matrix: MatrixUnit) -> BufferArbiter:
         """The MXU has the buffer's first port, and every other unit goes through the arbiter."""
         config = self.config
-        spares = LinkUnit.BUFFER_USERS * bool(config.links) + config.sparse
+        # With links, the load DMA goes before them, as it could never make up for lost time.
+        gathered = depths.load_beats(config) * config.host_port_bytes
+        wide = [gathered, *[config.link_words * config.link_bytes] * LinkUnit.BUFFER_USERS]
+        spares = wide * bool(config.links) + [config.banks] * config.sparse
         m.submodules.arbiter = arbiter = BufferArbiter(
             BufferShape.of(config),
             host_bytes=config.host_port_bytes,
@@ -117,7 +138,7 @@ class Engine(wiring.Component):
         )
         m.submodules.buffer = buffer = UnifiedBuffer(
             config.buffer_bytes,
-            config.banks,
+            config.buffer_width,
             matrix_width=config.banks if spares else matrix.setup.width,
             latency=config.buffer_latency,
         )
@@ -152,7 +173,13 @@ class Engine(wiring.Component):
         return reads.inner, writes.inner, shared.users[0]
 
     def _add_host_dmas(
-        self, m: Module, sequencer: Sequencer, arbiter: BufferArbiter, read: Port, write: Port
+        self,
+        m: Module,
+        sequencer: Sequencer,
+        arbiter: BufferArbiter,
+        branch: Branch,
+        read: Port,
+        write: Port,
     ) -> None:
         """The load DMA shares the host's read port with the sequencer, which fetches there."""
         m.submodules.load = load = LoadDma(self.config)
@@ -161,11 +188,11 @@ class Engine(wiring.Component):
         connect(m, sequencer.host, reads.fetch)
         connect(m, reads.host, read)
         connect(m, sequencer.load, load.control)
-        connect(m, load.host, reads.load)
-        connect(m, load.buffer, arbiter.load)
+        connect(m, load.host, branch("dma_reads", reads.load))
+        connect(m, load.buffer, arbiter.spare[0].access if self.config.links else arbiter.load)
         connect(m, sequencer.store, store.control)
         connect(m, store.buffer, arbiter.store)
-        connect(m, store.host, write)
+        connect(m, store.host, branch("dma_writes", write))
         m.d.comb += [dma.window_bytes.eq(self.grant.window_bytes) for dma in (load, store)]
         if self.config.far_row_bytes:
             granted = far_bytes(self.grant.weight_rows, self.config)
@@ -173,7 +200,7 @@ class Engine(wiring.Component):
 
     def _share_weight_memory(self, m: Module) -> list[wiring.PureInterface]:
         """Returns a read port for the weight DMA, and then one for each other reader."""
-        if not self.config.sparse:
+        if weight_readers(self.config) == 1:
             return [flipped(self.weight_read)]
         m.submodules.weight_reads = shared = SharedReads(
             self.config.cols, weight_readers(self.config)
@@ -181,10 +208,19 @@ class Engine(wiring.Component):
         connect(m, shared.port, flipped(self.weight_read))
         return list(shared.users)
 
+    def _add_filler(self, m: Module, control: Port, reads: Port, writes: Port) -> Port:
+        """Returns the instructions that it leaves to the WEIGHTS unit."""
+        m.submodules.filler = filler = Filler(self.config)
+        connect(m, control, filler.control)
+        connect(m, filler.reads, reads)
+        connect(m, filler.writes, writes)
+        m.d.comb += [filler.warm.eq(self.warm), filler.granted_rows.eq(self.grant.weight_rows)]
+        return filler.others
+
     def _add_weight_path(
         self,
         m: Module,
-        sequencer: Sequencer,
+        control: Port,
         arbiter: BufferArbiter,
         matrix: MatrixUnit,
         memory: wiring.PureInterface,
@@ -195,7 +231,7 @@ class Engine(wiring.Component):
         m.submodules.weight_fifo = fifo = WeightFifo(
             config.fifo_row_bytes, config.weight_fifo_rows, matrix.pop_latency
         )
-        connect(m, sequencer.weights, weights.control)
+        connect(m, control, weights.control)
         connect(m, weights.memory, memory)
         connect(m, weights.buffer, arbiter.weights)
         connect(m, weights.push, fifo.push)
@@ -245,7 +281,7 @@ class Engine(wiring.Component):
         m.submodules.link = link = LinkUnit(self.config)
         connect(m, sequencer.link, link.control)
         connect(m, link.network, flipped(self.network))
-        for user, port in zip(link.buffer, arbiter.spare, strict=False):
+        for user, port in zip(link.buffer, arbiter.spare[1:], strict=False):
             connect(m, user, port)
         m.d.comb += self.sent_bytes.eq(link.sent_bytes)
         return link

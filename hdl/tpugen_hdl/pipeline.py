@@ -93,6 +93,17 @@ def one_of(cases: Sequence[tuple[Value, Value]]) -> Value:
     return terms[0]
 
 
+def in_turn(m: Module, wishes: Value, granted: Value, name: str) -> Signal:
+    """Returns one bit of `wishes`: the first after the last to be `granted`, or else the first."""
+    last = Signal(len(wishes), name=f"last_{name}")
+    later = wishes & ~(last | last - 1)
+    rivals = named(m, Mux(later, later, wishes)[: len(last)], f"{name}_rivals")
+    winner = named(m, (rivals & -rivals)[: len(last)], name)
+    with m.If(granted):
+        m.d.sync += last.eq(winner)
+    return winner
+
+
 def split(value: Value, width: int) -> list[Value]:
     return [value[start : start + width] for start in range(0, len(value), width)]
 

@@ -11,7 +11,7 @@ from tpugen.program import Program, compile, load
 from tpugen.runtime.check import check
 from tpugen.runtime.device import Device, Memory
 from tpugen.runtime.driver import DeviceTimeout
-from tpugen.runtime.pod import Pod, open_pod
+from tpugen.runtime.pods import Pod, Slice, open_pod
 from tpugen.runtime.tpu import Result, Tpu, open
 from tpugen.spec.config import Config
 from tpugen.spec.errors import CheckError, DeviceError, InputError, ToolError, TpugenError
@@ -33,6 +33,7 @@ __all__ = [
     "Pod",
     "Program",
     "Result",
+    "Slice",
     "ToolError",
     "Tpu",
     "TpugenError",

@@ -16,6 +16,7 @@ from tpugen.compiler.image.stage import Contents, DeviceStage, HostStage
 from tpugen.compiler.image.text import image_text, labelled
 from tpugen.compiler.image.writer import pack
 from tpugen.compiler.pipeline import no_dump, plan, prepare
+from tpugen.compiler.plan.allocation import PORTABLE, Deployment
 from tpugen.spec.config import Config, optimized
 from tpugen.spec.errors import InputError
 from tpugen.spec.faults import DeviceFault
@@ -92,9 +93,9 @@ def compile_graph(
     *,
     keep_layers: bool = False,
     sketch: bool = False,
-    resident: bool = False,
+    deployment: Deployment = PORTABLE,
 ) -> Program:
-    stages = plan(graph, config, keep_layers=keep_layers, sketch=sketch, resident=resident)
+    stages = plan(graph, config, keep_layers=keep_layers, sketch=sketch, deployment=deployment)
     return Program(config, graph, keep_layers, stages, {})
 
 

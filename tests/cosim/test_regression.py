@@ -54,7 +54,7 @@ def test_other_buses(name, config, settings):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("config", ["1x1", "3x5", "4x4", "16x8", "bf16", "slow-train"])
+@pytest.mark.parametrize("config", ["1x1", "3x5", "4x4", "16x8", "bf16", "slow-train", "cached"])
 def test_the_native_bench_on_other_shapes(config):
     assert run_bench("native", SHAPES[config], seed=2) == len(TESTS)
 

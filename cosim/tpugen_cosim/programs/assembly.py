@@ -22,6 +22,8 @@ _UNTIMED_COUNTERS = (
     "rows_fetched",
     "weight_write_bytes",
     "sent_bytes",
+    "cmem_read_bytes",
+    "cmem_write_bytes",
 )
 
 
@@ -47,11 +49,11 @@ class Outcome:
     weights: bytes  # if it wrote any
 
     @classmethod
-    def of(cls, counters: Counters, device: Device, binary: Binary) -> "Outcome":
+    def of(cls, counters: Counters, device: Device, binary: Binary, window: int = 0) -> "Outcome":
         written = len(binary.weights) * bool(counters.weight_write_bytes)
         return cls(
             {name: getattr(counters, name) for name in _UNTIMED_COUNTERS},
-            device.read_memory(Memory.HOST, 0, binary.window_bytes),
+            device.read_memory(Memory.HOST, window, binary.window_bytes),
             device.read_memory(Memory.WEIGHTS, 0, written),
         )
 

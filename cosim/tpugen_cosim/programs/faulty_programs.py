@@ -8,6 +8,7 @@ from typing import Any
 
 from tpugen.compiler.image.binary import Binary
 from tpugen.spec import isa, sparse, windows
+from tpugen.spec.cmem import CMEM, CMEM_BIT, SHARED, pitch, word_bytes
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import format_of, words_of
 from tpugen.spec.far import FAR, FAR_BIT, far_bytes
@@ -83,12 +84,17 @@ def one_bit_faults(config: Config) -> Iterator[Faulty]:
     """Programs that would be right but for one bit, of an address, a count or an encoding."""
     for bit in range(10, 32):  # the window is smaller than any of these
         far = (1 << bit) + far_bytes(_WEIGHT_ROWS, config) * (bit == FAR_BIT)
+        # CMEM answers for its own addresses.
+        is_cached = bool(config.cmem_bytes) and bit == CMEM_BIT
+        far += config.cmem_bytes * is_cached
+        causes = [Cause.BUS_ERROR] * 2 if is_cached else [Cause.WINDOW_RANGE, Cause.WEIGHT_RANGE]
         strides = ({"rows": 2, "row_stride": far}, {"planes": 2, "plane_stride": far})
         for fields in ({"host": far}, *strides):
             for copy in (isa.ReadHost(**fields), isa.WriteHost(**fields)):
-                yield Faulty(str(copy), _ending_in(config, copy), Cause.WINDOW_RANGE, 1)
+                yield Faulty(str(copy), _ending_in(config, copy), causes[0], 1)
         for op in (isa.ReadWeights(first=far), isa.ReadWeights(rows=far + 1)):
-            yield Faulty(str(op), _ending_in(config, op), Cause.WEIGHT_RANGE, 1)
+            cause = causes[1] if op.first else Cause.WEIGHT_RANGE
+            yield Faulty(str(op), _ending_in(config, op), cause, 1)
 
     if config.vector:
         for words in (-2, *(1 + (1 << bit) for bit in range(isa.INDEX_BITS))):
@@ -147,6 +153,7 @@ def _last_instruction_faults(config: Config) -> dict[str, tuple]:
         }
     faults |= {name: (Cause.ILLEGAL_INSTRUCTION, op) for name, op in _illegal_tiles(config)}
     faults |= _sparse_faults(config) if config.sparse else {}
+    faults |= _cmem_faults(config) if config.cmem_bytes else {}
     faults |= _link_faults(config) if config.links else {}
     return faults | _optional_faults(config)
 
@@ -221,12 +228,30 @@ def _sparse_faults(config: Config) -> dict[str, tuple]:
     }
 
 
+def _cmem_faults(config: Config) -> dict[str, tuple]:
+    last, rows = CMEM + config.cmem_bytes - 1, config.cmem_bytes // pitch(config)
+    faults = {
+        "a byte past CMEM": (
+            Cause.BUS_ERROR,
+            isa.ReadHost(host=last),
+            isa.WriteHost(host=last, length=2),
+        ),
+        "a row past CMEM": (Cause.BUS_ERROR, isa.ReadWeights(first=CMEM + rows - 1, rows=2)),
+        "bytes that run into CMEM": (Cause.WINDOW_RANGE, isa.ReadHost(host=CMEM - 1, length=2)),
+        "a fill from too many rows": (Cause.WEIGHT_RANGE, isa.FillCmem(first=1, rows=_WEIGHT_ROWS)),
+        "a fill past CMEM": (Cause.BUS_ERROR, isa.FillCmem(rows=2, target=rows - 1)),
+    }
+    sibling = isa.ReadHost(host=CMEM + SHARED + word_bytes(config))
+    return faults | {"a sibling that is not there": (Cause.BUS_ERROR, sibling)}
+
+
 def _link_faults(config: Config) -> dict[str, tuple]:
     """On a chip whose links are off."""
     last = config.buffer_bytes - 1
     faults = {
         "SEND from past the buffer": (Cause.BUFFER_RANGE, isa.Send(address=last, length=2)),
         "SEND to past the buffer": (Cause.BUFFER_RANGE, isa.Send(remote_address=last, length=2)),
+        "RELAY past the buffer": (Cause.BUFFER_RANGE, isa.Relay(address=last, length=2)),
         "SEND without links": (Cause.DEADLOCK, isa.Send()),
         "RECEIVE without links": (Cause.DEADLOCK, isa.Receive()),
     }

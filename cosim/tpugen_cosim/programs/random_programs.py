@@ -3,6 +3,7 @@
 from tpugen.compiler.image.binary import Binary
 from tpugen.spec.config import Config
 from tpugen_cosim.programs.author import Author
+from tpugen_cosim.programs.cmem_author import CmemAuthor
 from tpugen_cosim.programs.loop_author import LoopAuthor
 from tpugen_cosim.programs.sparse_author import SparseAuthor
 
@@ -12,5 +13,7 @@ def random_program(config: Config, seed: int, actions: int = 12, *, large: bool 
 
     A `large` one ranges over up to 64 KiB of the buffer, and some of its loops are long.
     """
-    author = SparseAuthor if config.sparse else LoopAuthor if config.bf16 else Author
+    author: type = SparseAuthor if config.sparse else LoopAuthor if config.bf16 else Author
+    if config.cmem_bytes:
+        author = type("Both", (CmemAuthor, author), {})
     return author(config, seed, large).program(actions)

@@ -78,7 +78,7 @@ class SparseAuthor(LoopAuthor):
         room = _TABLE_WORDS * self._word_rows
         entries = self._up_to(min(room // pitch, pick.choice([3, 20, 1000])))
         return {
-            "first": pick.randint(0, room - entries * pitch),
+            "first": self._table_start(pick.randint(0, room - entries * pitch), entries * pitch),
             "entries": entries,
             "pitch": pitch,
             "words": words,
@@ -88,6 +88,10 @@ class SparseAuthor(LoopAuthor):
             "wrap": pick.getrandbits(1),
             "outside": pick.choice(list(Outside)),
         }
+
+    def _table_start(self, first: int, rows: int) -> int:
+        """Another author may move it."""
+        return first
 
     def _rows(self, count: int, stride: int, length: int) -> Region:
         span = (count - 1) * stride + length

@@ -25,7 +25,9 @@ class UnitQueue(wiring.Component):
         *,
         index_bits: int = isa.INDEX_BITS,
         in_block_ram: bool = False,
+        in_hand: int = depths.STARTED_INSTRUCTIONS,
     ) -> None:
+        self._in_hand = in_hand
         self._header, units, self._in_block_ram = header, header["wait"].width, in_block_ram
         bits = unit.members["instruction"].signature.members["payload"].shape
         entry = data.StructLayout({"bits": bits, "index": index_bits})
@@ -52,7 +54,7 @@ class UnitQueue(wiring.Component):
         waiting = queue(
             self.entry.payload.shape(), depths.WAITING_INSTRUCTIONS, quick_bits=self._header.size
         )
-        started = queue(record, depths.STARTED_INSTRUCTIONS, quick_bits=units)
+        started = queue(record, self._in_hand, quick_bits=units)
         m.submodules.waiting, m.submodules.started = waiting, started
         wiring.connect(m, wiring.flipped(self.entry), waiting.i)
         head, instruction, done = waiting.o.payload, self.unit.instruction, self.unit.done
@@ -70,9 +72,9 @@ class UnitQueue(wiring.Component):
         with m.If(start | fires(instruction)):
             m.d.sync += instruction.valid.eq(start)
 
-        running = tally(m, depths.STARTED_INSTRUCTIONS + 1, up=start, down=done, name="running")
+        running = tally(m, self._in_hand + 1, up=start, down=done, name="running")
         require_depth("`idle` with the sequencer's register", built=2, stated=latencies.UNITS_IDLE)
-        most = depths.WAITING_INSTRUCTIONS + depths.STARTED_INSTRUCTIONS + 2
+        most = depths.WAITING_INSTRUCTIONS + self._in_hand + 2
         unfinished = tally(m, most, up=self.entry.valid, down=done, name="unfinished")
         m.d.comb += [
             instruction.payload.eq(held.bits),
@@ -96,9 +98,9 @@ class UnitQueue(wiring.Component):
     def _may_start(self, m: Module, op: data.View) -> Value:
         """Counts tokens. Returns whether `op` has those it waits for, and room for its own."""
         spent = Signal.like(self.received, name="spent")
-        most = isa.MAX_TOKENS + depths.STARTED_INSTRUCTIONS + 2
+        most = {u: isa.MAX_TOKENS + depths.started_instructions(u) + 2 for u in isa.Unit}
         tokens = [
-            tally(m, most, up=up, down=down, name=f"from_{giver.name.lower()}")
+            tally(m, most[giver], up=up, down=down, name=f"from_{giver.name.lower()}")
             for giver, up, down in zip(isa.Unit, self.received, spent, strict=False)
         ]
         m.d.sync += [

@@ -20,7 +20,7 @@ INCREMENTS = data.StructLayout(
     dict.fromkeys(("array_active", "weight_stall", "weight_shift"), 1)
     | {"macs": 17, "host_read_bytes": 7, "host_write_bytes": 7, "weight_bytes": 9}
 )
-GAIN_BITS = 9  # of an optional counter, which has a port of its own
+GAIN_BITS = 10  # of an optional counter, which has a port of its own
 
 
 class Counter(NamedTuple):

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from tpugen.spec import isa
+from tpugen.spec import depths, isa
 from tpugen.spec.config import Config
 from tpugen.spec.far import FAR, FAR_BIT, far_bytes
 from tpugen.spec.faults import Cause
@@ -104,7 +104,12 @@ class Sequencer(wiring.Component):
         kind = functools.partial(
             UnitQueue, index_bits=min(most, isa.INDEX_BITS), in_block_ram=bool(config.save_luts)
         )
-        queues = {unit: kind(unit_signature(unit, config), header) for unit in isa.units(config)}
+        queues = {
+            unit: kind(
+                unit_signature(unit, config), header, in_hand=depths.started_instructions(unit)
+            )
+            for unit in isa.units(config)
+        }
         for unit, queue in queues.items():
             m.submodules[f"{unit.name.lower()}_queue"] = queue
             connect(m, queue.unit, flipped(getattr(self, unit.name.lower())))

@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.spec import latencies
 from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.faults import Cause
+from tpugen_hdl.cmem.ports import unless_in_cmem
 from tpugen_hdl.host.far import FAR_SIZE_BITS, lies_outside
 from tpugen_hdl.memory.buffer import address_bits
 from tpugen_hdl.pipeline import Loop, fires, first_n, require_depth, saturated
@@ -38,8 +39,9 @@ class BurstSplitter(wiring.Component):
         port_bytes: int,
         offset_bits: int = 32,
         far: bool = False,
+        cmem: bool = False,
     ) -> None:
-        self.buffer_bytes, self._offset_bits = buffer_bytes, offset_bits
+        self.buffer_bytes, self._offset_bits, self._has_cmem = buffer_bytes, offset_bits, cmem
         self._byte_bits = address_bits(port_bytes)  # of a host address, within its word
         self._burst_bits = address_bits(port_bytes * BURST_BEATS)  # and within its burst
         super().__init__(
@@ -118,9 +120,10 @@ class BurstSplitter(wiring.Component):
         return m
 
     def _lies_outside(self, start: Value, stop: Value) -> Value:
+        outside = stop >= self.window_bytes
         if "far_bytes" in self.signature.members:
-            return lies_outside(start, stop, self.window_bytes, self.far_bytes)
-        return stop >= self.window_bytes
+            outside = lies_outside(start, stop, self.window_bytes, self.far_bytes)
+        return unless_in_cmem(outside, start, stop) if self._has_cmem else outside
 
     def _describe_burst(
         self, m: Module, start: Value, final: Value, address: Value, is_last: Value
@@ -153,4 +156,5 @@ class Beats:
         m.d.comb += bursts.ready.eq(beat.wraps)
         self.address = burst.address + (beat.index << byte_bits)
         self.mask = used & ~skipped
+        self.ends_burst = beat.last
         self.ends_instruction = beat.last & burst.ends_instruction

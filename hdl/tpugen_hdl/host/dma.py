@@ -39,9 +39,11 @@ class _Dma(wiring.Component):
             config.host_port_bytes,
             config.offset_bits,
             bool(config.far_row_bytes),
+            bool(config.cmem_bytes),
         )
         m.submodules.splitter = splitter = BurstSplitter(layout_of(isa.Transfer, config), *sizes)
-        m.submodules.burst = burst = StreamRegister(splitter.bursts.payload.shape(), half_rate=True)
+        burst = StreamRegister(splitter.bursts.payload.shape(), half_rate=not config.links)
+        m.submodules.burst = burst  # a gap between bursts would keep stores behind the links
         connect(m, splitter.bursts, burst.i)
         instruction = self.control.instruction
         m.d.comb += [
@@ -60,10 +62,11 @@ class LoadDma(_Dma):
     """Copies from the host to the buffer. It asks for a burst only when it has room for one."""
 
     def __init__(self, config: Config) -> None:
-        width = config.host_port_bytes
+        width, self._gathers = config.host_port_bytes, depths.load_beats(config)
         members = {
             "host": Out(ports.read_signature(width)),  # reads the window
-            "buffer": Out(BufferShape.of(config).write_port(width)),  # writes what arrives
+            # Writes what arrives.
+            "buffer": Out(BufferShape.of(config).write_port(width * self._gathers)),
         }
         super().__init__(config, Unit.LOAD, members)
 
@@ -117,10 +120,31 @@ class LoadDma(_Dma):
             self.buffer.payload.eq(out.o.payload.write),
             out.o.ready.eq(self.buffer.ready),
         ]
+        if self._gathers > 1:
+            self._gather(m, words, beats, out.i)
         m.d.sync += self.control.done.eq(fires(out.o) & out.o.payload.ends)
         error = delayed(m, Mux(fires(out.o), out.o.payload.error, 0), name="error", reset=True)
         with m.If(error):
             m.d.comb += self.control.fault.eq(cause_of(error))
+
+    def _gather(
+        self, m: Module, words: stream.Interface, beats: Beats, out: stream.Interface
+    ) -> None:
+        """Holds back the words of a burst until they fill a write, or one is its last or is bad."""
+        write, width = out.payload.write, len(beats.mask)
+        held = Signal.like(write, reset_less=True, name="held")
+        part = Signal(range(self._gathers))
+        closes = named(m, part.all() | beats.ends_burst | words.payload.error.any(), "closes")
+        m.d.comb += [
+            out.valid.eq(words.valid & closes),
+            words.ready.eq(out.ready | ~closes),
+            write.eq(held),
+            write.mask.eq(Mux(part == 0, 0, held.mask) | beats.mask << part * width),
+            write.address.eq(Mux(part == 0, beats.address, held.address)),
+            write.data.word_select(part, 8 * width).eq(words.payload.data),
+        ]
+        with m.If(fires(words)):
+            m.d.sync += [held.eq(write), part.eq(Mux(closes, 0, part + 1))]
 
 
 class StoreDma(_Dma):

@@ -8,6 +8,7 @@ from tpugen.spec import isa, latencies
 from tpugen.spec.config import Config
 from tpugen.spec.depths import burst_rows
 from tpugen.spec.faults import Cause
+from tpugen_hdl.cmem.ports import unless_in_cmem
 from tpugen_hdl.host import ports
 from tpugen_hdl.host.bus import cause_of
 from tpugen_hdl.memory.access import BufferShape
@@ -106,7 +107,10 @@ class WeightUnit(wiring.Component):
         left = Signal(bits, reset_less=True)  # less one
         first, rows = saturated(op.first, bits), saturated(op.rows, bits)
         final_row = delayed(m, first + rows, name="final_row")
-        outside = delayed(m, final_row >= self.granted_rows, name="outside")
+        beyond = final_row >= self.granted_rows
+        if self.config.cmem_bytes:
+            beyond = unless_in_cmem(beyond, first, final_row)
+        outside = delayed(m, beyond, name="outside")
         m.d.comb += request.payload.offset.eq(row)
         with m.FSM():
             with m.State("IDLE"):

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.spec import latencies
 from tpugen.spec.packets import CHANNELS, HOME, MAX_CHIPS, SLOT_WORDS, SLOTS
 from tpugen_hdl.links import packets
-from tpugen_hdl.links.packets import COUNT_BITS, ROUTE
+from tpugen_hdl.links.packets import COUNT_BITS, ROUTE, ROUTE_ENTRY
 from tpugen_hdl.memory.ram import Ram
 from tpugen_hdl.pipeline import delayed, fires, named, require_depth
 
@@ -27,7 +27,7 @@ class Inbox(wiring.Component):
         super().__init__(
             {
                 # The host's writes to the routing table.
-                "table": In(packets.entry_signature(ROUTE.size)),
+                "table": In(packets.entry_signature(ROUTE_ENTRY.size)),
                 # A packet's words, which count only once it `commits`.
                 "arriving": In(packets.beat_signature(word_bytes)),
                 "commits": In(1),  # the packet that has just arrived is to be kept
@@ -91,10 +91,12 @@ class Inbox(wiring.Component):
 
     def _fill(self, m: Module, words: Ram, waiting: Memory) -> data.View:
         """Stores each arriving packet with its route. Returns each channel's count of them."""
-        m.submodules.routes = routes = Ram(ROUTE.size, MAX_CHIPS)
+        m.submodules.routes = routes = Ram(ROUTE_ENTRY.size, MAX_CHIPS)
         beat, write = self.arriving.payload, waiting.write_port()
         held = Signal.like(self.freed)
         header = Signal(packets.HEADER)
+        entry = ROUTE_ENTRY(routes.read_data)
+        turned = entry.either_way & header.odd
         slot = Cat(held[beat.channel][:-1], beat.channel)
         with m.If(self.arriving.valid & (beat.index == 0)):
             m.d.sync += header.eq(beat.data)
@@ -112,7 +114,8 @@ class Inbox(wiring.Component):
             routes.read_address.eq(header.to),
             write.en.eq(self.commits),
             write.addr.eq(slot),
-            write.data.route.eq(routes.read_data),
+            write.data.route.port.eq(entry.route.port ^ turned),
+            write.data.route.channel.eq(entry.route.channel ^ turned),
             write.data.final_word.eq(header.final_word),
         ]
         return held

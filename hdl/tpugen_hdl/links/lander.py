@@ -28,8 +28,8 @@ class Lander(wiring.Component):
             {
                 # The packets for this chip, headers included.
                 "words": In(stream.Signature(8 * word_bytes)),
-                "reads": Out(buffer.spare_port()),  # what a packet is added to
-                "writes": Out(buffer.spare_port()),  # the payload, or those sums
+                "reads": Out(buffer.spare_port(parts * word_bytes)),  # what a packet is added to
+                "writes": Out(buffer.spare_port(parts * word_bytes)),  # the payload, or those sums
                 # A packet that names this flag is all written.
                 "notified": Out(flow(range(packets.FLAGS))),
             }

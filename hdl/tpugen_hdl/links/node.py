@@ -11,13 +11,19 @@ from tpugen_hdl.links import packets
 from tpugen_hdl.links.router import Router
 
 
-def network_signature(word_bytes: int) -> wiring.Signature:
+def network_signature(lanes: int, word_bytes: int) -> wiring.Signature:
     """The LINK unit reaches the router through this port."""
     words = stream.Signature(8 * word_bytes)
-    return wiring.Signature(
+    lane = wiring.Signature(
         {
             "sent": Out(words),  # the words of this chip's packets
             "arrived": In(words),  # those of the packets for this chip
+        }
+    )
+    return wiring.Signature(
+        {
+            # One for each link. Amaranth cannot flip an array within a signature.
+            **{f"lane{number}": Out(lane) for number in range(lanes)},
             # The host's writes to the table of peers.
             "peer": In(packets.entry_signature(CHIP_BITS)),
             "enabled": In(1),  # the host has turned the links on
@@ -34,7 +40,8 @@ class Node(wiring.Component):
             {
                 "registers": Out(register_bus()),  # read as zero but for the links' own
                 "links": Out(packets.links_signature(ports, word_bytes)),  # to the other chips
-                "network": In(network_signature(word_bytes)),  # from the LINK unit
+                "network": In(network_signature(ports, word_bytes)),  # from the LINK unit
+                "first_row": Out(32),  # the register of that name
                 # How many links start to send again, in this cycle.
                 "retries": Out(range(ports + 1)),
             }
@@ -45,8 +52,10 @@ class Node(wiring.Component):
         router, bus, network = Router(self.ports, self.word_bytes), self.registers, self.network
         m.submodules.router = ResetInserter(~network.enabled)(router)
         connect(m, router.links, flipped(self.links))
-        connect(m, flipped(network.sent), router.sent)
-        connect(m, router.arrived, flipped(network.arrived))
+        for number in range(self.ports):
+            lane = getattr(network, f"lane{number}")
+            connect(m, flipped(lane.sent), router.sent[number])
+            connect(m, router.arrived[number], flipped(lane.arrived))
 
         def written(register: registers.Register) -> Value:
             return bus.write & (bus.address == register.offset)
@@ -66,7 +75,10 @@ class Node(wiring.Component):
         ]
         with m.If(written(registers.LINKS_ENABLE)):
             m.d.sync += network.enabled.eq(bus.write_data)
+        with m.If(written(registers.FIRST_ROW)):
+            m.d.sync += self.first_row.eq(bus.write_data)
         for register, value in (
+            (registers.FIRST_ROW, self.first_row),
             (registers.LINKS_ENABLE, network.enabled),
             (registers.LINKS_HEARD, heard),
         ):

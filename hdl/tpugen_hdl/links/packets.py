@@ -4,18 +4,19 @@ from amaranth import Module, Value
 from amaranth.lib import crc, data, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec import packets
+from tpugen.spec import cmem, packets
 from tpugen.spec.config import Config
 from tpugen.spec.formats import Addition
+from tpugen_hdl.cmem.ports import sibling_signature
 from tpugen_hdl.parts import emitted_once
 from tpugen_hdl.pipeline import flow
 
 COUNT_BITS = packets.SLOTS.bit_length()  # counts of packets wrap, with one bit more than a slot has
 
-# The first word of a packet. Its second is a buffer address.
+# The first word of a packet, which says whether its lane is `odd`. Its second is a buffer address.
 HEADER = data.StructLayout(
     {"to": packets.CHIP_BITS, "final_word": range(packets.SLOT_WORDS), "final_byte": 5}
-    | {"add": range(len(Addition)), "notify": 1, "flag": range(packets.FLAGS)}
+    | {"add": range(len(Addition)), "notify": 1, "flag": range(packets.FLAGS), "odd": 1}
 )
 # What one end says of the traffic that it gets. Every frame repeats it, so none need arrive.
 ANSWER = data.StructLayout(
@@ -29,6 +30,8 @@ FRAME = data.StructLayout(
     {"answer": ANSWER, "number": COUNT_BITS, "epoch": 1, "has_packet": 1, "packet": PACKET}
 )
 ROUTE = data.StructLayout({"port": packets.PORT_BITS, "channel": range(packets.CHANNELS)})
+# With `either_way`, the packets of odd lanes take the opposite port and channel.
+ROUTE_ENTRY = data.StructLayout({"route": ROUTE, "either_way": 1})
 
 
 def header_of(word: Value) -> data.View:
@@ -59,9 +62,11 @@ def link_members(config: Config) -> dict[str, wiring.Member]:
     """Returns the member for the signature of a core or a shell, if it has links."""
     if not config.links:
         return {}
+    members = dict(links_signature(config.links, config.link_bytes).members)
+    if config.cmem_bytes:
+        members["sibling"] = Out(sibling_signature(cmem.word_bytes(config)))  # to its CMEM
     return {
-        # To the other chips of a pod.
-        "links": Out(links_signature(config.links, config.link_bytes)),
+        "links": Out(wiring.Signature(members)),  # to the other chips of a pod
     }
 
 

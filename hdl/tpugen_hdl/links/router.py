@@ -7,14 +7,19 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tpugen.spec import latencies
 from tpugen.spec.packets import ARRIVAL_WORDS, HOME, SLOT_WORDS
 from tpugen_hdl.links import packets
-from tpugen_hdl.links.inbox import OPEN, Inbox
+from tpugen_hdl.links.inbox import Inbox
 from tpugen_hdl.links.receiver import Receiver
 from tpugen_hdl.links.transmitter import Transmitter
-from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, named, tally
+from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, in_turn, named, tally
+
+Output = tuple[wiring.PureInterface, Value]  # of the crossbar, and its channels that have room
 
 
 class Router(wiring.Component):
-    """Stores and forwards. A packet crosses only once its next stop has room for all of it."""
+    """Stores and forwards. A packet crosses only once its next stop has room for all of it.
+
+    This chip has a lane in and a lane out for each link, so all of them can be busy at once.
+    """
 
     def __init__(self, ports: int, word_bytes: int) -> None:
         self.ports, self.word_bytes = ports, word_bytes
@@ -23,9 +28,10 @@ class Router(wiring.Component):
             {
                 "links": Out(packets.links_signature(ports, word_bytes)),  # to the other chips
                 # The host's writes to the routing table.
-                "table": In(packets.entry_signature(packets.ROUTE.size)),
-                "sent": In(words),  # this chip's packets, as plain words
-                "arrived": Out(words),  # those for this chip, likewise
+                "table": In(packets.entry_signature(packets.ROUTE_ENTRY.size)),
+                "sent": In(words).array(ports),  # this chip's packets, as plain words
+                # Those for this chip, by the link or the lane that brought them.
+                "arrived": Out(words).array(ports),
                 "sound": Out(ports),  # each link's bit pulses for a good frame
                 "retries": Out(ports),  # and as the link starts to send again
             }
@@ -33,48 +39,43 @@ class Router(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        inboxes = [Inbox(self.word_bytes) for _ in range(self.ports + 1)]
-        is_open = Signal(OPEN)
-        outputs = {port: self._link(m, port, inboxes[port]) for port in range(self.ports)}
-        outputs[HOME] = self._home(m, inboxes[-1])
-        granted = Value.cast(0)
-        for port, (beats, room) in outputs.items():
-            granted |= self._switch(m, port, inboxes, beats, room, is_open[port])
-        for number, box in enumerate(inboxes):
+        theirs, ours = ([Inbox(self.word_bytes) for _ in range(self.ports)] for _ in range(2))
+        for number, box in enumerate(theirs + ours):
             m.submodules[f"inbox{number}"] = box
             connect(m, flipped(self.table), box.table)
-            m.d.comb += [box.open.eq(is_open), box.wish.ready.eq(granted[number])]
+        for port in range(self.ports):
+            link, home = self._link(m, port, theirs[port]), self._home(m, port, ours[port])
+            straight = theirs[port ^ 1 :][:1]
+            rivals = straight + [box for box in theirs + ours if box not in straight]
+            self._switch(m, f"link{port}", port, rivals, link)
+            self._switch(m, f"home{port}", HOME, [theirs[port], ours[port]], home)
         return m
 
     def _switch(
-        self,
-        m: Module,
-        port: int,
-        inboxes: list[Inbox],
-        beats: wiring.PureInterface,
-        room: Value,
-        is_open: Value,
-    ) -> Value:
-        """Gives one output to an inbox for a whole packet. Returns the winner, as a bit."""
+        self, m: Module, name: str, port: int, inboxes: list[Inbox], output: Output
+    ) -> None:
+        """Gives one output to an inbox for a whole packet.
+
+        The first always wins, so that packets which go on round a ring never pile up in it.
+        """
+        beats, room = output
         wishes = Cat(box.wish.valid & (box.wish.payload.port == port) for box in inboxes)
-        owner, busy = Signal(len(inboxes), name=f"owner{port}"), Signal(name=f"busy{port}")
-        # The inboxes take turns: the first after the last owner wins, or else the first of all.
-        after_owner = wishes & ~(owner | owner - 1)
-        rivals = named(m, Mux(after_owner, after_owner, wishes)[: len(owner)], f"rivals{port}")
-        winner = named(m, (rivals & -rivals)[: len(owner)], f"winner{port}")  # the lowest bit
+        owner, busy = Signal(len(inboxes), name=f"{name}_owner"), Signal(name=f"{name}_busy")
+        other = in_turn(m, wishes[1:], wishes[1:].any() & ~wishes[0], f"{name}_other")
+        winner = named(m, Cat(wishes[0], Mux(wishes[0], 0, other)), f"{name}_winner")
         with m.If(winner):
             m.d.sync += [owner.eq(winner), busy.eq(1)]
         with m.Elif(beats.valid & beats.payload.last):
             m.d.sync += busy.eq(0)
-        m.d.comb += is_open.eq(Mux(busy, 0, room))
-        for owns, box in zip(owner, inboxes, strict=True):
+        for wins, owns, box in zip(winner, owner, inboxes, strict=True):
+            m.d.comb += box.open[port].eq(Mux(busy, 0, room))
+            with m.If(wins):
+                m.d.comb += box.wish.ready.eq(1)
             with m.If(owns):
                 m.d.comb += beats.valid.eq(box.leaving.valid & busy)
                 m.d.comb += beats.payload.eq(box.leaving.payload)
-        return winner
 
-    def _link(self, m: Module, port: int, inbox: Inbox) -> tuple[wiring.PureInterface, Value]:
-        """Returns the crossbar's output to it, and the channels that have room."""
+    def _link(self, m: Module, port: int, inbox: Inbox) -> Output:
         m.submodules[f"receiver{port}"] = receiver = Receiver(self.word_bytes)
         m.submodules[f"transmitter{port}"] = transmitter = Transmitter(self.word_bytes)
         connect(m, receiver.beats, inbox.arriving)
@@ -94,25 +95,25 @@ class Router(wiring.Component):
         ]
         return transmitter.beats, transmitter.room
 
-    def _home(self, m: Module, inbox: Inbox) -> tuple[wiring.PureInterface, Value]:
-        final_word = Signal(range(SLOT_WORDS), init=1)
-        word = Loop(m, final_word, fires(self.sent), "word")
-        with m.If(fires(self.sent) & (word.index == 0)):
-            m.d.sync += final_word.eq(packets.header_of(self.sent.payload).final_word)
+    def _home(self, m: Module, lane: int, inbox: Inbox) -> Output:
+        sent, final_word = self.sent[lane], Signal(range(SLOT_WORDS), init=1)
+        word = Loop(m, final_word, fires(sent), f"word{lane}")
+        with m.If(fires(sent) & (word.index == 0)):
+            m.d.sync += final_word.eq(packets.header_of(sent.payload).final_word)
 
-        beats = packets.beat_signature(self.word_bytes).create(path=("home",))
-        m.submodules.arrivals = arrivals = Fifo(len(beats.payload.data), ARRIVAL_WORDS)
-        connect(m, arrivals.o, flipped(self.arrived))
-        level = tally(m, ARRIVAL_WORDS, up=beats.valid, down=fires(arrivals.o), name="level")
-        awake = delayed(m, Value.cast(1), name="awake", reset=True)
+        beats = packets.beat_signature(self.word_bytes).create(path=(f"home{lane}",))
+        m.submodules[f"arrivals{lane}"] = arrivals = Fifo(len(beats.payload.data), ARRIVAL_WORDS)
+        connect(m, arrivals.o, flipped(self.arrived[lane]))
+        level = tally(m, ARRIVAL_WORDS, up=beats.valid, down=fires(arrivals.o), name=f"level{lane}")
+        awake = delayed(m, Value.cast(1), name=f"awake{lane}", reset=True)
+        wait = latencies.INBOX_COMMIT - 1  # the inbox takes the other cycle to count the packet
         m.d.comb += [
-            self.sent.ready.eq(awake & ~inbox.full[0] & ~inbox.commits),
-            inbox.arriving.valid.eq(fires(self.sent)),
-            inbox.arriving.payload.data.eq(self.sent.payload),
+            sent.ready.eq(awake & ~inbox.full[0] & ~inbox.commits),
+            inbox.arriving.valid.eq(fires(sent)),
+            inbox.arriving.payload.data.eq(sent.payload),
             inbox.arriving.payload.index.eq(word.index),
+            inbox.commits.eq(delayed(m, word.wraps, wait, name=f"commits{lane}", reset=True)),
             arrivals.i.valid.eq(beats.valid),
             arrivals.i.payload.eq(beats.payload.data),
         ]
-        wait = latencies.INBOX_COMMIT - 1  # the inbox takes the other cycle to count the packet
-        m.d.comb += inbox.commits.eq(delayed(m, word.wraps, wait, name="commits", reset=True))
         return beats, Mux(level <= ARRIVAL_WORDS - SLOT_WORDS, -1, 0)

@@ -52,11 +52,12 @@ class BufferShape:
             }
         return wiring.Signature(members)
 
-    def spare_port(self) -> wiring.Signature:
+    def spare_port(self, width: int = 0) -> wiring.Signature:
         """Reads and writes come one at a time, and take the cycles that busier units leave."""
+        width = width or self.banks
         return wiring.Signature(
             {
-                "access": Out(self.write_port(self.banks)),  # one with no mask is a read
-                "data": In(flow(8 * self.banks)),  # `latencies.lookup` after a read is taken
+                "access": Out(self.write_port(width)),  # one with no mask is a read
+                "data": In(flow(8 * width)),  # `latencies.lookup` after a read is taken
             }
         )

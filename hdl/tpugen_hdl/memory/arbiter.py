@@ -1,5 +1,7 @@
 """Shares the unified buffer's second port between all the units but the MXU."""
 
+from collections.abc import Sequence
+
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -29,10 +31,11 @@ class BufferArbiter(wiring.Component):
         *,
         host_bytes: int,
         weight_bytes: int,
-        spares: int = 0,
+        spares: Sequence[int] = (),
         lookup_writes: bool = False,
     ) -> None:
-        self._spares, self._lookup_writes = spares, lookup_writes
+        """`spares` has the bytes of each such user's accesses, which may be wider than most."""
+        self._lookup_writes, width = lookup_writes, max([buffer.banks, *spares])
         self._buffer_latency = buffer.latency
         members = {
             "lookup": In(buffer.lookup_port(writes=lookup_writes)),  # the activation unit's reads
@@ -40,22 +43,24 @@ class BufferArbiter(wiring.Component):
             "weights": In(buffer.read_port(weight_bytes)),  # PUSH_WEIGHTS's reads
             "load": In(buffer.write_port(host_bytes)),  # the load DMA's writes
             "store": In(buffer.read_port(host_bytes)),  # the store DMA's reads
-            "access": Out(write_layout(buffer.address_bits, buffer.banks)),  # to the second port
-            "data": In(8 * buffer.banks),  # from the second port
+            "access": Out(write_layout(buffer.address_bits, width)),  # to the second port
+            "data": In(8 * width),  # from the second port
             "busy": Out(1),  # a user asked for the port in the cycle before
         }
         if spares:
+            # The lowest number goes first.
+            members |= {f"spare{n}": In(buffer.spare_port(size)) for n, size in enumerate(spares)}
             members |= {
-                "spare": In(buffer.spare_port()).array(spares),  # the lowest number goes first
                 "multiplying": In(1),  # the MXU needs its own port in the next cycle
                 "borrowed": Out(flow(buffer.address_bits)),  # a read through the MXU's port
                 "borrowed_data": In(8 * host_bytes),  # from the MXU's port
             }
         super().__init__(members)
+        self.spare = [getattr(self, f"spare{n}") for n in range(len(spares))]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        store = self._share_store(m) if self._spares else self.store.address
+        store = self._share_store(m) if self.spare else self.store.address
         self._choose_winner(m, store)
         m.d.comb += self.access.eq(self._take_access(m, store))
         self._return_data(m)
@@ -76,7 +81,7 @@ class BufferArbiter(wiring.Component):
 
     def _choose_winner(self, m: Module, store: stream.Interface) -> None:
         """Drives each user's `ready`, in order of priority."""
-        spares = [user.access for user in self.spare] if self._spares else []
+        spares = [user.access for user in self.spare]
         wanted_by_earlier = self.lookup.address.valid
         for user in (self.result, self.weights.address, *spares, self.load, store):
             if user in spares:
@@ -102,7 +107,7 @@ class BufferArbiter(wiring.Component):
                 m.d.sync += [access.mask.eq(mask), access.data.eq(written)]
         with m.If(self.weights.address.ready):
             m.d.sync += access.address.eq(self.weights.address.payload)
-        if self._spares:
+        if self.spare:
             self._take_spare(m, access)
         for writer in (self.load, self.result):
             with m.If(writer.ready):
@@ -116,7 +121,9 @@ class BufferArbiter(wiring.Component):
         m.d.sync += spare_won.eq(Cat(fires(user.access) for user in self.spare).any())
         for user in reversed(self.spare):
             with m.If(user.access.valid):
-                m.d.sync += spare_access.eq(user.access.payload)
+                m.d.sync += [
+                    spare_access[name].eq(user.access.payload[name]) for name, _ in access.shape()
+                ]
         with m.If(spare_won):
             m.d.sync += access.eq(spare_access)
 
@@ -130,7 +137,7 @@ class BufferArbiter(wiring.Component):
             "store": (self.store, fires(self.store.address), granted_read),
             "weights": (self.weights, fires(self.weights.address), granted_read),
         }
-        for number, user in enumerate(self.spare if self._spares else ()):
+        for number, user in enumerate(self.spare):
             reads = fires(user.access) & (user.access.payload.mask == 0)
             readers[f"spare{number}"] = (user, reads, lookup)
 
@@ -138,6 +145,6 @@ class BufferArbiter(wiring.Component):
         for name, (user, reads, latency) in readers.items():
             answered = delayed(m, reads, latency, name=f"{name}_answered", reset=True)
             m.d.comb += [user.data.valid.eq(answered), user.data.payload.eq(self.data)]
-        if self._spares:
+        if self.spare:
             with m.If(delayed(m, self.borrowed.valid, self._buffer_latency, name="was_borrowed")):
                 m.d.comb += self.store.data.payload.eq(self.borrowed_data)

@@ -97,7 +97,7 @@ class UnifiedBuffer(wiring.Component):
 
         matrix_bytes, shared_bytes = [], []
         for number, byte in enumerate(split(written, 8)):
-            m.submodules[f"bank{number}"] = bank = _Bank(self.size // self.banks)
+            m.submodules[f"bank{number}"] = bank = _Bank(-(-self.size // self.banks))
             m.d.comb += [
                 bank.matrix_row.eq(matrix_rows[number]),
                 bank.shared_row.eq(shared_rows[number]),

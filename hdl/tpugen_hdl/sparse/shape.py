@@ -22,6 +22,7 @@ class SparseShape:
     word_rows: int
     row_bytes: int
     buffer: BufferShape
+    has_cmem: bool
 
     @classmethod
     def of(cls, config: Config) -> "SparseShape":
@@ -33,6 +34,7 @@ class SparseShape:
             word_rows=sparse.word_rows(config),
             row_bytes=config.cols,
             buffer=BufferShape.of(config),
+            has_cmem=bool(config.cmem_bytes),
         )
 
     @property

@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.spec import latencies, sparse
 from tpugen.spec.depths import BURST_BEATS
 from tpugen.spec.faults import Cause
+from tpugen_hdl.cmem.ports import unless_in_cmem
 from tpugen_hdl.host import ports
 from tpugen_hdl.host.bus import cause_of
 from tpugen_hdl.pipeline import Loop, delayed, fires, flow, require_depth, tally
@@ -21,7 +22,7 @@ class TableLocator(wiring.Component):
     """Finds each key's first weight row, and whether its last is `beyond` those granted."""
 
     def __init__(self, shape: SparseShape) -> None:
-        self.word_rows = shape.word_rows
+        self.word_rows, self.has_cmem = shape.word_rows, shape.has_cmem
         super().__init__(
             {
                 "op": In(shape.indexed),  # holds still until it is done
@@ -41,11 +42,14 @@ class TableLocator(wiring.Component):
         first = delayed(m, self.firsts.payload, 2, name="first")
         require_depth("locating a key", built=3, stated=latencies.KEY_ROW)
         located = Signal(LOCATED, reset_less=True)
+        beyond = start + rows > self.granted_rows
+        if self.has_cmem:
+            beyond = unless_in_cmem(beyond, op.first, start + rows - 1)
         m.d.sync += [
             located.entry.row.eq(start),
             located.entry.skipped.eq(first.key.skipped),
             located.entry.position.eq(first.position),
-            located.beyond.eq(~first.key.skipped & (start + rows > self.granted_rows)),
+            located.beyond.eq(~first.key.skipped & beyond),
         ]
         m.d.comb += [
             self.located.valid.eq(delayed(m, self.firsts.valid, 3, name="known", reset=True)),

@@ -11,10 +11,11 @@ from tpugen.analysis.workloads import Source, Workload, read_workload
 from tpugen.compiler.graph.ir import Graph, Node, Shapes
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import HostStage
+from tpugen.compiler.plan.allocation import Deployment
 from tpugen.physical.area import Area, area_of
 from tpugen.physical.energy import Energy, energy_of, read_table
 from tpugen.program import Calibration, Program, compile_graph, input_files
-from tpugen.spec import depths
+from tpugen.spec import cmem, depths
 from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config, optimized
 from tpugen.spec.files import PathLike, replacing, require_outputs
@@ -55,7 +56,7 @@ class Work:
 
     @property
     def link_utilization(self) -> float:
-        """The share of its time that one link would need for all that a chip sends."""
+        """The time that one link would need for all that a chip sends, over its own."""
         return self.counters.sent_bytes / max(self.cycles * self.config.link_bytes, 1)
 
     def as_json(self) -> dict[str, Any]:
@@ -144,12 +145,13 @@ def estimate(
 def model(
     workload: Workload, config: Config, table: dict[str, float], *, watch: bool = False
 ) -> tuple[Estimate, list[tuple[Binary, Activity]]]:
-    program = compile_graph(workload.graph, config, sketch=not watch)
+    paired = Deployment(paired=bool(workload.pod and workload.pod.paired))
+    program = compile_graph(workload.graph, config, sketch=not watch, deployment=paired)
     graph, nodes = program.graph, _nodes_by_layer(program)
     layers, runs, total, spent = [], [], Counters(), Cost()
     for binary in program.binaries:
-        starts, pod = dict(binary.labels), workload.pod
-        timing = simulate(binary.code, config, starts, watch=watch, pod=pod, times=binary.times)
+        starts, peers = dict(binary.labels), binary.peers
+        timing = simulate(binary.code, config, starts, watch=watch, peers=peers, times=binary.times)
         for name, (counters, cost) in _by_layer(binary, timing).items():
             own, limiter = nodes.pop(name, []), _limiter(counters, cost, config)
             work = name, config, sum(map(graph.macs_of, own)), counters, limiter
@@ -210,6 +212,7 @@ def _limiter(counters: Counters, cost: Cost, config: Config) -> str:
     busy = {
         "array": counters.array_active,
         "weight memory": weights,
+        "CMEM": counters.cmem_read_bytes / cmem.word_bytes(config),
         "activation": cost.draining,
         "vector unit": counters.vector_active,
         "SparseCore": cost.indexing,

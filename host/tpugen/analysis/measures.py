@@ -14,8 +14,7 @@ from tpugen.analysis.estimate import model
 from tpugen.analysis.workloads import Workload
 from tpugen.physical.energy import read_table
 from tpugen.program import compile_graph
-from tpugen.runtime.driver import Driver
-from tpugen.runtime.pod import open_pod
+from tpugen.runtime.pods import open_pod
 from tpugen.runtime.runner import slowest
 from tpugen.runtime.tpu import open as open_tpu
 from tpugen.spec.config import Config
@@ -77,7 +76,9 @@ def simulated(workload: Workload, config: Config) -> Figures:
         with open_pod(str(workload.pod), "rtl", config) as pod:
             return dataclasses.asdict(slowest(pod.execute(*binaries)))
     with open_tpu("rtl", config) as tpu:
-        return dataclasses.asdict(sum(map(Driver(tpu.device).execute, binaries), Counters()))
+        runs = range(2 if config.cmem_bytes else 1)  # the first fills CMEM
+        last = ([tpu.solo.execute(binary) for _ in runs][-1] for binary in binaries)
+        return dataclasses.asdict(sum(last, Counters()))
 
 
 def mapped(config: Config) -> Figures:

@@ -16,7 +16,7 @@ from tpugen.compiler.image.stage import DeviceStage, HostStage, Stage
 from tpugen.compiler.lower.context import has_vector_unit
 from tpugen.compiler.lower.edges import lower
 from tpugen.compiler.lower.stages import split_graph, with_every_output
-from tpugen.compiler.plan.allocation import allocate
+from tpugen.compiler.plan.allocation import PORTABLE, Deployment, allocate
 from tpugen.compiler.plan.chains import in_stripes
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
@@ -47,13 +47,10 @@ def plan(
     *,
     keep_layers: bool = False,
     sketch: bool = False,
-    resident: bool = False,
+    deployment: Deployment = PORTABLE,
     dump: Dump = no_dump,
 ) -> tuple[Stage, ...]:
-    """A `sketch` has the same plans, but is only for the cycle model, and so may be far larger.
-
-    A `resident` program keeps its state at far addresses, if the core has them. No image holds one.
-    """
+    """A `sketch` has the same plans, but is only for the cycle model, and so may be far larger."""
     check_structure(graph, MAX_SKETCHED_ELEMENTS if sketch else MAX_TENSOR_BYTES)
     graph = with_every_output(graph, config) if keep_layers else graph
     graph = tabulate(graph, unscaled_too=not has_vector_unit(config))
@@ -61,19 +58,24 @@ def plan(
     dump("graph", graph)
 
     def built(part: Graph) -> DeviceStage:
-        return DeviceStage.of(part, build(part, config, dump, sketch, resident))
+        return DeviceStage.of(part, build(part, config, dump, sketch, deployment))
 
     parts = list(split_graph(graph, config))
     return tuple(built(part) if placed else HostStage(part) for part, placed in parts)
 
 
 def build(
-    graph: Graph, config: Config, dump: Dump = no_dump, sketch: bool = False, resident: bool = False
+    graph: Graph,
+    config: Config,
+    dump: Dump = no_dump,
+    sketch: bool = False,
+    deployment: Deployment = PORTABLE,
 ) -> Binary:
     """For one stage of the device's."""
     kernels = in_stripes(lower(graph, config), config, sketch)
-    allocation = allocate(kernels, config, resident)
-    if (size := allocation.host_bytes + len(allocation.far)) > MAX_WINDOW_BYTES and not sketch:
+    allocation = allocate(kernels, config, deployment)
+    size = allocation.host_bytes + len(allocation.far)
+    if size > MAX_WINDOW_BYTES and (config.cmem_bytes or not sketch):  # its addresses come next
         raise InputError(
             f"the model needs {size:,} bytes of host memory; the limit is {MAX_WINDOW_BYTES:,}"
         )

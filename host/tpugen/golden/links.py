@@ -1,18 +1,19 @@
 """A chip's place in a pod. What it sends lands at once, wherever the routing tables take it."""
 
 from tpugen.golden import floats
-from tpugen.golden.sparse import Bytes, Require
+from tpugen.golden.memories import Bytes, Require
 from tpugen.spec import isa, packets
 from tpugen.spec.faults import Cause
+from tpugen.spec.topology import Route
 
 
 class Node:
-    """`routes` has the port for each rank, and `neighbours` the chip behind each live port."""
+    """`routes` has the way to each rank, and `neighbours` the chip behind each live port."""
 
     def __init__(self, buffer: Bytes, require: Require) -> None:
         self._buffer, self._require = buffer, require
         self.enabled = False
-        self.routes: dict[int, int] = {}
+        self.routes: dict[int, Route] = {}
         self.peers = [0] * packets.PEERS
         self.neighbours: dict[int, Node] = {}
         self.flags = [0] * packets.FLAGS
@@ -22,7 +23,7 @@ class Node:
         target = op.remote_address + self.peers[op.remote_block] * op.remote_stride
         self._require(max(source, target) + op.length <= len(self._buffer), Cause.BUFFER_RANGE)
         self._require(self.enabled, Cause.DEADLOCK)
-        if far := self._reached(self.peers[op.to]):
+        if far := self._reached(self.peers[op.to], op.lane):
             data, place = (
                 self._buffer[source:][: op.length].copy(),
                 far._buffer[target:][: op.length],
@@ -37,13 +38,13 @@ class Node:
         self._require(self.enabled or not waits, Cause.DEADLOCK)
         return waits
 
-    def _reached(self, rank: int) -> "Node | None":
+    def _reached(self, rank: int, lane: int) -> "Node | None":
         """None if a packet for `rank` never arrives."""
         node: Node | None = self
         passed = set()
         while node and node not in passed:
             passed.add(node)
-            if (port := node.routes.get(rank, -1)) == packets.HOME:
+            if (port := node.routes.get(rank, Route(-1)).for_lane(lane).port) == packets.HOME:
                 return node
             node = node.neighbours.get(port)
         return None

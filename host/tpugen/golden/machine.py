@@ -6,19 +6,19 @@ a deadlock. Any program with the right tokens gives the same result when its uni
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tpugen.golden.arithmetic import Integers, clamp, rescale, wrap
 from tpugen.golden.links import Node
+from tpugen.golden.memories import Bytes, Memories
 from tpugen.golden.passes import Passes
-from tpugen.golden.sparse import Bytes, SparseCore
+from tpugen.golden.sparse import SparseCore
 from tpugen.golden.vector import VectorUnit
 from tpugen.spec import isa
+from tpugen.spec.cmem import CMEM
 from tpugen.spec.config import Config
-from tpugen.spec.far import FAR, far_bytes
 from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.flow import Flow, fetched_bytes
 from tpugen.spec.vector import SUBLANES
@@ -34,17 +34,18 @@ class Machine:
         self.table = np.zeros(isa.TABLE_ENTRIES, np.int64)
         self.vector = VectorUnit(config, self.buffer, self._span)
         self.sparse = SparseCore(config, self.buffer, self._span, self._require)
+        self.memories = Memories(config, self._require)
         self.node = Node(self.buffer, self._require)
         self.begin(np.zeros(0, np.int8), np.zeros((0, config.cols), np.int8))
 
-    def begin(self, window: Bytes, weights: Bytes) -> None:
+    def begin(self, window: Bytes, weights: Bytes, *, warm: bool = False) -> None:
         """Start a run on this DMA window and these weight rows, which it changes in place."""
-        self.window = window
-        self.weights = weights
+        self.warm = warm
         self.weight_fifo: deque[Bytes] = deque()
         self.chunks: deque[tuple[NDArray[np.int32], NDArray[np.void]]] = deque()
         self.tokens: Counter[tuple[isa.Unit, isa.Unit]] = Counter()
         self.counts: Counter[str] = Counter()  # those counters that do not depend on timing
+        self.memories.begin(window, weights, self.counts)
         self.bank = 0
         self.index = 0
         self.marked = False
@@ -55,32 +56,13 @@ class Machine:
         flow, fetched = Flow(code, self.config, self._load_scalar), 0
         for instruction in flow:
             self.index = flow.dispatched
-            while isinstance(instruction, isa.Receive) and self.node.must_wait(instruction):
+            first = instruction.parts[0] if isinstance(instruction, isa.Relay) else instruction
+            while isinstance(first, isa.Receive) and self.node.must_wait(first):
                 yield self.index
             self.execute(instruction)
             if words := flow.fetch_ended_by(instruction):
                 fetched += fetched_bytes(words, self.config)
-        self._count(offset, fetched // self.config.host_port_bytes, reads=True)
-
-    def located(self, start: int, length: int) -> tuple[Bytes, Any]:
-        """The memory that has those bytes of the DMAs', and their index in it."""
-        size = self.config.far_row_bytes
-        if not (size and start >= FAR):
-            end = min(len(self.window), FAR) if size else len(self.window)
-            self._require(start + length <= end, Cause.WINDOW_RANGE)
-            return self.window, slice(start, start + length)
-        granted = min(far_bytes(len(self.weights), self.config), FAR)
-        self._require(start + length - FAR <= granted, Cause.WINDOW_RANGE)
-        return self.weights, np.divmod(np.arange(length) + (start - FAR), size)
-
-    def _count(self, start: int, beats: int, *, reads: bool) -> None:
-        size, moved = self.config.far_row_bytes, beats * self.config.host_port_bytes
-        if size and start >= FAR:
-            self.counts["weight_bytes" if reads else "weight_write_bytes"] += (
-                moved // size * self.config.cols
-            )
-        else:
-            self.counts["host_read_bytes" if reads else "host_write_bytes"] += moved
+        self.memories.count_beats(offset, fetched // self.config.host_port_bytes, reads=True)
 
     def execute(self, instruction: isa.Instruction) -> None:
         if isinstance(instruction, isa.Queued):
@@ -99,6 +81,8 @@ class Machine:
                 self._transfer(instruction)
             case isa.ReadWeights():
                 self._read_weights(instruction)
+            case isa.FillCmem():
+                self._fill_cmem(instruction)
             case isa.Matmul():
                 self._matmul(instruction)
             case isa.Activate():
@@ -117,12 +101,15 @@ class Machine:
             case isa.Transpose():
                 self._transpose(instruction)
             case isa.Gather():
-                self.sparse.gather(instruction, self.weights, self.counts)
+                self.sparse.gather(instruction, self.memories, self.counts)
             case isa.Scatter():
-                self.sparse.scatter(instruction, self.weights, self.counts)
+                self.sparse.scatter(instruction, self.memories, self.counts)
             case isa.Send():
                 self.node.send(instruction)
                 self.counts["sent_bytes"] += instruction.length
+            case isa.Relay():
+                for part in instruction.parts:
+                    self.execute(part)
             case isa.Receive():
                 self.node.flags[instruction.flag] -= instruction.count
             case _:
@@ -149,7 +136,7 @@ class Machine:
             plane, row = divmod(number, op.rows)
             start = op.host + plane * op.plane_stride + row * op.row_stride
             address = op.address + number * op.length
-            memory, place = self.located(start, op.length)
+            memory, place = self.memories.bytes_at(start, op.length)
             local = self.buffer[address : address + op.length]
             self._require(len(local) == op.length, Cause.BUFFER_RANGE)
             width = self.config.host_port_bytes
@@ -158,7 +145,7 @@ class Machine:
                 local[:] = memory[place]
             else:
                 memory[place] = local
-            self._count(start, beats, reads=reads)
+            self.memories.count_beats(start, beats, reads=reads)
 
     def _transpose(self, op: isa.Transpose) -> None:
         size = op.itemsize
@@ -172,12 +159,15 @@ class Machine:
             self.buffer[places] = np.ascontiguousarray(square.view(f"i{size}").T).view(np.int8)
 
     def _read_weights(self, op: isa.ReadWeights) -> None:
-        self._require(op.first + op.rows <= len(self.weights), Cause.WEIGHT_RANGE)
-        rows = self.weights[op.first : op.first + op.rows].reshape(op.rows >> op.wide, -1)
+        rows = self.memories.read_rows(op.first, op.rows).reshape(op.rows >> op.wide, -1)
         if self.config.bf16 and not op.wide:
             rows = np.hstack([rows, np.zeros_like(rows)])
         self.weight_fifo.extend(rows)
-        self.counts["weight_bytes"] += op.rows * self.config.cols
+
+    def _fill_cmem(self, op: isa.FillCmem) -> None:
+        self.memories.rows_at(op.first, op.rows)  # which it checks in any run
+        if not self.warm:
+            self.memories.write_rows(CMEM + op.target, self.memories.read_rows(op.first, op.rows))
 
     def _push_weights(self, op: isa.PushWeights) -> None:
         starts = op.address + np.arange(op.rows)[:, None] * op.row_stride

@@ -1,4 +1,4 @@
-"""A result that stays on the device until it is read."""
+"""A result that stays on the device until it is read. From a slice, it is a future too."""
 
 import functools
 import operator
@@ -46,7 +46,12 @@ class DeviceArray(jax.Array):
             convert = core.primitives.convert_element_type_p.bind
             return convert(bits, new_dtype=bits.dtype, weak_type=self.weak_type, sharding=None)
 
+    def is_ready(self) -> bool:
+        return all(share.is_ready for share in self.shares)
+
     def block_until_ready(self) -> "DeviceArray":
+        for share in self.shares:
+            share.wait()
         return self
 
     def __getattr__(self, name: str) -> Any:

@@ -7,6 +7,7 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -22,19 +23,25 @@ from tpugen.compiler.graph.ir import Graph, Tensor
 from tpugen.compiler.image.stage import HostStage
 from tpugen.compiler.lower import tables
 from tpugen.compiler.lower.context import has_vector_unit
+from tpugen.compiler.plan.allocation import Deployment
 from tpugen.jax.arguments import Arguments, paired
 from tpugen.jax.arrays import DeviceArray
 from tpugen.jax.layouts import Layout
+from tpugen.jax.resharding import resharded
 from tpugen.program import Program, compile_graph
 from tpugen.runtime.chip import Value
 from tpugen.runtime.device import Closing
+from tpugen.runtime.pods import Pod, Slice
+from tpugen.runtime.pods.shares import Share
 from tpugen.runtime.runner import Chips, Runner
+from tpugen.runtime.tpu import Tpu
 from tpugen.spec.config import Config, require_match
 from tpugen.spec.errors import InputError
 from tpugen.spec.registers import Counters
 from tpugen.timing import simulate
 
 Shares = Sequence[Value]  # one for each chip
+Layouts = tuple[Sequence[Layout], Sequence[Layout]]  # of the arguments, and of the results
 
 
 def require_floats(config: Config, preset: str) -> None:
@@ -52,14 +59,23 @@ def flattened(arguments: Any, transformation: str) -> tuple[list[Any], Any]:
 
 
 class Transformed(Closing):
-    """What `jit` and `pmap` give. It compiles again exactly when JAX traces `fn` again."""
+    """What `jit` and `pmap` give. It compiles again exactly when JAX traces `fn` again.
+
+    It opens a device of its own, unless it is `placed` on a pod or a slice.
+    """
 
     def __init__(
-        self, fn: Callable[..., Any], config: Config, arguments: Arguments, mesh: Mesh | None = None
+        self,
+        fn: Callable[..., Any],
+        config: Config,
+        arguments: Arguments,
+        placed: Pod | Slice | None,
+        mesh: Mesh | None = None,
     ) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self.config, self.counters, self._arguments = config, Counters(), arguments
-        self._chips: Chips | None = None
+        self.config, self._arguments, self._placed = config, arguments, placed
+        self._costs: list[Future[Counters]] = []
+        self._chips: Tpu | Pod | None = None
         self._chips_are: object = None
         axes = mesh.sizes if mesh else None
         # JAX keeps traces by function, and this one's must not be those of another `jit`.
@@ -78,28 +94,53 @@ class Transformed(Closing):
     def _machine(self, jaxpr: core.Jaxpr) -> tuple[Config, Mesh | None]: ...
 
     @abc.abstractmethod
-    def _open(self, compiled: "Compiled") -> Chips: ...
+    def _open(self, compiled: "Compiled") -> Tpu | Pod: ...
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    @property
+    def counters(self) -> Counters:
+        """Of the slowest chip in its last call. On a slice, this waits for that call."""
+        return sum((cost.result() for cost in self._costs), Counters())
 
     def estimate(self, *args: Any, **kwargs: Any) -> Counters:
         """A chip's counters by the cycle model, from the arguments' shapes and types alone."""
         compiled = self._prepare(args, kwargs)[0]
         binaries = compiled.program.binaries if compiled.program else ()
-        pod = compiled.mesh.pod if compiled.mesh else None
-        timings = (simulate(binary.code, compiled.config, pod=pod) for binary in binaries)
+        timings = (
+            simulate(binary.code, compiled.config, peers=binary.peers) for binary in binaries
+        )
         return sum((timing.counters for timing in timings), Counters())
 
     def close(self) -> None:
         """Fetch the results still in use, and release the device. A later call opens it."""
         if self._chips:
             chips, self._chips = self._chips, None
+            if isinstance(chips, Pod):
+                chips.abandon()  # a call is left only if it was interrupted
+                return
             with contextlib.closing(chips):
-                for chip in chips.drivers:
-                    chip.fetch_all()
+                chips.solo.fetch_all()
+
+    def _call(
+        self,
+        compiled: "Compiled",
+        leaves: Sequence[Any],
+        layouts: Layouts,
+        out_types: Sequence[Any],
+    ) -> Any:
+        self._costs = []
+        chips = self._opened(compiled) if compiled.program else None
+        results, costs = compiled.call(chips, leaves, layouts, out_types)
+        for cost in costs if not isinstance(chips, Slice) else ():
+            cost.result()
+        self._costs = costs
+        return results
 
     def _opened(self, compiled: "Compiled") -> Chips:
+        if self._placed:
+            return self._placed
         if self._chips_are != (wanted := (compiled.config, compiled.mesh and compiled.mesh.pod)):
             self.close()
         self._chips, self._chips_are = self._chips or self._open(compiled), wanted
@@ -112,9 +153,10 @@ class Transformed(Closing):
         closed, shapes = self._trace(*args, **kwargs)
         if closed.jaxpr not in self._compiled:
             donated = list(itertools.chain(*self._arguments.donated(args, kwargs)))
-            build = functools.partial(
-                Compiled, closed, shapes, donated, *self._machine(closed.jaxpr)
-            )
+            config, mesh = self._machine(closed.jaxpr)
+            own = Deployment(far_state=True, paired=bool(mesh and mesh.pod.paired))
+            deployment = self._placed.deployment if self._placed else own
+            build = functools.partial(Compiled, closed, shapes, donated, config, mesh, deployment)
             try:
                 self._compiled[closed.jaxpr] = build(unroll=False)
             except InputError:  # what the device lacks may be constant in each step of a scan
@@ -132,6 +174,7 @@ class Compiled:
         donated: Sequence[int],
         config: Config,
         mesh: Mesh | None,
+        deployment: Deployment,
         *,
         unroll: bool,
     ) -> None:
@@ -139,7 +182,7 @@ class Compiled:
         graph, self._results = read_jaxpr(closed, mesh, unroll=unroll)
         state = paired([graph.tensors[graph.inputs[n]] for n in donated], self._results)
         self.graph = dataclasses.replace(graph, state=state)
-        self.program = _wholly_on_device(self.graph, config) if graph.nodes else None
+        self.program = _wholly_on_device(self.graph, config, deployment) if graph.nodes else None
         self._may_differ = not mesh_of(closed.jaxpr)
         self._ranks = [Value(np.array(n, np.int32)) for n in range(mesh.pod.chips if mesh else 1)]
         # The last call's JAX arrays. They cannot change, and while they are here keep their ids.
@@ -147,21 +190,21 @@ class Compiled:
 
     def call(
         self,
-        open_chips: Callable[["Compiled"], Chips],
+        chips: Chips | None,
         leaves: Sequence[Any],
-        in_layouts: Sequence[Layout],
-        out_layouts: Sequence[Layout],
+        layouts: Layouts,
         out_types: Sequence[Any],
-    ) -> tuple[Any, Counters]:
-        """The function's results, and the counters of the slowest chip."""
-        inputs = [self.graph.tensors[name] for name in self.graph.inputs]
-        given = list(map(self._shares, leaves, in_layouts, inputs))
+    ) -> tuple[Any, list[Future[Counters]]]:
+        """The function's results, and for each stage the counters of the slowest chip."""
+        inputs, (in_layouts, out_layouts) = (
+            [self.graph.tensors[n] for n in self.graph.inputs],
+            layouts,
+        )
+        given = list(map(functools.partial(self._shares, chips), leaves, in_layouts, inputs))
         # Only a pod's graph has one more input, for the rank.
         columns = dict(zip(self.graph.inputs, [*given, self._ranks], strict=False))
-        chips = range(len(self._ranks))
-        sample = [{name: shares[chip] for name, shares in columns.items()} for chip in chips]
-        costs = Runner(open_chips(self), self.program).run([sample]) if self.program else ()
-        counters = sum(costs, Counters())
+        sample = [{name: own[n] for name, own in columns.items()} for n in range(len(self._ranks))]
+        costs = list(Runner(chips, self.program).run([sample])) if chips and self.program else []
 
         made = (
             [values[t.name] if t.data is None else Value(t.data) for values in sample]
@@ -174,25 +217,30 @@ class Compiled:
         )
         arrays = list(map(DeviceArray, out_types, kept, out_layouts))
         seen = zip(leaves, in_layouts, given, strict=True)
-        self._known = {(id(x), how): (x, own) for x, how, own in seen if isinstance(x, jax.Array)}
-        return jax.tree.unflatten(jax.tree.structure(self.shapes), arrays), counters
+        self._known = {
+            (id(x), how): (x, own)
+            for x, how, own in seen
+            if isinstance(x, jax.Array) and not all(isinstance(each, Share) for each in own)
+        }
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), arrays), costs
 
-    def _shares(self, leaf: Any, layout: Layout, tensor: Tensor) -> Shares:
+    def _shares(self, chips: Chips | None, leaf: Any, layout: Layout, tensor: Tensor) -> Shares:
         if known := self._known.get((id(leaf), layout)):
             return known[1]
-        is_alike = isinstance(leaf, DeviceArray) and leaf.layout == layout
-        if is_alike and len(leaf.shares) == len(self._ranks):
-            if len(set(leaf.shares)) < len(leaf.shares):  # the other chips need the first one's
-                leaf.shares[0].fetch()
-            return leaf.shares
+        if isinstance(leaf, DeviceArray):
+            ours = [x for x in leaf.shares if isinstance(chips, Slice) and chips.pod.holds(x)]
+            if isinstance(chips, Slice) and len(ours) == len(leaf.shares):
+                return resharded((ours, leaf.layout), (chips.ranks, layout, tensor.shape))
+            if leaf.layout == layout and len(leaf.shares) == len(self._ranks):
+                return leaf.shares
         whole = np.array(to_bits(leaf), tensor.dtype)
         return (
             list(map(Value, layout.split(whole))) if layout else [Value(whole)] * len(self._ranks)
         )
 
 
-def _wholly_on_device(graph: Graph, config: Config) -> Program:
-    program = compile_graph(graph, config, resident=True)
+def _wholly_on_device(graph: Graph, config: Config, deployment: Deployment) -> Program:
+    program = compile_graph(graph, config, deployment=deployment)
     for stage in program.stages:
         if isinstance(stage, HostStage):
             node, reason = stage.graph.nodes[0], "the device lacks it for these types"

@@ -15,23 +15,30 @@ from tpugen.jax.arguments import Arguments, Names, Numbers, require_whole_pairs
 from tpugen.jax.compiled import Compiled, Transformed, flattened, require_floats
 from tpugen.jax.layouts import Layout, Sharded
 from tpugen.program import Program, compile_graph
-from tpugen.runtime.pod import open_pod
-from tpugen.runtime.runner import Chips
+from tpugen.runtime.pods import Pod, Slice, open_pod
+from tpugen.runtime.tpu import Tpu
 from tpugen.runtime.tpu import open as open_tpu
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
-from tpugen.spec.registers import Counters
 
 
 class Jitted(Transformed):
     """Get one from `jit`. `counters` are those of its last call. The first opens the device."""
 
     def __init__(
-        self, fn: Callable[..., Any], device: str, config: Config | None, arguments: Arguments
+        self,
+        fn: Callable[..., Any],
+        device: str | Slice,
+        config: Config | None,
+        arguments: Arguments,
     ) -> None:
-        super().__init__(fn, config or Config.preset("train"), arguments)
+        placed = device if isinstance(device, Slice) else None
+        if not (placed or isinstance(device, str)):
+            raise InputError(f"a device is a name, or a slice such as pod[0], not {device!r}")
+        config = placed.config if placed else config
+        super().__init__(fn, config or Config.preset("train"), arguments, placed)
         require_floats(self.config, "train")
-        self._device, self._on_a_pod = device, config or Config.preset("pod")
+        self._device, self._on_a_pod = str(device), config or Config.preset("pod")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         compiled, leaves = self._prepare(args, kwargs)
@@ -47,9 +54,7 @@ class Jitted(Transformed):
             jax.core.ShapedArray(x.shape, x.dtype, x.weak_type)
             for x in jax.tree.leaves(compiled.shapes)
         ]
-        self.counters = Counters()
-        results, self.counters = compiled.call(self._opened, leaves, layouts[0], layouts[1], avals)
-        return results
+        return self._call(compiled, leaves, (layouts[0], layouts[1]), avals)
 
     def compile(self, *args: Any, **kwargs: Any) -> Program:
         """For arguments like these. The donated ones are its state, with these first values."""
@@ -74,12 +79,21 @@ class Jitted(Transformed):
         return self._compiled_for(structure, list(map(jax.typeof, leaves))), leaves
 
     def _machine(self, jaxpr: core.Jaxpr) -> tuple[Config, Mesh | None]:
-        if not (mesh := mesh_of(jaxpr)):
+        mesh = mesh_of(jaxpr)
+        if placed := self._placed:
+            wanted, found = (
+                [n for n in pod.sizes if n > 1] if pod else []
+                for pod in (mesh and mesh.pod, placed.topology)
+            )
+            if wanted != found:
+                needs = f"a mesh of {mesh.pod}" if mesh else "no shard_map, and so needs one chip"
+                raise InputError(f"the function has {needs}, and its slice is {placed.topology}")
+        if not mesh:
             return self.config, None
         mesh.pod.require_ports(self._on_a_pod)
         return self._on_a_pod, mesh
 
-    def _open(self, compiled: Compiled) -> Chips:
+    def _open(self, compiled: Compiled) -> Tpu | Pod:
         if compiled.mesh:
             return open_pod(str(compiled.mesh.pod), self._device, compiled.config)
         return open_tpu(self._device, compiled.config)
@@ -87,7 +101,7 @@ class Jitted(Transformed):
 
 def jit(
     fn: Callable[..., Any] | None = None,
-    device: str = "rtl",
+    device: str | Slice = "rtl",
     config: Config | None = None,
     *,
     static_argnums: Numbers = None,
@@ -99,7 +113,8 @@ def jit(
 
     It is compiled whenever `jax.jit` would be, and its results stay on the device until they are
     read. With a `jax.shard_map` inside, it runs on a pod of the mesh's shape, by default with the
-    `pod` preset. Without `fn`, this returns a decorator.
+    `pod` preset. `device` may be a slice of an open pod, on which a call returns futures at once.
+    Without `fn`, this returns a decorator.
     """
 
     def wrap(fn: Callable[..., Any]) -> Jitted:

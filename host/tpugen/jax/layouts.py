@@ -1,6 +1,8 @@
 """How the chips share an array."""
 
+import itertools
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from tpugen.compiler.frontends.jax.equation import Mesh
 from tpugen.compiler.graph.ir import Array
+from tpugen.runtime.pods.shares import Box
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,11 @@ class Stacked:
     def join(self, parts: list[Array]) -> Array:
         return np.stack(parts, self.axis)
 
+    def box(self, rank: int, share: tuple[int, ...]) -> Box:
+        """The elements of the whole that this chip has, if its share has that shape."""
+        own = list(map(range, share))
+        return (*own[: self.axis], range(rank, rank + 1), *own[self.axis :])
+
 
 @dataclass(frozen=True)
 class Sharded:
@@ -34,14 +42,21 @@ class Sharded:
         return [whole[self._block(rank, whole.shape)] for rank in range(self.mesh.pod.chips)]
 
     def join(self, parts: list[Array]) -> Array:
-        counts = [math.prod(n for _, n in self.mesh.parties(names or ())) for names in self.spec]
-        counts += [1] * (parts[0].ndim - len(counts))
-        whole = np.empty(
-            np.multiply(parts[0].shape, counts, dtype=int, casting="unsafe"), parts[0].dtype
-        )
+        whole = np.empty(self._whole(parts[0].shape), parts[0].dtype)
         for rank in reversed(range(len(parts))):
             whole[self._block(rank, whole.shape)] = parts[rank]
         return whole
+
+    def box(self, rank: int, share: tuple[int, ...]) -> Box:
+        whole = self._whole(share)
+        blocks = [*self._block(rank, whole)[:-1], *[slice(None)] * len(whole)]
+        return tuple(range(size)[block] for size, block in zip(whole, blocks, strict=False))
+
+    def _whole(self, share: tuple[int, ...]) -> tuple[int, ...]:
+        counts = [math.prod(n for _, n in self.mesh.parties(names or ())) for names in self.spec]
+        return tuple(
+            itertools.starmap(operator.mul, itertools.zip_longest(share, counts, fillvalue=1))
+        )
 
     def _block(self, rank: int, shape: tuple[int, ...]) -> Any:
         places, block = self.mesh.pod.place(rank), []

@@ -11,11 +11,9 @@ from tpugen.compiler.frontends.jax.equation import Mesh
 from tpugen.jax.arguments import Arguments
 from tpugen.jax.compiled import Compiled, Transformed, flattened, require_floats
 from tpugen.jax.layouts import Layout, Stacked
-from tpugen.runtime.pod import Pod, open_pod
-from tpugen.runtime.runner import Chips
+from tpugen.runtime.pods import Pod, Slice, open_pod
 from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
-from tpugen.spec.registers import Counters
 from tpugen.spec.topology import Topology
 
 
@@ -44,18 +42,18 @@ class Pmapped(Transformed):
         self,
         fn: Callable[..., Any],
         axis_name: Hashable,
-        pod: str | Pod,
+        pod: str | Pod | Slice,
         axes: tuple[Any, Any],
         device: str,
         config: Config,
         arguments: Arguments,
     ) -> None:
-        topology = pod.topology if isinstance(pod, Pod) else Topology.parse(pod)
+        placed = pod if isinstance(pod, Pod | Slice) else None
+        topology = placed.topology if placed else Topology.parse(str(pod))
         topology.require_ports(config)
         self._mesh, self._device = Mesh(topology, (axis_name,) * (axis_name is not None)), device
-        super().__init__(fn, config, arguments, self._mesh)
+        super().__init__(fn, config, arguments, placed, self._mesh)
         self._in_axes, self._out_axes = axes
-        self._lent = pod if isinstance(pod, Pod) else None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         compiled, leaves, axes = self._prepare(args, kwargs)
@@ -65,20 +63,13 @@ class Pmapped(Transformed):
             _stacked(axes, [np.ndim(leaf) for leaf in leaves]),
             _stacked(out_axes, [x.ndim for x in avals]),
         )
-        self.counters = Counters()
-        results, self.counters = compiled.call(self._opened, leaves, *layouts, avals)
-        for chip in self._lent.drivers if self._lent and compiled.program else ():
-            chip.fetch_all()  # now, as its owner may replace a chip or close the pod
-        return results
+        return self._call(compiled, leaves, layouts, avals)
 
     def _machine(self, jaxpr: core.Jaxpr) -> tuple[Config, Mesh]:
         return self.config, self._mesh
 
-    def _open(self, compiled: Compiled) -> Chips:
+    def _open(self, compiled: Compiled) -> Pod:
         return open_pod(str(self._mesh.pod), self._device, self.config)
-
-    def _opened(self, compiled: Compiled) -> Chips:
-        return self._lent or super()._opened(compiled)
 
     def _whole_type(self, share: Any, axis: int | None) -> Any:
         shape = list(share.shape)
@@ -113,7 +104,7 @@ class Pmapped(Transformed):
 def pmap(
     fn: Callable[..., Any],
     axis_name: Hashable = None,
-    pod: str | Pod = "2x2",
+    pod: str | Pod | Slice = "2x2",
     *,
     in_axes: Any = 0,
     out_axes: Any = 0,
@@ -124,8 +115,9 @@ def pmap(
     """As `jax.pmap`, with its collectives on the links. The chips have the `pod` preset by default.
 
     `pod` is a shape, or a pod from `tpugen.open_pod`, which has its own device and configuration.
+    On a slice of one, a call returns futures at once.
     """
-    config = pod.config if isinstance(pod, Pod) else config or Config.preset("pod")
+    config = pod.config if isinstance(pod, Pod | Slice) else config or Config.preset("pod")
     require_floats(config, "pod")
     return Pmapped(
         fn,

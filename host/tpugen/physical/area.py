@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpugen.physical.memories import Memory, memories
-from tpugen.spec import depths, isa, sparse, windows
+from tpugen.spec import cmem, depths, isa, sparse, windows
 from tpugen.spec.config import Config, read_settings
 
 FITTED = Path(__file__).with_name("area.toml")
@@ -93,6 +93,7 @@ def terms(config: Config) -> dict[str, Terms]:
         "lanes": _lanes(config),
         "floats": _floats(config),
         "rest": _memory_logic(memories(config)) | _control(config) | _options(config),
+        "pod": _pod(config),
     }
 
 
@@ -137,7 +138,7 @@ def _memory_logic(own: list[Memory]) -> Terms:
 
 
 def _control(config: Config) -> Terms:
-    banks, segments = config.banks, windows.segments(config.taps)
+    banks, segments = config.buffer_width, windows.segments(config.taps)
     beats = -(-config.cols // depths.beat_sums(config, isa.Mode.LOOKUP))
     delayed_samples = math.comb(config.taps, 2) * (config.sum_latency - 1) * config.cols
     return {
@@ -165,7 +166,6 @@ def _floats(config: Config) -> Terms:
         "fp8_edge": config.fp8 * edges,
         "vector_lane": config.vector_lanes,
         "sparse_word": config.sparse * sparse.word_bytes(config) / 4,
-        "link_word": config.link_bytes / 4,
     }
 
 
@@ -174,6 +174,16 @@ def _options(config: Config) -> Terms:
         "float_edge": config.bf16 * (config.rows + config.cols),
         "vector_unit": config.vector,
         "sparse_core": config.sparse,
-        "link_unit": bool(config.links),
-        "link_byte": (config.links + 1) * config.link_bytes,
+    }
+
+
+def _pod(config: Config) -> Terms:
+    """The links and CMEM."""
+    link_bytes, has_cmem = config.links * config.link_bytes, bool(config.cmem_bytes)
+    return {
+        "link_byte": link_bytes,
+        "access_byte": link_bytes * config.link_words,
+        "link_adder": link_bytes / 4 * config.bf16,
+        "cmem": has_cmem,
+        "cmem_byte": has_cmem * cmem.word_bytes(config) * (2 + config.sparse),
     }

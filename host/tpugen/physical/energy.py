@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpugen.physical.area import Area, area_of
-from tpugen.spec import isa, latencies, sparse, windows
+from tpugen.spec import cmem, isa, latencies, sparse, windows
 from tpugen.spec.config import KIB, MIB, Config, read_settings, unknown_name
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike
@@ -80,7 +80,7 @@ def _sparse_bytes(cost: Cost, config: Config) -> int:
 def energy_of(cycles: int, cost: Cost, config: Config, table: Table = _OURS) -> Energy:
     host_bytes = cost.host_read_bytes + cost.host_write_bytes
     sparse_bytes, moved = _sparse_bytes(cost, config), on_chip_bytes(cost, config)
-    accessed = moved.buffer
+    accessed, cmem_bytes = moved.buffer, cost.cmem_read_bytes + cost.cmem_write_bytes
     stages = accessed * config.buffer_latency + host_bytes * _DMA_STAGES
     stages += cost.words * isa.WORD_BYTES * _DECODE_STAGES
     stages += cost.array_active * (_ADDRESS_BYTES + config.banks * _READ_STAGES)
@@ -95,6 +95,11 @@ def energy_of(cycles: int, cost: Cost, config: Config, table: Table = _OURS) -> 
         "SparseCore": sparse_bytes * (table["float_add"] / 4 + 2 * sram(4 * sparse.RING_WORDS)),
         "control": stages * register + cost.array_active * _ADDRESS_ADDS * table["add"],
         "buffer": accessed * table.get("buffer_byte", sram(config.buffer_bytes)),
+        **(
+            {"CMEM": cmem_bytes * sram(config.cmem_bytes // cmem.BANKS)}
+            if config.cmem_bytes
+            else {}
+        ),
         "weight FIFO": moved.weight_fifo * sram(fifo_bytes),
         "weight memory": (cost.weight_bytes + cost.weight_write_bytes)
         * table["weight_memory_byte"],

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tpugen.spec import depths, isa, packets, sparse, vector, windows
+from tpugen.spec import cmem, depths, isa, packets, sparse, vector, windows
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import format_of
 
@@ -63,7 +63,7 @@ def memories(config: Config) -> list[Memory]:
     slices, rest = divmod(fifo_bits, _FIFO_SLICE_BITS)
     wide: Literal["block", "either"] = "block" if config.save_luts else "either"
     return [
-        Memory(config.buffer_bytes // config.banks, 8, config.banks, "two ports"),
+        Memory(-(-config.buffer_bytes // config.buffer_width), 8, config.buffer_width, "two ports"),
         Memory(config.chunk_rows, 32, 2 * config.cols),
         Memory(isa.TABLE_ENTRIES, 32, config.lanes),
         Memory(config.weight_fifo_rows, _FIFO_SLICE_BITS, slices),
@@ -81,6 +81,7 @@ def memories(config: Config) -> list[Memory]:
         *(_vector_unit(config) if config.vector else ()),
         *(_sparse_core(config) if config.sparse else ()),
         *(_links(config) if config.links else ()),
+        *(_cmem(config) if config.cmem_bytes else ()),
     ]
 
 
@@ -93,7 +94,7 @@ def _instruction_queues(config: Config) -> Iterator[Memory]:
         yield Memory(depths.WAITING_INSTRUCTIONS, bits + isa.INDEX_BITS - quick, 1, "block")
         started = isa.INDEX_BITS + isa.token_bits(config)
         yield Memory(
-            depths.STARTED_INSTRUCTIONS, started, 1, "block" if config.save_luts else "luts"
+            depths.started_instructions(unit), started, 1, "block" if config.save_luts else "luts"
         )
 
 
@@ -121,13 +122,25 @@ def _sparse_core(config: Config) -> Iterator[Memory]:
 
 def _links(config: Config) -> Iterator[Memory]:
     bits, slots = 8 * config.link_bytes, packets.SLOTS * packets.SLOT_WORDS
-    access, inboxes = bits * packets.access_words(config), config.links + 1
-    yield Memory(slots, bits, config.links)
-    yield Memory(packets.CHANNELS * slots, bits, inboxes)
-    yield Memory(packets.MAX_CHIPS, packets.PORT_BITS + 1, inboxes)
-    yield Memory(packets.CHANNELS * packets.SLOTS, 30, inboxes)
+    access, lanes, address = (
+        bits * config.link_words,
+        config.links,
+        config.buffer_bytes.bit_length(),
+    )
+    yield Memory(slots, bits, lanes)
+    yield Memory(packets.CHANNELS * slots, bits, 2 * lanes)
+    yield Memory(packets.MAX_CHIPS, packets.PORT_BITS + 2, 2 * lanes)
+    yield Memory(packets.CHANNELS * packets.SLOTS, 30, 2 * lanes)
     yield Memory(packets.PEERS, packets.CHIP_BITS)
-    yield Memory(packets.ARRIVAL_WORDS, bits)
-    yield Memory(packets.LANDING_WORDS, bits + 29)
-    yield Memory(packets.SENDING_ACCESSES, access)
-    yield Memory(2 * packets.SENDING_ACCESSES, access + 22, 2)
+    yield Memory(packets.ARRIVAL_WORDS, bits, lanes)
+    yield Memory(packets.LANDING_WORDS, bits + config.link_bytes + address + 11, lanes)
+    yield Memory(packets.LANE_SENDS, 20 + 3 * address, 2 * lanes)
+    yield Memory(packets.SENDING_ACCESSES, access, lanes)
+    yield Memory(packets.LANDING_WORDS // config.link_words, access, lanes * config.bf16)
+    yield Memory(packets.LANDING_WORDS // config.link_words, access * 9 // 8 + address, lanes)
+
+
+def _cmem(config: Config) -> Iterator[Memory]:
+    banks = cmem.BANKS * cmem.word_bytes(config)
+    yield Memory(config.cmem_bytes // banks, 8, banks)
+    yield Memory(cmem.FILL_ROWS, 8 * config.cols)

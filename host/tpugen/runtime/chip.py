@@ -5,22 +5,16 @@ import itertools
 import weakref
 from collections.abc import Callable, Container, Mapping, Sequence
 
-import numpy as np
-
-from tpugen.compiler.graph.ir import Array, Tensor
-from tpugen.compiler.graph.quantization import flipped
-from tpugen.compiler.image import entries
+from tpugen.compiler.graph.ir import Array
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import DeviceStage
-from tpugen.runtime.device import Device, Memory, Queueing
+from tpugen.runtime.device import Device, Queueing
 from tpugen.runtime.driver import Driver
+from tpugen.runtime.places import Place
 from tpugen.spec.errors import DeviceError
-from tpugen.spec.far import FAR
 from tpugen.spec.link import Queued
 from tpugen.spec.progress import counted
 from tpugen.spec.registers import Counters
-
-_Place = tuple[Memory, int]
 
 
 class Value:
@@ -34,13 +28,20 @@ class Value:
             self._source = self._source()
         return self._source
 
+    def wait(self) -> None:
+        """Until it is made. It raises the error of a call that could not make it."""
+
+    @property
+    def is_ready(self) -> bool:
+        return True
+
     def give_up(self) -> None:
         """Unless the host has it by now."""
         if callable(self._source):
-            self._source = _lost
+            self._source = lost
 
 
-def _lost() -> Array:
+def lost() -> Array:
     raise DeviceError(
         "this array was donated to a later call, or the state was lost, when a run failed or the "
         "device was closed; use that call's result, or start again with tpu.reset_state(program)"
@@ -52,7 +53,7 @@ class Chip(Driver):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._held = weakref.WeakValueDictionary[_Place, Value]()
+        self._held = weakref.WeakValueDictionary[Place, Value]()
 
     def load(self, binary: Binary) -> None:
         if not self.holds(binary):
@@ -64,14 +65,14 @@ class Chip(Driver):
     ) -> None:
         """For a run of the stage. Nobody needs the inputs named in `spent` after it."""
         self.load(stage.binary)
-        inputs = {(_place(stage, t), values[t.name]): t.name for t in stage.inputs}
+        inputs = {(Place.of(stage.binary, t), values[t.name]): t.name for t in stage.inputs}
         self._keep_only(inputs)
         for place, value in inputs:
             if self._held.get(place) is not value:
-                self._write(place, value.fetch())
+                place.write(self, value.fetch())
                 self._held[place] = value
         # A run changes no input, unless an output has its very place.
-        changed = {_place(stage, tensor) for tensor in stage.outputs}
+        changed = {Place.of(stage.binary, tensor) for tensor in stage.outputs}
         for (place, value), name in inputs.items():
             if place in changed and name in spent:
                 value.give_up()
@@ -82,8 +83,8 @@ class Chip(Driver):
         """Once the stage has run."""
         made = {}
         for tensor in stage.outputs:
-            place = _place(stage, tensor)
-            read = functools.partial(self._read, place, tensor)
+            place = Place.of(stage.binary, tensor)
+            read = functools.partial(place.read, self, tensor)
             if (twin := self._held.get(place)) is not None:  # such as an input, in another shape
                 twin.fetch()
             made[tensor.name] = self._held[place] = Value(read)
@@ -91,6 +92,8 @@ class Chip(Driver):
 
     def can_overlap(self, stage: DeviceStage) -> bool:
         if not isinstance(self.device, Queueing) or stage.binary.tables or stage.binary.is_resident:
+            return False
+        if self.config.cmem_bytes:  # a queued run is never WARM
             return False
         self.load(stage.binary)
         return self.device.second_window is not None
@@ -110,7 +113,7 @@ class Chip(Driver):
 
         def fill(values: Mapping[str, Value], window: int) -> None:
             for tensor in stage.inputs:
-                self._write(_place(stage, tensor, window), values[tensor.name].fetch())
+                Place.of(binary, tensor, window).write(self, values[tensor.name].fetch())
 
         def has_started() -> bool:
             if (state := device.wait_for_queue()) == Queued.STUCK:
@@ -124,7 +127,7 @@ class Chip(Driver):
                 device.queue(following[1])
                 self.wait(binary, has_started)
                 for tensor in stage.outputs:
-                    values[tensor.name] = Value(self._read(_place(stage, tensor, window), tensor))
+                    values[tensor.name] = Value(Place.of(binary, tensor, window).read(self, tensor))
             self.wait(binary, self.device.wait_for_interrupt)
         counters = self.finish()
         samples[-1].update(self.results(stage))
@@ -139,43 +142,8 @@ class Chip(Driver):
         for value in list(self._held.values()):
             value.fetch()
 
-    def _keep_only(self, staying: Container[tuple[_Place, Value]]) -> None:
+    def _keep_only(self, staying: Container[tuple[Place, Value]]) -> None:
         for place, value in sorted(self._held.items(), key=lambda held: held[0]):
             if (place, value) not in staying:
                 value.fetch()
                 del self._held[place]
-
-    def _write(self, place: _Place, values: Array) -> None:
-        values = flipped(values)
-        if place[0] == Memory.WEIGHTS:
-            self.device.write_memory(*place, entries.packed(values, self.config))
-        elif place[1] >= FAR:
-            start, _ = entries.far_extent(place[1], values.nbytes, self.config)
-            self.device.write_memory(
-                Memory.WEIGHTS, start, entries.far_rows(values.tobytes(), self.config)
-            )
-        else:
-            self.device.write_memory(*place, values.tobytes())
-
-    def _read(self, place: _Place, tensor: Tensor) -> Array:
-        if place[0] == Memory.WEIGHTS:
-            sizes = (*entries.entries_of(tensor), self.config)
-            rows = self.device.read_memory(*place, entries.table_bytes(*sizes))
-            data = entries.unpacked(rows, *sizes)
-        elif place[1] >= FAR:
-            rows = self.device.read_memory(
-                Memory.WEIGHTS, *entries.far_extent(place[1], tensor.nbytes, self.config)
-            )
-            data = entries.gathered(rows, self.config.far_row_bytes, self.config.cols)[
-                : tensor.nbytes
-            ]
-        else:
-            data = self.device.read_memory(*place, tensor.nbytes)
-        values = np.frombuffer(data, np.int8 if tensor.is_bytes else tensor.dtype)
-        return flipped(values, tensor.dtype).reshape(tensor.shape).copy()
-
-
-def _place(stage: DeviceStage, tensor: Tensor, window: int = 0) -> _Place:
-    if tensor.name in stage.binary.tables:
-        return Memory.WEIGHTS, stage.binary.tables[tensor.name]
-    return Memory.HOST, window + stage.binary.offsets[tensor.name]

@@ -74,19 +74,32 @@ class Fabric(Protocol):
     @property
     def chips(self) -> Sequence[Device]: ...
 
-    def wire(self, cables: Sequence[Cable]) -> None:
-        """In place of all earlier ones, and of any word that is still on them."""
+    @property
+    def cycles(self) -> int:
+        """Of their clock, so far."""
 
-    def start(self, chips: Sequence[int]) -> None:
+    def wire(self, cables: Sequence[Cable], pairs: Sequence[tuple[int, int]]) -> None:
+        """In place of all earlier ones, and of any word that is still on them.
+
+        Each of the `pairs` is two cores that share their CMEMs.
+        """
+
+    def grow(self, chip: int, memory: Memory, size: int) -> None:
+        """Makes what `reserve` set aside larger, and keeps its contents."""
+
+    def start(self, chips: Sequence[int], *, warm: bool) -> None:
         """Write START to them all in one cycle."""
 
-    def wait(self, chips: Sequence[int], cycles: int) -> bool:
-        """Whether they all interrupt within that time."""
+    def wait(self, cycles: int) -> None:
+        """Until any chip interrupts, or for that long."""
 
     def idle(self, cycles: int) -> None: ...
 
     def cut(self, end: End, after: int) -> None:
         """For good, that many cycles from now."""
+
+    def fail(self, chip: int, after: int) -> None:
+        """Likewise. It is then silent, and its registers read as all ones."""
 
     def set_bit_errors(self, rate: float, seed: int) -> None: ...
 

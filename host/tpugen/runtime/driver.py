@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.entries import far_rows
@@ -18,7 +18,7 @@ from tpugen.spec.registers import Command, Counters, Event, Register
 _SIGNS_OF_LIFE = (
     *("array_active", "vector_active"),
     *("host_read_bytes", "host_write_bytes", "weight_bytes"),
-    *("weight_write_bytes", "sent_bytes"),
+    *("weight_write_bytes", "sent_bytes", "cmem_read_bytes", "cmem_write_bytes"),
 )
 _RESET_POLLS = 2000
 
@@ -39,6 +39,7 @@ class Driver:
         values = self.read(*registers.CONFIG.values())
         self.config = Config(**dict(zip(registers.CONFIG, values, strict=True)))
         self._loaded: Binary | None = None
+        self._warm: Binary | None = None  # whose rows CMEM has
         self._window = 0
 
     def read(self, *wanted: Register) -> list[int]:
@@ -54,39 +55,54 @@ class Driver:
         """Upload `binary` and grant it its memory, unless it is there already."""
         if self.holds(binary):
             return
-        weights, code_offset = _with_code(binary, self.config)
-        rows, most = len(weights) // self.config.cols, 1 << self.config.offset_bits
+        rows, most = rows_of(binary, self.config), 1 << self.config.offset_bits
         if max(binary.window_bytes, rows) > most:
             raise InputError(
                 f"the model needs a window of {binary.window_bytes:,} bytes and {rows:,} rows of "
                 f"weights, and with offset_bits={self.config.offset_bits} the core reaches "
                 f"{most:,} of each"
             )
-        self._loaded = None
-        self._window = window = self.device.reserve(binary.window_bytes, len(weights))
-        self.fill_window(binary, 0)
-        self.device.write_memory(Memory.WEIGHTS, 0, weights)
+        self._loaded = self._warm = None
+        self._window = self.device.reserve(binary.window_bytes, rows * self.config.cols)
+        self.upload(binary)
+        self.grant(binary, self._window, rows)
+        self._loaded = binary
+
+    def upload(self, binary: Binary, window: int = 0, first_row: int = 0) -> None:
+        self.fill_window(binary, window)
+        weights = binary.weights
+        if binary.is_resident:
+            used = len(weights) // self.config.cols * self.config.far_row_bytes
+            code = bytes(_far_code(binary, self.config).start - used) + binary.code
+            weights += far_rows(
+                code + bytes(-len(binary.code) % registers.PROGRAM_ALIGNMENT), self.config
+            )
+        self.device.write_memory(Memory.WEIGHTS, first_row * self.config.cols, weights)
+
+    def grant(self, binary: Binary, window_address: int, rows: int) -> None:
+        far_offset = FAR + _far_code(binary, self.config).start
         for register, value in {
-            registers.WINDOW_LOW: window % (1 << 32),
-            registers.WINDOW_HIGH: window >> 32,
+            registers.WINDOW_LOW: window_address % (1 << 32),
+            registers.WINDOW_HIGH: window_address >> 32,
             registers.WINDOW_BYTES: binary.window_bytes,
-            registers.PROGRAM_OFFSET: code_offset,
+            registers.PROGRAM_OFFSET: far_offset if binary.is_resident else binary.code_offset,
             registers.PROGRAM_WORDS: len(binary.code) // isa.WORD_BYTES,
             registers.WEIGHT_ROWS: rows,
             registers.EVENT_ENABLE: Event.DONE | Event.FAULT,
         }.items():
             self.device.write_register(register.offset, value)
-        self._loaded = binary
 
     def fill_window(self, binary: Binary, offset: int) -> None:
         self.device.write_memory(Memory.HOST, offset, binary.constants)
-        self.device.write_memory(Memory.HOST, offset + binary.code_offset, binary.code)
+        if not binary.is_resident:
+            self.device.write_memory(Memory.HOST, offset + binary.code_offset, binary.code)
 
     def execute(self, binary: Binary) -> Counters:
         """Run `binary` to its HALT, or raise `DeviceFault` or `DeviceTimeout`."""
         with self.running(binary):
             self.wait(binary, self.device.wait_for_interrupt)
-        return self.finish()
+        counters, self._warm = self.finish(), binary
+        return counters
 
     @contextlib.contextmanager
     def running(self, binary: Binary, window: int = 0) -> Iterator[None]:
@@ -95,15 +111,16 @@ class Driver:
         If the block fails, the run may still be going, so the next one loads anew.
         """
         self.load(binary)
-        self._loaded = None
+        warm = registers.WARM * (self._warm is binary and self.config.cmem_bytes > 0)
+        self._loaded = self._warm = None
         if window:
             self.device.write_register(registers.WINDOW_LOW.offset, self._window + window)
-        self.device.write_register(registers.COMMAND.offset, Command.START)
+        self.device.write_register(registers.COMMAND.offset, Command.START | warm)
         yield
         self._loaded = binary
 
     def wait(self, binary: Binary, done: Callable[[], bool]) -> None:
-        if not (done() or watch([self], binary, done, self.longest_quiet // WAIT_CYCLES)):
+        if not (done() or self._watch(binary, done)):
             busy, dispatched = self.read(registers.BUSY, registers.DISPATCHED)
             counters = self._counters()
             self.device.reset()
@@ -140,6 +157,20 @@ class Driver:
         counters = self._counters()
         return [*self.read(registers.DISPATCHED), *(getattr(counters, n) for n in _SIGNS_OF_LIFE)]
 
+    def _watch(self, binary: Binary, done: Callable[[], bool]) -> bool:
+        """Waits for as long as the counters move, so that no length of program is too long."""
+        seen, quiet = None, 0
+        with bar("Running", total=binary.instructions) as progress:
+            while not done():
+                life = self.signs_of_life()
+                if (dispatched := life[0]) > binary.instructions:
+                    progress.total = None  # it loops, so its length is unknown
+                progress.update((dispatched - progress.n) % (1 << isa.INDEX_BITS))
+                seen, quiet = life, (quiet + 1 if life == seen else 0)
+                if quiet > self.longest_quiet // WAIT_CYCLES:
+                    return False
+        return True
+
     def _counters(self) -> Counters:
         present = registers.counters_of(self.config)
         halves = self.read(*itertools.chain(*present.values()))
@@ -147,29 +178,18 @@ class Driver:
         return Counters(**{name: low | high << 32 for name, low, high in values})
 
 
-def _with_code(binary: Binary, config: Config) -> tuple[bytes, int]:
-    """What weight memory holds, and the address of the code."""
-    if not binary.is_resident:
-        return binary.weights, binary.code_offset
-    used = len(binary.weights) // config.cols * config.far_row_bytes
-    gap = bytes(-used % registers.PROGRAM_ALIGNMENT)
-    code = gap + binary.code + bytes(-len(binary.code) % registers.PROGRAM_ALIGNMENT)
-    return binary.weights + far_rows(code, config), FAR + used + len(gap)
+def rows_of(binary: Binary, config: Config) -> int:
+    """Of weight memory that it takes."""
+    if binary.is_resident:
+        return _far_code(binary, config).stop // config.far_row_bytes
+    return len(binary.weights) // config.cols
 
 
-def watch(chips: Sequence[Driver], binary: Binary, done: Callable[[], bool], patience: int) -> bool:
-    """Waits for as long as the counters move, so that no length of program is too long.
-
-    It gives up, and returns False, after more than `patience` calls of `done` in which none did.
-    """
-    seen, quiet = None, 0
-    with bar("Running", total=binary.instructions) as progress:
-        while not done():
-            life = [chip.signs_of_life() for chip in chips]
-            if (dispatched := life[0][0]) > binary.instructions:
-                progress.total = None  # it loops, so its length is unknown
-            progress.update((dispatched - progress.n) % (1 << isa.INDEX_BITS))
-            seen, quiet = life, (quiet + 1 if life == seen else 0)
-            if quiet > patience:
-                return False
-    return True
+def _far_code(binary: Binary, config: Config) -> range:
+    """The far bytes, after its weights, from which a resident binary runs."""
+    used, step = (
+        len(binary.weights) // config.cols * config.far_row_bytes,
+        registers.PROGRAM_ALIGNMENT,
+    )
+    start = used + -used % step
+    return range(start, start + len(binary.code) + -len(binary.code) % step)

@@ -10,6 +10,7 @@ from tpugen.spec import isa, packets, registers
 from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.registers import Command, Event
+from tpugen.spec.topology import Route
 
 _BY_OFFSET = {register.offset: register for register in (*registers.ALL, *registers.LINKS)}
 
@@ -17,7 +18,8 @@ _BY_OFFSET = {register.offset: register for register in (*registers.ALL, *regist
 class GoldenDevice:
     def __init__(self, config: Config | None) -> None:
         self._machine = Machine(config or Config())
-        self.node = self._machine.node
+        self.node, self.memories = self._machine.node, self._machine.memories
+        self._first_row, self.has_failed = 0, False
         self.reserve(0, 0)
         self.reset()
 
@@ -29,7 +31,10 @@ class GoldenDevice:
         self._values |= {reg: getattr(config, name) for name, reg in registers.CONFIG.items()}
 
     def read_registers(self, offset: int, count: int) -> list[int]:
+        if self.has_failed:
+            return [registers.SILENCE] * count
         values = {register.offset: value for register, value in self._values.items()}
+        values[registers.FIRST_ROW.offset] = self._first_row
         values[registers.LINKS_ENABLE.offset] = int(self.node.enabled)
         values[registers.LINKS_HEARD.offset] = sum(1 << port for port in self.node.neighbours)
         return [values.get(offset + 4 * n, 0) for n in range(count)]
@@ -40,15 +45,17 @@ class GoldenDevice:
         if register == registers.LINKS_ENABLE:
             self.node.enabled = bool(value & register.mask)
         elif register == registers.ROUTE:
-            self.node.routes[index] = entry % (1 << packets.PORT_BITS)
+            self.node.routes[index] = Route.of_entry(entry)
+        elif register == registers.FIRST_ROW:
+            self._first_row = value
         elif register == registers.PEER:
             self.node.peers[index] = entry % packets.MAX_CHIPS
         elif register.access == "RW":
             self._values[register] = registers.stored(register, value, self._machine.config)
         elif register == registers.EVENTS:
             self._values[register] &= ~int(value)
-        elif register == registers.COMMAND and value == Command.START:
-            self.begin()
+        elif register == registers.COMMAND and value & ~registers.WARM == Command.START:
+            self.begin(warm=value != Command.START)
             self.advance()
         elif register == registers.COMMAND and value & Command.RESET:
             self.reset()
@@ -56,6 +63,11 @@ class GoldenDevice:
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
         self._memories = [np.zeros(size, np.int8) for size in (window_bytes, weight_bytes)]
         return 0
+
+    def grow(self, memory: Memory, size: int) -> None:
+        self._memories[memory] = np.pad(
+            self._memories[memory], (0, size - len(self._memories[memory]))
+        )
 
     def read_memory(self, memory: Memory, offset: int, size: int) -> bytes:
         return self._memories[memory][offset : offset + size].tobytes()
@@ -69,12 +81,16 @@ class GoldenDevice:
     def close(self) -> None:
         self.reserve(0, 0)
 
-    def begin(self) -> None:
+    def begin(self, *, warm: bool = False) -> None:
         """As START, but nothing runs until `advance`."""
         values, machine = self._values, self._machine
-        window = self._memories[Memory.HOST][: values[registers.WINDOW_BYTES]]
+        window = self._memories[Memory.HOST][values[registers.WINDOW_LOW] :][
+            : values[registers.WINDOW_BYTES]
+        ]
         weights = self._memories[Memory.WEIGHTS].reshape(-1, machine.config.cols)
-        machine.begin(window, weights[: values[registers.WEIGHT_ROWS]])
+        machine.begin(
+            window, weights[self._first_row :][: values[registers.WEIGHT_ROWS]], warm=warm
+        )
         values[registers.BUSY], values[registers.EVENTS] = 1, 0
         self._running = self._run()
 
@@ -88,8 +104,7 @@ class GoldenDevice:
         offset = values[registers.PROGRAM_OFFSET]
         event, cause, index = Event.DONE, Cause.NONE, 0
         try:
-            memory, place = machine.located(offset, size)
-            yield from machine.run(memory[place].tobytes(), offset)
+            yield from machine.run(machine.memories.code(offset, size), offset)
         except DeviceFault as fault:
             event, cause, index = Event.FAULT, fault.cause, fault.index
         dispatched, index = (n % (1 << isa.INDEX_BITS) for n in (index or machine.index, index))

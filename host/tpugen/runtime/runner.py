@@ -1,13 +1,13 @@
 """Runs any program, on one chip or on all of a pod's at once."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Protocol, runtime_checkable
 
 from tpugen.compiler.graph import batching
 from tpugen.compiler.graph.ir import Array, Graph
 from tpugen.compiler.graph.meanings import results_of
-from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import DeviceStage, HostStage, Stage
 from tpugen.program import Program
 from tpugen.runtime.chip import Chip, Value
@@ -21,16 +21,18 @@ Sample = Sequence[Values]  # each chip's share
 
 
 class Chips(Protocol):
-    """A `Tpu` or a `Pod`."""
+    """A `Tpu`, a `Pod` or a `Slice`."""
 
     config: Config
 
     @property
-    def drivers(self) -> Sequence[Chip]: ...
+    def solo(self) -> Chip | None:
+        """The chip of a `Tpu`."""
 
-    def execute(self, binary: Binary) -> list[Counters]: ...
-
-    def close(self) -> None: ...
+    def dispatch(
+        self, stage: DeviceStage, sample: Sample, spent: Container[str]
+    ) -> Future[Counters]:
+        """Adds the stage's results to each chip's values. It may spoil those in `spent`."""
 
 
 @runtime_checkable
@@ -52,30 +54,32 @@ class Runner:
     def __init__(self, chips: Chips, program: Program) -> None:
         self._chips, self._program = chips, program
 
-    def run(self, samples: Sequence[Sample], *, one_batch: bool = False) -> Iterator[Counters]:
+    def run(
+        self, samples: Sequence[Sample], *, one_batch: bool = False
+    ) -> Iterator[Future[Counters]]:
         """Adds what the stages make to each sample's inputs, and yields each device stage's cost.
 
         A stage takes all the samples in turn, so that its weights are uploaded once.
         """
-        stages, chip = self._program.stages, self._chips.drivers[0]
-        device = chip.device
+        stages, chip = self._program.stages, self._chips.solo
+        device = chip and chip.device
         if isinstance(device, Firmware):
-            *_, last = (
+            *_, counters = (
                 self._on_firmware(device, values) for (values,) in counted(samples, "Samples")
             )
-            yield last
+            yield settled(counters)
             return
         for number, stage in enumerate(stages, 1):
             if isinstance(stage, HostStage):
                 for values in (share for sample in counted(samples, "Samples") for share in sample):
                     self._on_host(stage.graph, values)
-            elif len(samples) > 1 and chip.can_overlap(stage):
-                yield chip.overlap(stage, [values for (values,) in samples])
+            elif len(samples) > 1 and chip and chip.can_overlap(stage):
+                yield settled(chip.overlap(stage, [values for (values,) in samples]))
             else:
                 read_later = {tensor.name for later in stages[number:] for tensor in later.inputs}
                 spent = self._program.graph.state.keys() - read_later
                 each = counted(samples, "Samples")
-                *_, last = (self._on_device(stage, sample, spent) for sample in each)
+                *_, last = (self._chips.dispatch(stage, sample, spent) for sample in each)
                 yield last
             if one_batch:
                 self._share_extremes(stage, [share for sample in samples for share in sample])
@@ -85,15 +89,6 @@ class Runner:
         made, counters = device.infer(self._program, inputs)
         values |= {name: Value(x) for name, x in made.items()}
         return counters
-
-    def _on_device(self, stage: DeviceStage, sample: Sample, spent: set[str]) -> Counters:
-        shares = list(zip(self._chips.drivers, sample, strict=True))
-        for chip, values in shares:
-            chip.prepare(stage, values, spent)
-        counters = self._chips.execute(stage.binary)
-        for chip, values in shares:
-            values |= chip.results(stage)
-        return slowest(counters)
 
     @functools.cached_property
     def _limits(self) -> InputLimits:
@@ -113,6 +108,12 @@ class Runner:
                 extreme = Value(batching.extreme_of(node, [run[name].fetch() for run in runs]))
                 for run in runs:
                     run[name] = extreme
+
+
+def settled(counters: Counters) -> Future[Counters]:
+    future = Future[Counters]()
+    future.set_result(counters)
+    return future
 
 
 def slowest(counters: Sequence[Counters]) -> Counters:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Container, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,12 @@ from tpugen.compiler.graph import batching
 from tpugen.compiler.graph.builder import matmul_graph
 from tpugen.compiler.graph.ir import Array, Tensor
 from tpugen.compiler.graph.samples import Arrays, Samples
-from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import DeviceStage
 from tpugen.program import Program, compile_graph
 from tpugen.runtime.chip import Chip, Value
 from tpugen.runtime.device import Closing, Device, Queueing, Simulator, connect
 from tpugen.runtime.limits import require_admissible
-from tpugen.runtime.runner import Firmware, Runner, Values
+from tpugen.runtime.runner import Firmware, Runner, Sample, Values, settled
 from tpugen.spec.activity import Activity
 from tpugen.spec.config import Config, require_match
 from tpugen.spec.errors import InputError
@@ -115,12 +114,18 @@ class Tpu(Closing):
         self.device.close()
 
     @property
-    def drivers(self) -> list[Chip]:
-        """With `execute`, this makes it a pod of one chip to the runner."""
-        return [self._chip]
+    def solo(self) -> Chip:
+        """With `dispatch`, this makes it a pod of one chip to the runner."""
+        return self._chip
 
-    def execute(self, binary: Binary) -> list[Counters]:
-        return [self._chip.execute(binary)]
+    def dispatch(
+        self, stage: DeviceStage, sample: Sample, spent: Container[str]
+    ) -> Future[Counters]:
+        (values,) = sample
+        self._chip.prepare(stage, values, spent)
+        counters = self._chip.execute(stage.binary)
+        values |= self._chip.results(stage)
+        return settled(counters)
 
     def tensors_of(self, program: Program, samples: Samples) -> Runs:
         """The first half of `run`. For each sample: its inputs, and what each stage hands on."""
@@ -217,10 +222,10 @@ class Tpu(Closing):
         for name in pairs:
             del values[name]
 
-    def _measure(self, stages: Iterable[Counters]) -> None:
+    def _measure(self, stages: Iterable[Future[Counters]]) -> None:
         self.counters, self.activities = Counters(), []
         for counters in stages:
-            self.counters += counters
+            self.counters += counters.result()
             self.activities.append(getattr(self.device, "activity", Activity)())
 
 

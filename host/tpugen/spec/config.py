@@ -22,6 +22,7 @@ MIB = 1024 * KIB
 _MOST_TAPS = 32  # holds 5×5; every three take a delay line as wide as the array
 _MOST_SAMPLES = 4096  # bytes for all the taps; a module of Amaranth's takes at most 8 KiB of inputs
 _MOST_ROWS = 32  # of weights in a burst, which a far beat must fit in
+_CMEM_STEP = 4 * KIB
 _BUS_BITS = (32, 64, 128, 256, 512, 1024)
 
 PRESETS: dict[str, dict[str, int]] = {
@@ -67,7 +68,8 @@ PRESETS: dict[str, dict[str, int]] = {
     },
     "train": {"bf16": 1, "fp8": 1, "vector": 1, "sparse": 1, "clock_mhz": 50},
 }
-PRESETS["pod"] = PRESETS["train"] | {"links": 6}
+# Instructions are fetched behind the loads in flight, and a collective needs them sooner.
+PRESETS["pod"] = PRESETS["train"] | {"links": 6, "dma_fifo_words": 128}
 
 
 def _parameter(low: int, high: int, doc: str, default: int | None = None) -> Any:
@@ -112,6 +114,7 @@ class Config:
     offset_bits: int = _parameter(
         16, 32, "A run reaches 2ⁿ bytes of host memory, and 2ⁿ rows of weights", 32
     )
+    cmem_bytes: int = _parameter(0, 128 * MIB, "Size of CMEM, in whole 4 KiB; 0 leaves it out", 0)
 
     clock_mhz: int = _setting(1, 10_000, "The clock, for bandwidths and times", 75)
     weight_bandwidth: int = _setting(0, 10**8, "Of weight memory, in MB/s; 0 is a row a cycle")
@@ -183,6 +186,12 @@ class Config:
             )
 
     def _check_ports(self) -> None:
+        if self.cmem_bytes % _CMEM_STEP:
+            raise InputError(
+                f"cmem_bytes must be a multiple of {_CMEM_STEP}, not {self.cmem_bytes}"
+            )
+        if self.cmem_bytes and self.offset_bits != 32:
+            raise InputError(f"CMEM's addresses need offset_bits=32, not {self.offset_bits}")
         if self.bus_bits not in (0, *_BUS_BITS):
             raise InputError(f"bus_bits must be 0, or a power of two from 32, not {self.bus_bits}")
         for what in ("bandwidth", "latency") if self.shared_port else ():
@@ -221,6 +230,16 @@ class Config:
     def banks(self) -> int:
         """Byte-wide banks in the unified buffer, W: the bytes that one access can move."""
         return 1 << (max(max(self.rows, self.cols) * self.operand_bytes, 8) - 1).bit_length()
+
+    @property
+    def link_words(self) -> int:
+        """That a link moves in one access to the buffer."""
+        return min(4 * self.banks // self.link_bytes, 16) if self.links else 0
+
+    @property
+    def buffer_width(self) -> int:
+        """The banks that are built. Links get more, so that all of them can share one port."""
+        return max(self.banks, self.link_words * self.link_bytes)
 
     @property
     def operand_bytes(self) -> int:
@@ -278,13 +297,14 @@ class Config:
     def shaping(self) -> tuple[str, ...]:
         """The parameters that a core of this `shape` must have as they are here."""
         far = ("host_port_bytes", "offset_bits") * self.sparse
-        return (*_SIZES, *OPTIONS, *["sum_latency"] * self.has_ninth_row, *far)
+        cmem = ["cmem_bytes"] * bool(self.cmem_bytes)
+        return (*_SIZES, *OPTIONS, *["sum_latency"] * self.has_ninth_row, *far, *cmem)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """A program runs on just those cores that share this with the one it was compiled for."""
-        far = [self.far_row_bytes] * self.sparse
-        return (*(getattr(self, name) for name in (*_SIZES, *OPTIONS)), self.taps, *far)
+        more = [self.far_row_bytes] * self.sparse + [self.cmem_bytes] * bool(self.cmem_bytes)
+        return (*(getattr(self, name) for name in (*_SIZES, *OPTIONS)), self.taps, *more)
 
     @property
     def weight_pitch(self) -> int:
@@ -323,7 +343,8 @@ class Config:
         return Fraction(beat_bytes * self.clock_mhz, min(bandwidth or port, port))
 
     def __str__(self) -> str:
-        options = "".join(f", {name}={n}" for name in OPTIONS if (n := getattr(self, name)))
+        named = (*OPTIONS, "cmem_bytes")
+        options = "".join(f", {name}={n}" for name in named if (n := getattr(self, name)))
         if self.sparse and (self.host_port_bytes, self.offset_bits) != (8, 32):
             options += f", host_port_bytes={self.host_port_bytes}, offset_bits={self.offset_bits}"
         if self.rows == 8 and not (self.bf16 or self.has_ninth_row):

@@ -1,8 +1,8 @@
 """How much each queue of the core holds. The RTL builds these, and the cycle model counts them."""
 
-from tpugen.spec import latencies
+from tpugen.spec import latencies, packets
 from tpugen.spec.config import Config
-from tpugen.spec.isa import Mode
+from tpugen.spec.isa import Mode, Unit
 
 FETCH_WORDS = 32
 FETCH_BURST = 8  # words
@@ -17,6 +17,15 @@ STORE_BEATS = 16  # covers the buffer's latency
 BURST_BEATS = 32  # at most; host bursts also end at each multiple of their full size
 HOST_READS = 16  # bursts; rows of one beat still cover 64 cycles of latency
 HOST_WRITES = 64
+
+
+def started_instructions(unit: Unit) -> int:
+    return packets.STARTED if unit == Unit.LINK else STARTED_INSTRUCTIONS
+
+
+def load_beats(config: Config) -> int:
+    """That the load DMA gathers for one write to the buffer, to leave its port to the links."""
+    return min(config.buffer_width // config.host_port_bytes, 8) if config.links else 1
 
 
 def burst_rows(config: Config) -> int:

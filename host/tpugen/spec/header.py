@@ -30,7 +30,8 @@ def _sections(config: Config) -> Iterator[tuple[str, list[tuple[str, object, str
         ("Those of a core with links.", registers.LINKS),
     ):
         yield title, [(f"REG_{r.name}", f"{r.offset:#05x}", f"{r.access}: {r.doc}") for r in group]
-    yield "Bits of COMMAND.", [(f"COMMAND_{b.name}", b.value, "") for b in registers.Command]
+    commands = {bit.name: bit.value for bit in registers.Command} | {"WARM": registers.WARM}
+    yield "Bits of COMMAND.", [(f"COMMAND_{name}", n, "") for name, n in commands.items()]
     yield "Bits of EVENTS.", [(f"EVENT_{b.name}", b.value, "") for b in registers.Event]
     yield "Values of FAULT_CAUSE.", [(f"CAUSE_{c.name}", c.value, m) for c, m in MEANINGS.items()]
     facts = [

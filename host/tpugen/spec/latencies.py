@@ -34,6 +34,7 @@ SUMS_DELAY = 3  # from an update to its sums: the time to fetch the row that the
 ACCUMULATE = 1  # from the sums to the write of their row
 ACCUMULATOR_READ = 2  # from the number of a row that is drained to its sums
 WEIGHT_SOURCE = 2  # from `done` until the WEIGHTS unit admits an instruction of another kind
+WARM_FILL = 3  # from the unit seeing a FILL_CMEM that it skips to `done`
 BANK_RELEASE = 3  # from the issue of a chunk's last beat until a pass can start on its bank
 
 
@@ -135,8 +136,8 @@ def sparse_word(buffer_latency: int) -> int:
 
 
 # The links.
-SEND_SETUP = 5  # to look up SEND's peers and work out its two addresses
-NEXT_PACKET = 2  # from the check of those, or a packet's last word, to the next header
+SEND_SETUP = 6  # to look up SEND's peers, and to work out and check its two addresses
+NEXT_PACKET = 2  # from a lane seeing a SEND, or a packet's last word, to the next header
 INBOX_COMMIT = 2  # from the last word of this chip's own packet until the packet can be granted
 INBOX_READ = 2  # from the crossbar's grant to the packet's first word
 TRANSMIT = 3  # from that word until its frame opens on the wire

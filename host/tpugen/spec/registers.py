@@ -10,6 +10,7 @@ from tpugen.spec.depths import FETCH_BURST
 from tpugen.spec.isa import INDEX_BITS, WORD_BYTES
 
 MAGIC = int.from_bytes(b"tpug", "big")
+SILENCE = 0xFFFF_FFFF  # what a bus reads from a chip that has failed
 ADDRESS_BITS = 9
 COUNTER_BITS = 48
 PAGE_BYTES = 4096  # the DMA window starts on one, and no burst crosses one
@@ -22,6 +23,9 @@ class Command(enum.IntFlag):
     START = 1
     ABORT = 2
     RESET = 4
+
+
+WARM = 8  # one more, on a core with CMEM
 
 
 class Event(enum.IntFlag):
@@ -65,6 +69,8 @@ class Counters:
     weight_write_bytes: int = _counter("Bytes written on the weight port", "sparse")
     sent_bytes: int = _counter("Bytes that SEND took from this buffer", "links")
     link_retries: int = _counter("Times that a link went back to send packets again", "links")
+    cmem_read_bytes: int = _counter("Bytes that this core read from CMEM", "cmem_bytes")
+    cmem_write_bytes: int = _counter("Bytes that it wrote there, in whole beats", "cmem_bytes")
 
     def __add__(self, other: "Counters") -> "Counters":
         return Counters(**{name: n + getattr(other, name) for name, n in vars(self).items()})
@@ -72,7 +78,12 @@ class Counters:
 
 ID = Register("ID", 0x00, "R", f"{MAGIC:#x}, 'tpug' in ASCII")
 ISA_VERSION = Register("ISA_VERSION", 0x04, "R", "Version of the instruction set")
-COMMAND = Register("COMMAND", 0x08, "W", "Bit 0 START, bit 1 ABORT, bit 2 RESET")
+COMMAND = Register(
+    "COMMAND",
+    0x08,
+    "W",
+    "Bit 0 START, bit 1 ABORT, bit 2 RESET; bit 3 WARM, with START, skips FILL_CMEM",
+)
 BUSY = Register("BUSY", 0x0C, "R", "1 from START until the last bus transfer has ended")
 EVENTS = Register("EVENTS", 0x10, "W1C", "Bit 0 DONE, bit 1 FAULT, bit 2 MARK; START clears them")
 EVENT_ENABLE = Register("EVENT_ENABLE", 0x14, "RW", "The events that raise `irq`", 0b111)
@@ -109,11 +120,19 @@ READ_TIMEOUT = Register(
 SHELL = (WEIGHTS_LOW, WEIGHTS_HIGH, READ_TIMEOUT)
 
 # Only a core with links has these. A soft reset leaves them alone too.
+FIRST_ROW = Register(
+    "FIRST_ROW", 0x6C, "RW", "The row of weight memory that the next run has as its row 0"
+)
 LINKS_ENABLE = Register("LINKS_ENABLE", 0x70, "RW", "0 empties the router and silences it", 1)
 LINKS_HEARD = Register("LINKS_HEARD", 0x74, "W1C", "A bit for each port that got a sound frame")
-ROUTE = Register("ROUTE", 0x78, "W", "For the rank in bits 16 up: bits 0 to 3 a port, 4 a channel")
-PEER = Register("PEER", 0x7C, "W", "For the peer in bits 16 up: its rank, in bits 0 to 11")
-LINKS = (LINKS_ENABLE, LINKS_HEARD, ROUTE, PEER)
+ROUTE = Register(
+    "ROUTE",
+    0x78,
+    "W",
+    "For the rank in bits 16 up: bits 0 to 3 a port, 4 a channel, 5 turns odd lanes round",
+)
+PEER = Register("PEER", 0x7C, "W", "For the peer in bits 16 up: its value, in bits 0 to 11")
+LINKS = (FIRST_ROW, LINKS_ENABLE, LINKS_HEARD, ROUTE, PEER)
 TABLE_SHIFT = 16
 
 CONFIG = {

@@ -1,18 +1,14 @@
-"""A pod's shape, and the three tables that follow from it: cables, routes and peers."""
+"""A pod's shape, and the cables and routes that follow from it."""
 
-import functools
-import itertools
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from tpugen.spec.config import Config
-from tpugen.spec.errors import DeviceError, InputError
-from tpugen.spec.packets import HOME, MAX_CHIPS, PEERS
+from tpugen.spec.errors import InputError
+from tpugen.spec.packets import HOME, MAX_CHIPS, PORT_BITS
 
 SHORT_LATENCY = 1  # between the two cores of a chip
 
@@ -33,6 +29,21 @@ class Cable(NamedTuple):
 class Route(NamedTuple):
     port: int
     channel: int = 0
+    either_way: bool = False  # the packets of odd lanes take the opposite port and channel
+
+    @classmethod
+    def of_entry(cls, entry: int) -> "Route":
+        flags, port = divmod(entry, 1 << PORT_BITS)
+        return cls(port, flags & 1, bool(flags & 2))
+
+    @property
+    def entry(self) -> int:
+        """As the ROUTE register takes it."""
+        return self.port | (self.channel | self.either_way << 1) << PORT_BITS
+
+    def for_lane(self, lane: int) -> "Route":
+        turn = self.either_way * lane % 2
+        return Route(self.port ^ turn, self.channel ^ turn)
 
 
 @dataclass(frozen=True)
@@ -86,25 +97,25 @@ class Topology:
     def place(self, rank: int) -> list[int]:
         return [rank // self.span(axis) % size for axis, size in enumerate(self.sizes)]
 
-    def moved(self, rank: int, offset: int) -> int:
-        """The chip that lies from `rank` as chip `offset` does from chip 0."""
-        place = np.add(self.place(rank), self.place(offset))
-        return int(np.ravel_multi_index(tuple(place), self.sizes, mode="wrap"))
+    def rank(self, place: Iterable[int]) -> int:
+        """Each of its numbers may have gone round its axis."""
+        steps = zip(place, self.sizes, strict=True)
+        return sum(n % size * self.span(axis) for axis, (n, size) in enumerate(steps))
+
+    def beyond(self, end: End) -> End:
+        """The other end of its cable."""
+        place, (axis, down) = self.place(end.chip), divmod(end.port, 2)
+        place[axis] += -1 if down else 1
+        return End(self.rank(place), end.port ^ 1)
 
     def latency(self, axis: int, config: Config) -> int:
         return SHORT_LATENCY if self.paired and axis == len(self.sizes) - 1 else config.link_latency
 
     def cables(self, config: Config) -> list[Cable]:
-        return [
-            Cable(
-                End(rank, 2 * axis),
-                End(self.moved(rank, self.span(axis)), 2 * axis + 1),
-                self.latency(axis, config),
-            )
-            for rank, axis in itertools.product(range(self.chips), self.axes)
-        ]
+        ends = (End(rank, 2 * axis) for rank in range(self.chips) for axis in self.axes)
+        return [Cable(end, self.beyond(end), self.latency(end.port // 2, config)) for end in ends]
 
-    def route(self, rank: int, target: int, dead: Collection[End] = ()) -> Route:
+    def route(self, rank: int, target: int, dead: Collection[End] = ()) -> Route | None:
         """An axis at a time, the shorter way round, unless a cable with a `dead` near end is there.
 
         A packet is on channel 0 while it has yet to cross between a ring's last chip and its
@@ -115,89 +126,15 @@ class Topology:
                 continue
             size, span = self.sizes[axis], self.span(axis)
             up = (there - here) % size
-            ways = [(Route(2 * axis, int(there > here)), range(up))]
-            ways += [(Route(2 * axis + 1, int(there < here)), range(up, size))]
-            # Where both are as long, neighbours choose differently, which spreads the load.
-            for route, steps in sorted(ways[:: -1 if here % 2 else 1], key=lambda way: len(way[1])):
-                passed = (End(rank + ((here + n) % size - here) * span, 2 * axis) for n in steps)
-                if not dead or not any(end in dead for end in passed):
-                    return route
-            raise DeviceError(
-                f"dead links on both sides cut chip {rank} off from chip {target}; "
-                "mend one, or replace a chip with a spare"
-            )
+            ways = {
+                Route(2 * axis, int(there > here)): range(up),
+                Route(2 * axis + 1, int(there < here)): range(up, size),
+            }
+            for route, steps in list(ways.items()) if dead else ():
+                if any(
+                    End(rank + ((here + n) % size - here) * span, 2 * axis) in dead for n in steps
+                ):
+                    del ways[route]
+            best = min(ways, key=lambda route: len(ways[route]), default=None)
+            return best and best._replace(either_way=len(ways) == 2 and 2 * up == size)
         return Route(HOME)
-
-    def neighbour(self, axis: int, steps: int) -> int:
-        """The peer that lies that far up `axis`. Peer n is the chip at offset n."""
-        return steps % self.sizes[axis] * self.span(axis)
-
-    def group(self, axis: int, steps: int) -> int:
-        """The peer that is that neighbour, but with 0 for its place on every later axis."""
-        before = sum(self.sizes[earlier] for earlier in self.axes if earlier < axis)
-        return self.chips + before + steps % self.sizes[axis]
-
-    def peers(self, rank: int) -> list[int]:
-        """The ranks that SEND's peers stand for on that chip, so that one program suits all."""
-        near = [self.moved(rank, offset) for offset in range(self.chips)]
-        beside = [(a, near[self.neighbour(a, n)]) for a in self.axes for n in range(self.sizes[a])]
-        groups = [other // self.span(axis) * self.span(axis) for axis, other in beside]
-        places = [other // self.span(axis) % self.sizes[axis] for axis, other in beside]
-        return near + groups + places * self.has_rings
-
-    @property
-    def has_rings(self) -> bool:
-        """Whether it has several axes, and room among its peers for a `Ring` along each."""
-        return len(self.axes) > 1 and self.chips + 2 * sum(self.sizes) <= PEERS
-
-    @functools.cached_property
-    def members(self) -> list[tuple[int, int]]:
-        """For each chip of a collective, from this one on: its peer, and that of its block."""
-        return [(peer, peer) for peer in range(self.chips)]
-
-    def along(self, axis: int | None) -> "Topology | Ring":
-        """The chips that take part in a collective on that axis, or on all of them."""
-        if axis is None or self.axes == [axis]:
-            return self
-        if not self.has_rings:
-            raise InputError(f"a {self} pod has too long an axis for collectives on only one")
-        return Ring(self, axis)
-
-
-@dataclass(frozen=True)
-class Ring:
-    """The chips in a line with this one, as a pod in which their places number the blocks."""
-
-    pod: Topology
-    axis: int
-
-    def __str__(self) -> str:
-        return f"{self.pod} (axis {self.axis})"
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return self.pod.sizes
-
-    @property
-    def chips(self) -> int:
-        return self.sizes[self.axis]
-
-    @property
-    def axes(self) -> list[int]:
-        return [self.axis]
-
-    @property
-    def members(self) -> list[tuple[int, int]]:
-        return [(self.neighbour(self.axis, n), self.group(self.axis, n)) for n in range(self.chips)]
-
-    def span(self, axis: int) -> int:
-        return 1
-
-    def neighbour(self, axis: int, steps: int) -> int:
-        return self.pod.neighbour(axis, steps)
-
-    def group(self, axis: int, steps: int) -> int:
-        return self.pod.group(axis, steps) + sum(self.sizes[each] for each in self.pod.axes)
-
-
-Party = Topology | Ring  # to a collective

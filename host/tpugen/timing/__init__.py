@@ -14,9 +14,9 @@ from tpugen.spec.config import Config
 from tpugen.spec.errors import InputError
 from tpugen.spec.far import is_far
 from tpugen.spec.isa import Unit
+from tpugen.spec.parties import Peer
 from tpugen.spec.progress import bar
 from tpugen.spec.registers import Counters
-from tpugen.spec.topology import Topology
 from tpugen.timing.activation import ActivationUnit
 from tpugen.timing.costs import Cost, Timing
 from tpugen.timing.dma import LoadDma, StoreDma
@@ -47,13 +47,13 @@ def simulate(
     starts: Iterable[int] = (),
     *,
     watch: bool = False,
-    pod: Topology | None = None,
+    peers: Sequence[Peer] = (),
     times: Sequence[tuple[int, int | Fraction]] = (),
 ) -> Timing:
     """A stretch begins at each instruction of `starts`. `watch` adds the array and the lanes.
 
     From each instruction of `times` on, every one stands for that many. Without `watch`, a few laps
-    of each long loop stand for the rest too, and `activity` has only those.
+    of each long loop stand for the rest too, and `activity` has only those. The run is a WARM one.
     """
     listing, runs = Listing(starts, times), follow(code, config, shorten=not watch)
     pieces = list(map(listing.pieces, runs))
@@ -69,7 +69,7 @@ def simulate(
     host = HostReads(clock, config, paths.host_reads, weights.port)
     pushes = any(isinstance(op, isa.PushWeights) for run in runs for op in run.instructions)
     units = _units(
-        clock, config, sequencer, (host, weights), paths, activity if watch else None, pod, pushes
+        clock, config, sequencer, (host, weights), paths, activity if watch else None, peers, pushes
     )
     with bar("Modelling layers", total=sum(map(len, pieces))) as progress:
         decode = sequencer.decode(
@@ -89,7 +89,7 @@ def _units(
     readers: tuple[HostReads, WeightUnit],
     paths: Paths,
     watched: Activity | None,
-    pod: Topology | None,
+    peers: Sequence[Peer],
     pushes: bool,
 ) -> list[Process]:
     (host, weights), queues = readers, sequencer.queues
@@ -109,15 +109,15 @@ def _units(
         if config.sparse:
             sparse = SparseCore(clock, config, weights.port, paths.weight_writes, spare)
             optional.append(sparse.run(queues[Unit.SPARSE]))
-        if pod and config.links:
-            optional.append(LinkUnit(clock, config, pod, spare).run(queues[Unit.LINK]))
+        if peers:
+            optional.append(LinkUnit(clock, config, peers, spare).run(queues[Unit.LINK]))
     return [
         weights.run(queues[Unit.WEIGHTS]),
         matrix.walk(),
         matrix.multiply(),
         activation.run(queues[Unit.ACTIVATE], watched.lanes if watched else None),
         load.ask(host),
-        load.write(rivals),
+        load.gather(spare) if config.links else load.write(rivals),
         StoreDma(clock, config, queues[Unit.STORE], paths, *before_store).run(),
         *optional,
     ]

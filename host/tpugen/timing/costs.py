@@ -26,6 +26,8 @@ class Cost:
     weight_write_bytes: int = 0
     sent_bytes: int = 0
     link_retries: int = 0
+    cmem_read_bytes: int = 0
+    cmem_write_bytes: int = 0
     # Cycles that it would take of each other unit, if that never had to wait.
     draining: int = 0
     loading: float = 0

@@ -4,10 +4,22 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from tpugen.spec import depths, isa, latencies
+from tpugen.spec.cmem import uses_cmem
 from tpugen.spec.config import Config
 from tpugen.spec.far import is_far
+from tpugen.spec.ranges import pieces
+from tpugen.timing.cmem import ReadBranch, write_latency
 from tpugen.timing.events import Channel, Clock, latest, room
-from tpugen.timing.ports import Claims, EitherPort, HostReads, Paths, Rivals, count_moved, far_rows
+from tpugen.timing.ports import (
+    Claims,
+    EitherPort,
+    HostReads,
+    Paths,
+    Rivals,
+    SpareClaims,
+    count_moved,
+    far_rows,
+)
 from tpugen.timing.sequencer import Queue
 
 
@@ -24,6 +36,11 @@ def _bursts(op: isa.Transfer, width: int) -> Iterator[tuple[int, int, bool]]:
             first, cutting = end, latencies.BURST_CUT
 
 
+def _gap(config: Config) -> int:
+    """From a burst leaving its register until the next can enter."""
+    return 0 if config.links else 1
+
+
 class LoadDma:
     def __init__(self, clock: Clock, config: Config, queue: Queue) -> None:
         self._clock, self._config, self._queue = clock, config, queue
@@ -34,22 +51,28 @@ class LoadDma:
 
     async def ask(self, host: HostReads) -> None:
         width, pace = self._config.host_port_bytes, float(self._config.host_pace)
-        taken = spent = 0
+        taken, spent, branch = 0, 0, ReadBranch(self._config)
         while True:
             op, cost, cycle = await self._queue.start()
-            cut, far = cycle - 1, is_far(op, self._config)
+            cut, far, cached = cycle - 1, is_far(op, self._config), uses_cmem(op, self._config)
             for beats, cutting, last in _bursts(op, width):
-                cut = max(cut + cutting, taken + 1)
+                cut = max(cut + cutting, taken + _gap(self._config))
                 if last:
                     self._queue.release(cut)
                 space = max(await self._burst_room.get(), await latest(self._beat_room, spent))
-                taken, answers = await host.read(
-                    max(cut + 1, space + latencies.LOAD_ROOM), beats, far
-                )
+                taken = branch.admit(max(cut + 1, space + latencies.LOAD_ROOM), is_here=cached)
+                if cached:
+                    # It does without the arbiter's register, which `LOAD_BEAT` has.
+                    answers: Sequence[int] = branch.read(taken - 1, beats)
+                    cost.cmem_read_bytes += beats * width
+                    cost.buffer_bytes += beats * width
+                else:
+                    taken, answers = await host.read(taken, beats, far)
+                    count_moved(cost, beats * width, self._config, far=far)
+                branch.note(answers)
                 self._asked.put((answers, last))
                 spent = beats
-                count_moved(cost, beats * width, self._config, far=far)
-                cost.loading += max(beats * pace, cutting)
+                cost.loading += max(beats * (1 if cached else pace), cutting)
 
     async def write(self, rivals: Rivals) -> None:
         written = 0
@@ -73,6 +96,20 @@ class LoadDma:
                 cost, held = self._queue.finish(written + 1)
                 cost.load_held += held
 
+    async def gather(self, spare: SpareClaims) -> None:
+        """In place of `write`, on a core with links."""
+        left = written = 0
+        while True:
+            answers, last = await self._asked.get()
+            for some in pieces(range(len(answers)), depths.load_beats(self._config)):
+                left = max(left + len(some), answers[some[-1]] + latencies.LOAD_BEAT - 1, written)
+                written = await spare.take(left + 1, 1, is_first=True)
+                self._beat_room.extend(range(left + 1 - len(some), left + 1))
+            self._burst_room.put(left)
+            if last:
+                cost, held = self._queue.finish(written + 1)
+                cost.load_held += held
+
 
 class StoreDma:
     def __init__(
@@ -89,21 +126,25 @@ class StoreDma:
         while True:
             op, cost, cycle = await self._queue.start()
             cut, far = cycle - 1, is_far(op, config)
+            cached = uses_cmem(op, config)
             to_done = config.weight_latency if far else config.host_latency
+            to_done = write_latency(config) if cached else to_done
             to_done += latencies.WRITE_ANSWER + latencies.STORE_DONE
             for beats, cutting, last in _bursts(op, width):
-                cut = max(cut + cutting, stepped + 1)
+                cut = max(cut + cutting, stepped + _gap(config))
                 if last:
                     self._queue.release(cut)
                 self._may_send = max(self._may_send, answered.popleft())
-                stepped = await self._send(cut + 1, beats, far)
+                stepped = await self._send(cut + 1, beats, far, cached)
                 answered.append(self._may_send + to_done)
-                count_moved(cost, beats * width, config, far=far, reads=False)
-                cost.storing += max(beats * pace, beats + 2, cutting)
+                cost.cmem_write_bytes += beats * width * cached
+                cost.buffer_bytes += beats * width * cached
+                count_moved(cost, beats * width * (not cached), config, far=far, reads=False)
+                cost.storing += max(beats * pace * (not cached), beats + 2 * _gap(config), cutting)
             self._may_send = answered[-1]
             cost.store_held += self._queue.finish(self._may_send)[1]
 
-    async def _send(self, cycle: int, beats: int, far: bool) -> int:
+    async def _send(self, cycle: int, beats: int, far: bool, cached: bool) -> int:
         """Returns when the last beat's address is made."""
         latency = latencies.granted_read(self._config.buffer_latency) + latencies.FIFO
         first, second = self._rivals
@@ -119,10 +160,10 @@ class StoreDma:
             sent = max(self._read + latency, self._may_send)
             if far:
                 sent = await self._write_rows(sent)
-            elif left == beats - 1:
+            elif left == beats - 1 and not cached:
                 host = self._config.host_pace, 0, self._config.host_latency
                 _, moves = await self._paths.host_writes.book(sent + 1, beats, *host)
-            self._may_send = sent + 1 if far else max(sent + 1, moves[-1 - left])
+            self._may_send = sent + 1 if far or cached else max(sent + 1, moves[-1 - left])
             self._beat_room.append(sent + 1)
         return cycle
 

@@ -1,129 +1,162 @@
-"""The LINK unit and the network, a packet at a time.
+"""The LINK unit, a packet at a time. Every chip sends and lands as the first one does."""
 
-Every chip runs the same program on a sound torus, so one stands for all: a packet takes this chip's
-own port at each hop, as its twins from other chips do, and then lands here.
-"""
-
-import dataclasses
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Sequence
 
 from tpugen.spec import isa, latencies, packets
 from tpugen.spec.config import Config
 from tpugen.spec.formats import ADDER_LATENCY
-from tpugen.spec.packets import FRAME_WORDS, HEADER_WORDS, HOME, SLOTS
+from tpugen.spec.packets import HEADER_WORDS, PAYLOAD_WORDS
+from tpugen.spec.parties import Peer
 from tpugen.spec.ranges import pieces
-from tpugen.spec.topology import Topology
+from tpugen.spec.topology import End, Route
 from tpugen.timing.events import Channel, Clock, latest, room
+from tpugen.timing.network import Network, Packet
 from tpugen.timing.ports import SpareClaims
 from tpugen.timing.sequencer import Queue
 
+_MOST_CHIPS = 64  # whose routers it follows, where their traffic differs
 
-@dataclass(frozen=True)
-class _Packet:
-    op: isa.Send
-    ports: list[int]  # that it leaves by, with HOME last
-    words: int
-    accesses: int
-    notifies: bool
-    hops: int = 0  # behind it
+
+def _is_uneven(peer: Peer) -> bool:
+    """Groups differ, and so do the queues of packets that turn, as their channels do."""
+    return bool(peer.party.groups) or (peer.weights is None and sum(map(bool, peer.steps)) > 1)
+
+
+class _Lane:
+    def __init__(self, clock: Clock) -> None:
+        self.room = room(clock, packets.LANE_SENDS + 1)
+        self.unread = Channel[tuple[isa.Send, int]](clock)
+        self.unsent = Channel[tuple[isa.Send, int]](clock)
+        self.unsent_room = room(clock, packets.LANE_SENDS + 1)
+        self.fetched, self.fetch_room = Channel[int](clock), room(clock, packets.SENDING_ACCESSES)
+        self.finished = Channel[int](clock)
 
 
 class LinkUnit:
-    def __init__(self, clock: Clock, config: Config, pod: Topology, spare: SpareClaims) -> None:
-        self._clock, self._config, self._pod, self._spare = clock, config, pod, spare
-        self._flags: list[Channel[int]] = [Channel(clock) for _ in range(packets.FLAGS)]
-        ports = [HOME, *range(2 * len(pod.sizes))]
-        self._inboxes = {port: Channel[tuple[_Packet, int]](clock) for port in ports}
-        self._arrivals: Channel[tuple[_Packet, int]] = Channel(clock)
-        self._credits = {port: room(clock, SLOTS) for port in ports}
+    def __init__(
+        self, clock: Clock, config: Config, peers: Sequence[Peer], spare: SpareClaims
+    ) -> None:
+        self._clock, self._config, self._peers, self._spare = clock, config, peers, spare
+        pod, is_uneven = peers[0].party.pod, any(map(_is_uneven, peers))
+        self._chips = range(pod.chips if is_uneven and pod.chips <= _MOST_CHIPS else 1)
+        self._network = Network(clock, config, pod, len(self._chips), self._arrive)
+        self._flags = [[Channel[int](clock) for _ in self._chips] for _ in range(packets.FLAGS)]
+        self._lanes = [_Lane(clock) for _ in range(config.links)]
+        self._arrivals = [Channel[tuple[Packet, int]](clock) for _ in self._lanes]
+        self._order = Channel[tuple[_Lane | None, int]](clock)
+        self._ways: dict[tuple[int, int, int], list[Route]] = {}
         self._fetching = latencies.lookup(config.buffer_latency) + latencies.FIFO
-        self._free = dict.fromkeys(ports, 0)
+        self._parts = config.link_words
 
     async def run(self, queue: Queue) -> None:
-        for port in self._inboxes:
-            self._clock.spawn(self._forward(port))
-        self._clock.spawn(self._land())
+        self._clock.spawn(self._finish(queue))
+        for number, lane in enumerate(self._lanes):
+            for process in (self._read(lane), self._send(lane), self._land(number)):
+                self._clock.spawn(process)
         while True:
-            op, cost, cycle = await queue.start()
-            if isinstance(op, isa.Send):
-                done = await self._send(op, cycle)
-                cost.sent_bytes += op.length
-            else:
-                done = max(cycle, await latest(self._flags[op.flag], op.count)) + 1
-            cost.linking += done - cycle
+            given, cost, cycle = await queue.start()
+            used = None
+            for op in given.parts if isinstance(given, isa.Relay) else [given]:
+                if isinstance(op, isa.Send):
+                    used = self._lanes[op.lane]
+                    taken = max(cycle + latencies.SEND_SETUP, await used.room.get())
+                    used.unread.put((op, taken + latencies.FIFO))
+                    cost.sent_bytes += op.length
+                else:
+                    risen = [await latest(flag, op.count) for flag in self._flags[op.flag]]
+                    taken = max(cycle, *risen) + 1
+                cycle = taken + 1
+            queue.release(taken)
+            self._order.put((used, taken + latencies.FIFO))
+
+    async def _finish(self, queue: Queue) -> None:
+        done = 0
+        while True:
+            lane, cycle = await self._order.get()
+            done = max(cycle, done, await lane.finished.get() + 1 if lane else 0) + 1
+            cost, held = queue.finish(done)
+            cost.linking += held
             cost.vector_done = max(cost.vector_done, done)
-            queue.release(done)
-            queue.finish(done + 1)
 
-    def _ports(self, peer: int) -> list[int]:
-        """Neighbours go half way round a ring in opposite ways, so those hops change ports."""
-        ports = []
-        for axis, (size, up) in enumerate(zip(self._pod.sizes, self._pod.place(peer), strict=True)):
-            hops = range(min(up, size - up))
-            ports += [2 * axis + (hop % 2 if 2 * up == size else 2 * up > size) for hop in hops]
-        return [*ports, HOME]
+    def _words(self, op: isa.Send) -> range:
+        return range(-(-op.length // self._config.link_bytes))
 
-    async def _send(self, op: isa.Send, cycle: int) -> int:
-        config, ports = self._config, self._ports(op.to)
-        parts = packets.access_words(config)
-        length = -(-op.length // config.link_bytes)
-        words = pieces(range(length), packets.PAYLOAD_WORDS) or [range(0)]
-        cycle = read = cycle + latencies.SEND_SETUP
-        for payload in words:
-            start = max(cycle + latencies.NEXT_PACKET, await self._credits[HOME].get())
-            cycle, accesses = start + HEADER_WORDS + len(payload) - 1, -(-len(payload) // parts)
-            if payload:
-                ahead = start - packets.SENDING_ACCESSES * parts
-                # A few at a time, as the packets that land meanwhile come first.
-                for few in pieces(range(accesses), 4):
-                    read = await self._spare.take(
-                        max(read + 1, ahead + few.start * parts), len(few)
+    async def _read(self, lane: _Lane) -> None:
+        read = 0
+        while True:
+            op, cycle = await lane.unread.get()
+            read = max(cycle, read + 1, await lane.unsent_room.get())
+            lane.room.put(read + 1)
+            lane.unsent.put((op, read + latencies.FIFO))
+            for _ in self._words(op)[:: self._parts]:
+                read = await self._spare.take(max(read + 1, await lane.fetch_room.get()), 1)
+                lane.fetched.put(read + self._fetching)
+
+    async def _send(self, lane: _Lane) -> None:
+        cycle = 0  # of the last word
+        while True:
+            op, seen = await lane.unsent.get()
+            cycle, words = max(cycle, seen - 1), self._words(op)
+            ends = [End(chip, op.lane) for chip in self._chips]
+            for payload in pieces(words, PAYLOAD_WORDS) or [words]:
+                free = [await self._network.room[end].get() for end in ends]
+                cycle = max(cycle + latencies.NEXT_PACKET, *free) + HEADER_WORDS - 1
+                cycle = await self._payload(lane, payload, len(words), cycle)
+                cargo = op, bool(op.notify) and payload.stop == words.stop
+                for end in ends:
+                    hops, size = deque(self._way(op, end.chip)), HEADER_WORDS + len(payload)
+                    self._network.send(
+                        end, Packet(hops, size, cargo, cycle + latencies.INBOX_COMMIT)
                     )
-                cycle = max(cycle, read + self._fetching + (len(payload) - 1) % parts)
-            notifies = bool(op.notify) and payload == words[-1]
-            packet = _Packet(op, ports, HEADER_WORDS + len(payload), accesses, notifies)
-            self._inboxes[HOME].put((packet, cycle + latencies.INBOX_COMMIT))
+            lane.unsent_room.put(cycle + 1)
+            lane.finished.put(cycle)
+
+    async def _payload(self, lane: _Lane, payload: range, total: int, cycle: int) -> int:
+        """Returns when its last word goes, which each does once the access that has it is there."""
+        word = payload.start
+        while word < payload.stop:
+            if word % self._parts == 0:
+                cycle = max(cycle, await lane.fetched.get() - 1)
+            stop = min(word - word % self._parts + self._parts, payload.stop)
+            cycle, word = cycle + stop - word, stop
+            if word % self._parts == 0 or word == total:
+                lane.fetch_room.put(cycle + 1)
         return cycle
 
-    async def _forward(self, source: int) -> None:
-        """Packets leave an inbox in order, so one that waits holds up the rest.
+    def _way(self, op: isa.Send, chip: int) -> list[Route]:
+        if (key := (chip, op.to, op.lane % 2)) not in self._ways:
+            self._ways[key] = self._network.hops(chip, self._peers[op.to].value(chip), op.lane)
+        return self._ways[key]
 
-        Credits hold back only new packets: with one chip for all, others would wait for themselves.
-        """
+    def _arrive(self, end: End, packet: Packet, cycle: int) -> None:
+        """Only the first chip's buffer is modelled, and the others' are taken to be free."""
+        op, notifies = packet.cargo
+        if not end.chip:
+            self._arrivals[end.port].put((packet, cycle + latencies.FIFO))
+        elif notifies:
+            written = cycle + latencies.FIFO + packet.words + self._landing(op)
+            self._flags[op.flag][end.chip].put(written + latencies.NOTIFY)
+
+    def _landing(self, op: isa.Send) -> int:
+        """From a word reaching the lander until its access asks for the buffer."""
+        return (
+            2 * latencies.FIFO + ADDER_LATENCY * self._config.bf16 + self._fetching * bool(op.add)
+        )
+
+    async def _land(self, lane: int) -> None:
         free = 0
         while True:
-            packet, cycle = await self._inboxes[source].get()
-            port, cycle, is_new = packet.ports[packet.hops], max(cycle, free), source == HOME
-            if is_new and port != HOME:
-                cycle = max(cycle, await self._credits[port].get())
-            await self._clock.until(cycle)
-            granted = max(cycle, self._free[port])
-            self._free[port] = free = granted + packet.words + FRAME_WORDS
-            await self._clock.until(granted)
-            if packet.hops <= 1:
-                way_back = 0 if is_new else self._cable(source) + latencies.HOP
-                self._credits[source].put(free + way_back)
-            if port == HOME:
-                self._arrivals.put((packet, granted + latencies.INBOX_READ + latencies.FIFO))
-            else:
-                later = dataclasses.replace(packet, hops=packet.hops + 1)
-                arrives = granted + self._cable(port) + packet.words + latencies.HOP
-                self._inboxes[port].put((later, arrives))
-
-    def _cable(self, port: int) -> int:
-        return self._pod.latency(port // 2, self._config)
-
-    async def _land(self) -> None:
-        parts, free = packets.access_words(self._config), 0
-        while True:
-            packet, cycle = await self._arrivals.get()
-            cycle, adds = max(cycle, free) + HEADER_WORDS, packet.op.add
-            delay = 2 * latencies.FIFO + ADDER_LATENCY * self._config.bf16
-            if adds:
-                delay += self._fetching
-                await self._spare.take(cycle + latencies.FIFO, packet.accesses, parts)
-            first = cycle + delay + min(parts, packet.words - HEADER_WORDS)
-            written = await self._spare.take(first, max(packet.accesses, 1), parts)
-            free = max(cycle + packet.words - HEADER_WORDS, written - packets.LANDING_WORDS)
-            if packet.notifies:
-                self._flags[packet.op.flag].put(written + latencies.NOTIFY)
+            packet, cycle = await self._arrivals[lane].get()
+            (op, notifies), parts = packet.cargo, self._parts
+            cycle, words = max(cycle, free) + HEADER_WORDS, packet.words - HEADER_WORDS
+            whole, late = max(words - 1, 0) // parts, 0
+            if op.add:
+                wanted = cycle + latencies.FIFO
+                late = await self._spare.take(wanted, whole + 1, parts) - wanted - whole * parts
+            first = cycle + self._landing(op) + late
+            written = await self._spare.take(first + parts, whole, parts) if whole else 0
+            written = await self._spare.take(max(first + words, written + 1), 1)
+            free = max(cycle + words, written - packets.LANDING_WORDS)
+            if notifies:
+                self._flags[op.flag][0].put(written + latencies.NOTIFY)

@@ -133,7 +133,7 @@ class MatrixUnit:
     def _watch(self, op: isa.Matmul, laps: int, rows: int) -> Steady | None:
         is_worth_it = laps >= _WORTH_WATCHING and self._spans is None
         itemsize = Format(op.weight_format).itemsize
-        return Steady(rows, itemsize, self._config, self._weights.rows) if is_worth_it else None
+        return Steady(rows, itemsize, self._weights) if is_worth_it else None
 
     def _mark(self, cost: Cost) -> Mark:
         counts = cost.array_active, cost.weight_stall, cost.weight_shift
@@ -142,7 +142,7 @@ class MatrixUnit:
             self._may_issue + cost.skipped,
             *counts,
             self._weights.backlog,
-            self._watch_from,
+            max(self._watch_from, self._weights.switched),
         )
 
     async def _sample(self, steady: Steady, cost: Cost) -> Sample | None:

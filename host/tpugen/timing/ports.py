@@ -152,8 +152,13 @@ class SpareClaims(Claims):
         super().__init__(clock)
         self._rivals = rivals
 
-    async def take(self, cycle: int, count: int, spacing: int = 1) -> int:
-        """Access n is wanted `spacing` × n after `cycle`. Returns when the last is made."""
+    async def take(
+        self, cycle: int, count: int, spacing: int = 1, *, is_first: bool = False
+    ) -> int:
+        """Access n is wanted `spacing` × n after `cycle`. Returns when the last is made.
+
+        One that `is_first` among these users goes at once, and the others lose the next free cycle.
+        """
         await self._clock.until(cycle)
         taken, granted = self._cycles, cycle - 1
         for wanted in range(cycle, cycle + count * spacing, spacing):
@@ -162,7 +167,7 @@ class SpareClaims(Claims):
                 pass
             taken += bytes(max(granted + 1 - len(taken), 0))
             taken[granted] = 1
-        return granted
+        return self._rivals.next_free(cycle) if is_first else granted
 
 
 class JointClaims:

@@ -24,12 +24,12 @@ _UNITS_IN = [[unit for unit in Unit if mask >> unit & 1] for mask in range(1 << 
 class Queue:
     """A unit calls `start`, `release` and `finish` once for each instruction, in order."""
 
-    def __init__(self, clock: Clock, finished: Channel[int], spans: list[Span]) -> None:
+    def __init__(self, clock: Clock, finished: Channel[int], spans: list[Span], unit: Unit) -> None:
         self.waiting: Channel[tuple[isa.Queued, Cost, int]] = Channel(clock)
         self.room = room(clock, depths.WAITING_INSTRUCTIONS + 1)
         self.tokens: list[Channel[int]] = [Channel(clock) for _ in Unit]
         self.takers: list[Channel[int]] = []
-        self._may_run = room(clock, depths.STARTED_INSTRUCTIONS + 1)
+        self._may_run = room(clock, depths.started_instructions(unit) + 1)
         self._running: deque[tuple[int, int, Cost]] = deque()
         self._finished, self._spans, self._free = finished, spans, 0
         self._done = 0
@@ -75,7 +75,7 @@ class Sequencer:
         self._taken: Channel[int] = Channel(clock)
         self._finished: Channel[int] = Channel(clock)
         self._unfinished = self._fetching = 0
-        self.queues = [Queue(clock, self._finished, activity.units[unit]) for unit in Unit]
+        self.queues = [Queue(clock, self._finished, activity.units[unit], unit) for unit in Unit]
         for unit, queue in enumerate(self.queues):
             queue.takers = [taker.tokens[unit] for taker in self.queues]
         self._beside_products = [self.queues[unit] for unit in Unit if unit not in _PRODUCTS]

@@ -1,9 +1,11 @@
 """The SparseCore, a row at a time. Indices are data, so it takes them all to be distinct."""
 
 from tpugen.spec import depths, isa, latencies, sparse
+from tpugen.spec.cmem import uses_cmem
 from tpugen.spec.config import Config
 from tpugen.spec.formats import ADDER_LATENCY, DIVIDER_LATENCY
 from tpugen.spec.ranges import pieces
+from tpugen.timing.cmem import ReadBranch, write_latency
 from tpugen.timing.costs import Cost
 from tpugen.timing.events import Channel, Clock, room
 from tpugen.timing.ports import Path, ReadPort, SpareClaims
@@ -16,6 +18,7 @@ class SparseCore:
     ) -> None:
         self._clock, self._config, self._port, self._spare = clock, config, port, spare
         self._writes, self._word_rows = writes, sparse.word_rows(config)
+        self._branch = ReadBranch(config)
         self._word = latencies.sparse_word(config.buffer_latency)
         self._depth = self._word + latencies.FIFO  # until its result asks for a port
 
@@ -33,16 +36,23 @@ class SparseCore:
     ) -> None:
         """Asks for each row as the `ring` has room, and says when a pass over it can start."""
         rows = op.words * self._word_rows * bool(getattr(op, "add", True))
+        cached = uses_cmem(op, self._config)
         for _ in range(op.count):
             asked = max(asked + latencies.ENTRY_CHECK, await ring.get())
             start = asked + latencies.FIFO + latencies.PLAN_PASS
             for burst in pieces(range(rows), depths.BURST_BEATS):
                 await self._clock.until(asked)
-                answered = (await self._port.read(asked + 1, len(burst)))[-1]
-                arrived = answered + latencies.READ_BEAT + latencies.ENTRY_WORD
-                asked, start = self._port.asked, max(start, arrived - op.words + 1)
+                asked = self._branch.admit(asked + 1, is_here=cached)
+                if cached:
+                    answers = self._branch.read(asked, len(burst))
+                else:
+                    answers, asked = await self._port.read(asked, len(burst)), self._port.asked
+                self._branch.note(answers)
+                arrived = answers[-1] + latencies.READ_BEAT + latencies.ENTRY_WORD
+                start = max(start, arrived - op.words + 1)
             cost.rows_fetched += bool(rows)
-            cost.weight_bytes += rows * self._config.cols
+            cost.cmem_read_bytes += rows * self._config.cols * cached
+            cost.weight_bytes += rows * self._config.cols * (not cached)
             ready.put(start)
 
     async def _write(self, cycle: int, rows: int) -> int:
@@ -57,7 +67,7 @@ class SparseCore:
 
     async def _execute(self, op: isa.Gather | isa.Scatter, cost: Cost, cycle: int) -> int:
         config, scatters = self._config, isinstance(op, isa.Scatter)
-        pools = bool(getattr(op, "bag", 0))
+        pools, cached = bool(getattr(op, "bag", 0)), uses_cmem(op, config)
         to_key = latencies.lookup(config.buffer_latency) + latencies.INDEX_KEY
         cycle += latencies.SPARSE_START
         first_key = await self._spare.take(cycle, 1) + to_key + latencies.KEY_ROW + 1
@@ -69,9 +79,13 @@ class SparseCore:
             start = max(free, await ready.get())
             if scatters:
                 issued = await self._spare.take(start, op.words)
-                written = await self._write(issued - op.words + 1 + self._depth, rows)
+                first = issued - op.words + 1 + self._depth
+                written = (
+                    max(first, end + 1) + rows - 1 if cached else await self._write(first, rows)
+                )
                 issued, end = max(issued, written - sparse.RESULTS * self._word_rows), written
-                cost.weight_write_bytes += rows * config.cols
+                cost.cmem_write_bytes += rows * config.cols * cached
+                cost.weight_write_bytes += rows * config.cols * (not cached)
             elif pools:
                 issued = start + max(op.words, sparse.SUM_CYCLES - 1) - 1
                 end = start + op.words - 1 + self._word
@@ -85,5 +99,6 @@ class SparseCore:
             for _ in range(op.results):
                 end = await self._spare.take(free + depth, op.words)
                 free = end - depth + latencies.NEXT_PASS
-        answer = config.weight_latency + latencies.WRITE_ANSWER + 1 if scatters else 0
+        answer = write_latency(config) if cached else config.weight_latency
+        answer = answer + latencies.WRITE_ANSWER + 1 if scatters else 0
         return end + answer + latencies.SPARSE_DONE

@@ -4,11 +4,10 @@ The model's time stands still over skipped laps, and their cycles are added at t
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from tpugen.spec import depths
-from tpugen.spec.config import Config
+from tpugen.timing.weights import WeightUnit
 
 _FEWEST_LAPS = 2  # in a window, as the two banks take turns
 _TOLERANCE = 256  # a fractional pace makes two windows differ by a cycle in this many, at most
@@ -39,22 +38,29 @@ class Sample(NamedTuple):
 class Steady:
     """Watches one loop, each lap of which takes so many `rows` from the weight FIFO."""
 
-    def __init__(self, rows: int, itemsize: int, config: Config, arrivals: Iterable[int]) -> None:
-        """`arrivals` always has the cycles of the rows in the FIFO or on their way to it."""
+    def __init__(self, rows: int, itemsize: int, weights: WeightUnit) -> None:
+        self._rows, self._itemsize, self._weights = rows, itemsize, weights
+        self._start()
+
+    def _start(self) -> None:
+        rows, config = self._rows, self._weights.source
         self._marks: list[Mark] = []
-        self._arrivals, self._seen = arrivals, dict[tuple[int, ...], int]()
+        self._seen = dict[tuple[int, ...], int]()
         burst = depths.burst_rows(config)
         self._whole_bursts = math.lcm(burst // math.gcd(rows, burst), _FEWEST_LAPS)
         fifo_laps = config.weight_fifo_rows / rows
         self._long = self._whole_bursts * math.ceil(fifo_laps / self._whole_bursts)
         ahead = config.weight_fifo_rows // config.operand_bytes - burst
-        self._least_cycles = rows * (config.weight_latency + _FIFO_DELAY) / max(ahead, 1)
+        covering = rows * (config.weight_latency + _FIFO_DELAY) / max(ahead, 1)
         # Laps that outrun the port are living on a full FIFO, and cannot go on so.
-        self._least_cycles = max(self._least_cycles, rows * itemsize * float(config.weight_pace))
+        self._least_cycles = max(covering, rows * self._itemsize * float(config.weight_pace))
         self._flows_evenly = depths.row_cycles(config) == float(config.weight_pace)
+        self._source = config
 
     def sample(self, mark: Mark) -> Sample | None:
         """Two windows of laps that end here, if they agree and later ones will."""
+        if self._source is not self._weights.source:
+            self._start()
         if self._marks and self._marks[-1].watched_from != mark.watched_from:
             self._marks, self._seen = [], {}
         self._marks.append(mark)
@@ -87,7 +93,7 @@ class Steady:
         lap, last = len(self._marks), self._marks[-1]
         if lap % self._whole_bursts or last.weight_stall == self._marks[0].weight_stall:
             return None
-        state = tuple(map((-last.now).__add__, self._arrivals))
+        state = tuple(map((-last.now).__add__, self._weights.rows))
         period, self._seen[state] = lap - self._seen.get(state, lap), lap
         if len(self._seen) > _MOST_STATES:
             self._seen.clear()

@@ -2,8 +2,9 @@
 
 import bisect
 
-from tpugen.spec import depths, isa, latencies
+from tpugen.spec import cmem, depths, isa, latencies
 from tpugen.spec.config import Config
+from tpugen.timing.cmem import ReadBranch
 from tpugen.timing.costs import Cost
 from tpugen.timing.events import Channel, Clock
 from tpugen.timing.ports import Claims, Path, ReadPort
@@ -28,11 +29,18 @@ class WeightUnit:
         self.rows: Channel[int] = Channel(clock)
         self.popped: Channel[int] = Channel(clock)
         self.unasked = self.backlog = 0
+        self._branch = ReadBranch(config)
+        self.source, self.switched = config, 0  # as its memory makes the core seem, and since when
 
     async def run(self, queue: Queue) -> None:
         kind, done = 0, 0
         while True:
             op, cost, cycle = await queue.start()
+            if isinstance(op, isa.FillCmem):
+                done = max(cycle, done + latencies.WEIGHT_SOURCE) + latencies.WARM_FILL
+                queue.release(done - 1)
+                queue.finish(done)
+                continue
             pushes = isinstance(op, isa.PushWeights)
             if kind != (kind := -1 if pushes else op.wide):
                 cycle = max(cycle, done) + latencies.WEIGHT_SOURCE
@@ -58,22 +66,29 @@ class WeightUnit:
 
     async def _read(self, op: isa.ReadWeights, cycle: int, cost: Cost) -> tuple[int, int]:
         config, most = self._config, depths.burst_rows(self._config)
-        self.unasked = op.rows >> op.wide
+        self.unasked, cached = op.rows >> op.wide, cmem.uses_cmem(op, config)
+        if (source := cmem.as_weight_memory(config) if cached else config) is not self.source:
+            self.source, self.switched = source, cycle
         while self.unasked:
             planned = await self._room(most, cycle + 1)
             if config.sparse:  # which takes turns at the port
                 await self._clock.until(planned)
             rows = min(most, self.unasked << op.wide)
             self.unasked -= rows >> op.wide
-            beats = await self.port.read(planned + 1, rows)
+            cycle = self._branch.admit(planned + 1, is_here=cached)
+            if cached:
+                beats, self.backlog = self._branch.read(cycle, rows), cycle - planned - 1
+            else:
+                beats, cycle = await self.port.read(cycle, rows), self.port.asked
+                self.backlog = beats[0] - cycle - 1 - config.weight_latency
+            self._branch.note(beats)
             answers = list(map((latencies.READ_BEAT + 1).__add__, beats))
             del self._places[:rows]
             for halved in answers[::2] if op.wide else ():
                 bisect.insort(self._places, halved)
             self.rows.extend(answers[op.wide :: 1 + op.wide])
-            cycle = self.port.asked
-            self.backlog = beats[0] - cycle - 1 - config.weight_latency
-        cost.weight_bytes += op.rows * config.cols
+        cost.cmem_read_bytes += op.rows * config.cols * cached
+        cost.weight_bytes += op.rows * config.cols * (not cached)
         return cycle, answers[-1]
 
     async def _push(self, op: isa.PushWeights, cycle: int, cost: Cost) -> tuple[int, int]:

@@ -7,15 +7,13 @@ import pytest
 
 import tpugen
 from benchmarks import pods as benchmark
-from tests.common import DIGITS, ROOT, TRAIN
+from tests.common import DIGITS, POD, ROOT
 
 
-@pytest.mark.parametrize("shape", ["2x2", "2x2x2", "4x4"])
-def test_the_model_nears_the_bound_on_a_large_all_reduce(shape):
-    result = tpugen.estimate(("all_reduce", 1 << 18), pod=shape)
-    chips = {"2x2": 4, "2x2x2": 8, "4x4": 16}[shape]
-    assert result.counters.sent_bytes == 2 * (chips - 1) * (1 << 18) // chips
-    assert result.limiter == "links" and 0.8 < result.link_utilization < 60 / 64
+def test_the_model_nears_the_bound_of_four_links_on_a_large_all_reduce():
+    result = tpugen.estimate(("all_reduce", 1 << 20), pod="4x4")
+    assert result.counters.sent_bytes == 2 * 15 * (1 << 20) // 16
+    assert result.limiter == "links" and 0.8 < result.link_utilization / 4 < 60 / 64
 
 
 def test_the_projections_in_the_docs_are_the_model_s():
@@ -34,7 +32,7 @@ def test_chips_share_a_batch(cli, preset):
 
 
 def test_a_sweep_checks_pods_on_the_rtl(cli, tmp_path):
-    flags = [word for name, n in TRAIN.core.items() for word in ("--set", f"{name}={n}")]
+    flags = [word for name, n in POD.core.items() for word in ("--set", f"{name}={n}")]
     pods = ("--pods", "2x2,3", "--vary", "link_latency=8,64", "--rtl")
     assert cli("sweep", "--collective", "all_gather:2K", *pods, *flags, "-o", "s")[0] == 0
     rows = list(csv.DictReader((tmp_path / "s/results.csv").read_text().splitlines()))

@@ -1,5 +1,7 @@
 """`tpugen.jax.pmap` against JAX on the CPU, where `vmap` stands for the chips."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,7 @@ from jax import lax
 
 import tpugen
 from examples.pod import experts, train
-from tests.common import TRAIN, large
+from tests.common import POD, large
 from tests.floats import BF16, assert_same_bits
 from tpugen import Config, InputError
 from tpugen.jax import pmap
@@ -65,7 +67,7 @@ CASES = COLLECTIVES | {
 @pytest.mark.parametrize("name", CASES)
 def test_equals_jax(name, shape):
     function, shape_for = CASES[name]
-    config = Config(**TRAIN.core | {"links": 8})
+    config = Config(**POD.core | {"links": 8})
     with tpugen.open_pod(shape, "golden", config) as pod:
         x = normal(pod.chips, *shape_for(pod.chips))
         got = pmap(function, "i", pod)(x)
@@ -75,7 +77,7 @@ def test_equals_jax(name, shape):
 
 
 @pytest.mark.parametrize("shape", ["2x2", "2x2x2", "4x4", "3:2"])
-@pytest.mark.parametrize("config", [TRAIN, large(PRESET)], ids=["3x2", "8x8"])
+@pytest.mark.parametrize("config", [POD, large(PRESET)], ids=["3x2", "8x8"])
 def test_collectives_on_the_rtl_equal_golden_in_the_modelled_cycles(shape, config):
     with tpugen.open_pod(shape, "rtl", config) as pod:
         for function, shape_for in COLLECTIVES.values():
@@ -88,14 +90,102 @@ def test_collectives_on_the_rtl_equal_golden_in_the_modelled_cycles(shape, confi
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("shape", ["2x2", "2x2x2", "4x4"])
-def test_a_large_all_reduce_nears_its_bound(shape):
-    with tpugen.open_pod(shape) as pod:
-        parallel, x = pmap(COLLECTIVES["psum"][0], "i", pod), normal(pod.chips, 1 << 16)
+def test_a_large_all_reduce_nears_the_bound_of_all_four_links():
+    with tpugen.open_pod("4x4") as pod:
+        parallel, x = pmap(COLLECTIVES["psum"][0], "i", pod), normal(pod.chips, 1 << 18)
         np.testing.assert_allclose(parallel(x)[-1], x.sum(0), atol=1e-5)
-    bound = 2 * (pod.chips - 1) / pod.chips * x[0].nbytes / PRESET.link_bytes
+    bound = 2 * (pod.chips - 1) / pod.chips * x[0].nbytes / (4 * PRESET.link_bytes)
     assert bound >= 0.8 * parallel.counters.cycles
     assert parallel.estimate(x).cycles == pytest.approx(parallel.counters.cycles, rel=0.05)
+
+
+def test_the_model_follows_an_all_to_all_that_crowds_a_ring():
+    with pmap(COLLECTIVES["all_to_all"][0], "i", "8", config=POD) as parallel:
+        x = normal(8, 8, 400)
+        assert_same_bits(parallel(x), x.swapaxes(0, 1))
+    assert parallel.estimate(x).cycles == pytest.approx(parallel.counters.cycles, rel=0.05)
+
+
+# Each gives the function, and its results from the stacked operands of one group.
+GROUPED = {
+    "psum": (lax.psum, lambda x: [x.sum(0)] * len(x)),
+    "pmax": (lax.pmax, lambda x: [x.max(0)] * len(x)),
+    "all_gather": (lax.all_gather, lambda x: [x] * len(x)),
+    "psum_scatter": (
+        functools.partial(lax.psum_scatter, tiled=True),
+        lambda x: np.split(x.sum(0), len(x)),
+    ),
+    "all_to_all": (
+        functools.partial(lax.all_to_all, split_axis=0, concat_axis=0, tiled=True),
+        lambda x: [part.reshape(x[0].shape) for part in np.split(x, len(x), axis=1)],
+    ),
+}
+LINES, SCATTERED, UNEQUAL = [[0, 2, 4], [1, 3, 5]], [[5, 0, 3], [2, 1, 4]], [[0, 4], [1, 2, 3], [5]]
+
+
+def assert_right_in_each_group(parallel, name, groups):
+    x = normal(6, 6, 100)
+    got = np.asarray(parallel(x))
+    for group in groups:
+        np.testing.assert_allclose(got[group], GROUPED[name][1](x[group]), atol=1e-5)
+    return x
+
+
+@pytest.mark.parametrize("groups", [LINES, SCATTERED, [[0, 5], [3, 1], [2, 4]]], ids=str)
+def test_axis_index_groups(groups):
+    with tpugen.open_pod("3x2", "rtl", POD) as pod:
+        for name, (collective, _) in GROUPED.items():
+            parallel = pmap(
+                functools.partial(collective, axis_name="i", axis_index_groups=groups), "i", pod
+            )
+            x = assert_right_in_each_group(parallel, name, groups)
+            assert parallel.estimate(x).cycles == pytest.approx(
+                parallel.counters.cycles, rel=0.05
+            ), name
+
+
+@pytest.mark.parametrize("name", ["psum", "pmax"])
+def test_groups_of_several_sizes(name):
+    function = functools.partial(GROUPED[name][0], axis_name="i", axis_index_groups=UNEQUAL)
+    assert_right_in_each_group(
+        pmap(function, "i", "3x2", device="golden", config=POD), name, UNEQUAL
+    )
+
+
+def test_collectives_with_other_partners_follow_each_other():
+    def function(x):
+        x = lax.psum(x, "i", axis_index_groups=SCATTERED)
+        x = lax.all_gather(x * lax.axis_index("i"), "i", axis_index_groups=[[0, 5], [3, 1], [2, 4]])
+        return lax.psum(x, "i")
+
+    x = normal(6, 300)
+    with pmap(function, "i", "3x2", config=POD) as parallel:
+        assert_same_bits(parallel(x), pmap(function, "i", "3x2", device="golden", config=POD)(x))
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "shape"),
+    [(POD, 4096, (16, 96, 40)), large(PRESET, 1 << 16, (128, 512, 128))],
+)
+def test_a_collective_runs_beside_the_products_that_do_not_wait_for_it(config, words, shape):
+    x, a, b = normal(4, words), normal(4, *shape[:2]), normal(*shape[1:])
+    b, cycles = b.astype(BF16), []
+    with tpugen.open_pod("2x2", "rtl", config) as pod:
+        for function in (
+            lambda x, a: lax.psum(x, "i"),
+            lambda x, a: a @ b,
+            lambda x, a: (a @ b, lax.psum(x, "i")),
+        ):
+            parallel = pmap(function, "i", pod)
+            for _ in range(1 + bool(config.cmem_bytes)):
+                got = parallel(x, a.astype(BF16))
+            cycles.append(parallel.counters.cycles)
+    np.testing.assert_allclose(got[1][0], x.sum(0), atol=1e-5)
+    np.testing.assert_allclose(
+        np.float32(got[0]), np.float32(a.astype(BF16)) @ np.float32(b), rtol=0.01, atol=0.01
+    )
+    assert cycles[2] < sum(cycles[:2]) - 0.6 * min(cycles[:2])
+    assert parallel.estimate(x, a.astype(BF16)).cycles == pytest.approx(cycles[2], rel=0.05)
 
 
 def test_axes_may_be_shared_or_moved():
@@ -103,7 +193,7 @@ def test_axes_may_be_shared_or_moved():
         return pair[0] * scale + pair[1] + shift, lax.psum(shift, "i")
 
     arguments, shift = (2.0, (normal(3, 4), normal(3))), normal(4)
-    options = {"in_axes": (None, (1, None)), "out_axes": (1, None), "config": TRAIN}
+    options = {"in_axes": (None, (1, None)), "out_axes": (1, None), "config": POD}
     got, total = pmap(function, "i", device="golden", **options)(*arguments, shift=shift)
     np.testing.assert_allclose(got, 2 * normal(3, 4) + normal(3)[:, None] + shift, atol=1e-6)
     assert total == pytest.approx(shift.sum())
@@ -117,7 +207,7 @@ def test_data_parallel_steps_follow_one_chip_in_jax():
     first = ours = theirs = (layers, jax.tree.map(jnp.zeros_like, layers))
     axes = {"in_axes": (None, 0, 0), "out_axes": None}
     alone = jax.vmap(train.step, **axes, axis_name="chips")
-    with pmap(train.step, "chips", **axes, config=TRAIN) as parallel:
+    with pmap(train.step, "chips", **axes, config=POD) as parallel:
         ours = parallel(ours, x, labels)
         assert parallel.estimate(first, x, labels).cycles == pytest.approx(
             parallel.counters.cycles, rel=0.05
@@ -158,12 +248,6 @@ def test_a_mixture_of_experts_equals_jax(device, config):
         (lambda: pmap(abs, "i", in_axes="i")(normal(4)), "whole numbers"),
         (lambda: pmap(abs, "i", out_axes=2)(normal(4)), "out_axes"),
         (lambda: jax.grad(pmap(abs, "i"))(normal(4)), "outermost"),
-        (
-            lambda: pmap(lambda x: lax.psum(x, "i", axis_index_groups=[[0, 1], [2, 3]]), "i")(
-                normal(4)
-            ),
-            "axis_index_groups",
-        ),
     ],
 )
 def test_refusals(call, message):

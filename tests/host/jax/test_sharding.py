@@ -8,7 +8,7 @@ from jax import lax
 from jax.sharding import AbstractMesh
 from jax.sharding import PartitionSpec as P
 
-from tests.common import TRAIN
+from tests.common import POD
 from tpugen import InputError
 from tpugen.jax import jit
 
@@ -29,7 +29,7 @@ def parallel_mlp(x, up, down):
     return lax.psum(mlp(x, up, down), "model")
 
 
-@pytest.mark.parametrize(("device", "config"), [("golden", None), ("rtl", TRAIN)])
+@pytest.mark.parametrize(("device", "config"), [("golden", None), ("rtl", POD)])
 def test_a_tensor_parallel_mlp_and_its_gradient(device, config):
     arguments = small(8, 6), small(6, 12, seed=1), small(12, 4, seed=2)
 

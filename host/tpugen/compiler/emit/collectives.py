@@ -1,21 +1,30 @@
-"""Collectives as SEND and RECEIVE. Each goes round one axis of the torus after another.
+"""Collectives as messages, which are the same on every chip, as they name chips through peers.
 
-The instructions are the same on every chip, as they name chips and blocks through its peer table.
+The data are cut into a strand for each link. A strand goes round one ring after another, always
+up or always down, and each starts on another ring or goes the other way.
 """
 
-from collections.abc import Iterator
+import dataclasses
+import itertools
+import math
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from tpugen.compiler.emit.steps import Region, Step
+from tpugen.compiler.emit.steps import Region
 from tpugen.spec import isa
+from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError
 from tpugen.spec.formats import Addition
-from tpugen.spec.packets import FLAGS
+from tpugen.spec.packets import FLAGS, PEERS
+from tpugen.spec.parties import Party, Peer
 from tpugen.spec.ranges import pieces
-from tpugen.spec.topology import Party
 
-# Each axis has a flag for data from below, and one that says the chip above is ready for more.
-_DATA, _READY, _DELIVERED = 0, 4, FLAGS - 1
-_LONG = 2048  # bytes from which a step goes in halves, so that each hides the other's latency
+# Flag n counts what a neighbour sent on its lane n. The others may hear from any chip, so only
+# after a barrier, which shows that this one has done with them.
+_DELIVERED, _GROUPED = 8, FLAGS - 2
+_ISSUE = 14  # cycles for a SEND and its RECEIVE, which all the lanes take in turn
+_LONG = 256  # words from which a step goes in halves, so that each hides the other's latency
 
 
 @dataclass(frozen=True)
@@ -28,96 +37,222 @@ class Blocks:
     stride: int = 0
 
     @property
-    def span(self) -> Region:
-        return Region(False, self.address, (self.count - 1) * self.stride + self.length)
+    def region(self) -> Region:
+        return Region(False, self.address, self.length, self.count, self.stride)
 
 
-def all_reduce(pod: Party, blocks: Blocks, add: Addition) -> Iterator[Step]:
-    """In place. Each sum is made on one chip, so all get the same bits."""
-    yield from reduce_scatter(pod, blocks, add)
-    # A sum can come back only after a chip has sent its part, so it is always ready for it.
-    for axis in reversed(pod.axes):
-        yield from _round(pod, axis, blocks, Addition.NONE)
+@dataclass(frozen=True, eq=False)
+class Message:
+    """A SEND that notifies. It goes once this chip has the twins of those it comes `after`."""
+
+    op: isa.Send
+    after: Sequence["Message"] = ()
 
 
-def reduce_scatter(pod: Party, blocks: Blocks, add: Addition) -> Iterator[Step]:
-    """Leaves each chip with the sum in its own block, and partial sums in the others."""
-    for axis in pod.axes:
-        yield from _handshake(pod, axis, blocks)
-        yield from _round(pod, axis, blocks, add)
+Messages = Generator[Message, None, list[Message]]  # which returns those that end it
 
 
-def all_gather(pod: Party, blocks: Blocks) -> Iterator[Step]:
-    """Each chip starts with its own block."""
-    for axis in reversed(pod.axes):
-        yield from _handshake(pod, axis, blocks)
-        yield from _round(pod, axis, blocks, Addition.NONE)
+class PeerTable:
+    def __init__(self) -> None:
+        self._numbers: dict[Peer, int] = {}
+
+    @property
+    def entries(self) -> tuple[Peer, ...]:
+        return tuple(self._numbers)
+
+    def number(self, peer: Peer) -> int:
+        if self._numbers.setdefault(peer, len(self._numbers)) >= PEERS:
+            raise InputError(
+                f"on a {peer.party.pod} pod these collectives name more than {PEERS:,} chips and "
+                "blocks; put some of them in another function"
+            )
+        return self._numbers[peer]
 
 
-def all_to_all(pod: Party, source: Blocks, target: Blocks) -> Iterator[Step]:
-    """Each block goes straight to its chip, through the routers between."""
-    yield from barrier(pod, target.span)
-    for number in range(pod.chips):
-        yield _delivery(pod, source, target, number)
-    yield Step(isa.Receive(flag=_DELIVERED, count=pod.chips), writes=(target.span,))
+class _Strand(NamedTuple):
+    blocks: Blocks
+    rings: tuple[int, ...]  # in the order that it is summed along them
+    down: bool
+    weights: tuple[int, ...]  # of each ring's place, in a block's number
 
 
-def copy_own(pod: Party, source: Blocks, target: Blocks) -> Iterator[Step]:
-    """Within each chip, from or to its own block."""
-    yield _delivery(pod, source, target, 0)
-    yield Step(isa.Receive(flag=_DELIVERED), writes=(target.span,))
+class Collectives:
+    """Each method gives the messages of one tile. `turn` moves narrow tiles on to other links."""
+
+    def __init__(self, party: Party, peers: PeerTable, config: Config) -> None:
+        self._party, self._peers, self._word = party, peers, config.link_bytes
+        self._rings = range(len(party.sizes))
+
+    def all_reduce(self, blocks: Blocks, add: Addition, turn: int) -> Iterator[Message]:
+        """In place, on blocks with no gaps. One chip makes each sum, so all get the same bits."""
+        sizes = self._party.sizes
+        for strand in self._strands(blocks, blocks.count // max(sizes, default=1), turn):
+            # Any chip may sum any element, so each strand is laid out to send whole runs.
+            own, rings = strand.blocks, strand.rings
+            start = blocks.address + (own.address - blocks.address) * own.count
+            later = (rings[rings.index(ring) + 1 :] for ring in self._rings)
+            weights = tuple(math.prod(sizes[ring] for ring in each) for each in later)
+            packed = Blocks(start, own.length, own.count, own.length)
+            strand = strand._replace(blocks=packed, weights=weights)
+            # A sum can come back only after a chip has sent its part, so it is always ready for it.
+            yield from self._spread(strand, (yield from self._sum(strand, add)))
+
+    def reduce_scatter(
+        self, source: Blocks, target: Blocks, add: Addition, turn: int
+    ) -> Iterator[Message]:
+        """It leaves partial sums in its source."""
+        for strand in self._strands(source, 1, turn):
+            sums = yield from self._sum(strand, add)
+            yield Message(self._own_part(strand, source, source, target), sums)
+
+    def all_gather(self, source: Blocks, target: Blocks, turn: int) -> Iterator[Message]:
+        for strand in self._strands(target, 1, turn):
+            first = [Message(self._own_part(strand, target, source, target))]
+            first += (self._ready(ring, strand.down, ()) for ring in self._rings)
+            yield from first
+            yield from self._spread(strand, first)
+
+    def all_to_all(self, source: Blocks, target: Blocks) -> Iterator[Message]:
+        """Each block goes straight to its chip. One that has two ways there takes both."""
+        party = self._party
+        ready = yield from self.barrier()
+        for steps in itertools.product(*map(range, party.sizes)):
+            # Of a packet's rings, the router takes that of the first axis first.
+            moved = [ring for ring in self._rings if steps[ring]]
+            ring = min(moved, key=lambda ring: self._lane(ring, False), default=0)
+            ways = [bool(moved) and 2 * steps[ring] > party.sizes[ring]]
+            if (
+                any(2 * steps[each] == party.sizes[each] for each in moved)
+                and source.length > _ISSUE * self._word
+            ):
+                ways = [False, True]
+            for down, part in zip(ways, _shares(source.length, len(ways)), strict=False):
+                lane = self._lane(ring, down) if party.sizes else 0
+                op = self._delivery(source, target, steps, part)
+                yield Message(dataclasses.replace(op, lane=lane, flag=_DELIVERED), ready)
+
+    def barrier(self) -> Messages:
+        """No chip gets to its end before all have begun it. It reaches beyond any group."""
+        party, last = self._party.ungrouped, list[Message]()
+        for ring, size in enumerate(party.sizes):
+            ends = list[Message]()
+            for down, hops in ((False, size // 2), (True, (size - 1) // 2)):
+                lane, before = 2 * party.axes[ring] + down, last
+                to = self._peers.number(Peer(party, _along(party, ring, -1 if down else 1)))
+                for _ in range(hops):
+                    before = [Message(isa.Send(to=to, notify=1, flag=lane, lane=lane), before)]
+                    yield from before
+                ends += before * bool(hops)
+            last = ends
+        return last
+
+    def _strands(self, blocks: Blocks, together: int, turn: int) -> Iterator[_Strand]:
+        """As many as repay their instructions, if so many blocks go `together` in the first."""
+        rings, links = list(self._rings), 2 * len(self._rings)
+        worth = math.isqrt(blocks.length * together // (_ISSUE * self._word))
+        parts = _shares(blocks.length, max(min(worth, links), 1))
+        for number, part in enumerate(parts, turn * len(parts)):
+            first, down = divmod(number % (links or 1), 2)
+            own = dataclasses.replace(blocks, address=blocks.address + part.start, length=len(part))
+            yield _Strand(own, (*rings[first:], *rings[:first]), bool(down), self._party.spans)
+
+    def _sum(self, strand: _Strand, add: Addition) -> Messages:
+        """Leaves each chip with the sum in its own block."""
+        last = list[Message]()
+        for number, ring in enumerate(strand.rings):
+            # Until the next chip has its sums of the ring before, it must be sent nothing to add.
+            yield (ready := self._ready(ring, strand.down, last))
+            last = yield from self._round(strand, strand.rings[number:], add, [ready])
+        return last
+
+    def _spread(self, strand: _Strand, last: list[Message]) -> Iterator[Message]:
+        for number in reversed(self._rings):
+            last = yield from self._round(strand, strand.rings[number:], Addition.NONE, last)
+
+    def _round(
+        self, strand: _Strand, rings: tuple[int, ...], add: Addition, after: list[Message]
+    ) -> Messages:
+        """Goes round the first of `rings`, with all the blocks along the others.
+
+        At each step a chip passes on the group of blocks that it has just been given.
+        """
+        (ring, *others), party, blocks = rings, self._party, strand.blocks
+        weights = tuple(0 if own in others else n for own, n in enumerate(strand.weights))
+        runs, size, way = self._runs(strand, others), party.sizes[ring], -1 if strand.down else 1
+        if size > 2 and len(runs) == 1 and len(runs[0]) >= _LONG * self._word:
+            runs = _shares(len(runs[0]), 2)
+        waits = [after] * len(runs)
+        for step in range(size - 1):
+            group = Peer(party, _along(party, ring, -way * (step + bool(add))), weights)
+            block, sent = self._peers.number(group), []
+            for run, before in zip(runs, waits, strict=True):
+                place = {
+                    "address": blocks.address + run.start,
+                    "block": block,
+                    "stride": blocks.stride,
+                }
+                place |= {f"remote_{name}": value for name, value in place.items()}
+                op = self._to_neighbour(ring, strand.down, length=len(run), add=add, **place)
+                sent.append(Message(op, before))
+            yield from sent
+            waits = [[message] for message in sent]
+        return sent
+
+    def _runs(self, strand: _Strand, rings: list[int]) -> list[range]:
+        """The bytes of the blocks along those rings, from the first."""
+        blocks, runs = strand.blocks, list[range]()
+        along = (
+            range(0, self._party.sizes[n] * strand.weights[n], strand.weights[n]) for n in rings
+        )
+        for start in sorted(sum(numbers) * blocks.stride for numbers in itertools.product(*along)):
+            first = runs.pop().start if runs and runs[-1].stop == start else start
+            runs.append(range(first, start + blocks.length))
+        return runs
+
+    def _ready(self, ring: int, down: bool, after: Sequence[Message]) -> Message:
+        """Goes against the data, to the chip that will send them."""
+        return Message(self._to_neighbour(ring, not down), after)
+
+    def _lane(self, ring: int, down: bool) -> int:
+        return down + (0 if self._party.groups else 2 * self._party.axes[ring])
+
+    def _to_neighbour(self, ring: int, down: bool, **fields: int) -> isa.Send:
+        party, lane = self._party, self._lane(ring, down)
+        to = self._peers.number(Peer(party, _along(party, ring, -1 if down else 1)))
+        return isa.Send(
+            to=to, notify=1, flag=lane + _GROUPED * bool(party.groups), lane=lane, **fields
+        )
+
+    def _own_part(self, strand: _Strand, whole: Blocks, source: Blocks, target: Blocks) -> isa.Send:
+        """Copies, within each chip, the part of its own block that the strand has of `whole`."""
+        start = strand.blocks.address - whole.address
+        lane = self._lane(strand.rings[0], strand.down) if strand.rings else 0
+        part = range(start, start + strand.blocks.length)
+        op = self._delivery(source, target, (0,) * len(self._rings), part)
+        return dataclasses.replace(op, lane=lane, flag=_DELIVERED + lane)
+
+    def _delivery(
+        self, source: Blocks, target: Blocks, steps: tuple[int, ...], part: range
+    ) -> isa.Send:
+        """From that chip's block here, to this chip's block there."""
+        party, number = self._party, self._peers.number
+        return isa.Send(
+            to=number(Peer(party, steps)),
+            length=len(part),
+            address=source.address + part.start,
+            block=number(Peer(party, steps, party.spans)),
+            stride=source.stride,
+            remote_address=target.address + part.start,
+            remote_block=number(Peer(party, (0,) * len(steps), party.spans)),
+            remote_stride=target.stride,
+            notify=1,
+        )
 
 
-def barrier(pod: Party, *freed: Region) -> Iterator[Step]:
-    """No chip passes it until all have done with the bytes in `freed`."""
-    for axis in pod.axes:
-        for _ in range(pod.sizes[axis] - 1):
-            yield Step(isa.Send(to=pod.neighbour(axis, 1), notify=1, flag=_DATA + axis), (), freed)
-            yield Step(isa.Receive(flag=_DATA + axis))
+def _along(party: Party, ring: int, steps: int) -> tuple[int, ...]:
+    return tuple(steps % size * (own == ring) for own, size in enumerate(party.sizes))
 
 
-def _delivery(pod: Party, source: Blocks, target: Blocks, member: int) -> Step:
-    (_, own_block), (to, block) = pod.members[0], pod.members[member]
-    op = isa.Send(
-        to=to,
-        length=source.length,
-        address=source.address,
-        block=block,
-        stride=source.stride,
-        remote_address=target.address,
-        remote_block=own_block,
-        remote_stride=target.stride,
-        notify=1,
-        flag=_DELIVERED,
-    )
-    return Step(op, (source.span,), (target.span,))
-
-
-def _handshake(pod: Party, axis: int, blocks: Blocks) -> Iterator[Step]:
-    ready = isa.Send(to=pod.neighbour(axis, -1), notify=1, flag=_READY + axis)
-    yield Step(ready, writes=(blocks.span,))
-    yield Step(isa.Receive(flag=_READY + axis))
-
-
-def _round(pod: Party, axis: int, blocks: Blocks, add: Addition) -> Iterator[Step]:
-    """At each step a chip passes on the group of blocks that it has just been given."""
-    size, span, flag = pod.sizes[axis], pod.span(axis), _DATA + axis
-    parts = [range(n * blocks.stride, n * blocks.stride + blocks.length) for n in range(span)]
-    if blocks.stride == blocks.length:
-        whole = range(span * blocks.length)
-        halved = size > 2 and len(whole) >= _LONG
-        parts = pieces(whole, -(-len(whole) // 8) * 4) if halved else [whole]
-    for step in range(size - 1):
-        group = pod.group(axis, -step - bool(add))
-        for part in parts:
-            if step:
-                yield Step(isa.Receive(flag=flag))
-            place = {
-                "address": blocks.address + part.start,
-                "block": group,
-                "stride": blocks.stride,
-            }
-            place |= {f"remote_{name}": value for name, value in place.items()}
-            to = pod.neighbour(axis, 1)
-            yield Step(isa.Send(to=to, length=len(part), add=add, notify=1, flag=flag, **place))
-    yield Step(isa.Receive(flag=flag, count=len(parts)), writes=(blocks.span,))
+def _shares(length: int, count: int) -> list[range]:
+    """At most that many, in whole words of four bytes but for the last."""
+    return pieces(range(length), 4 * -(-length // (4 * count)))

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Generator, Iterator
+from fractions import Fraction
 
 import numpy as np
 
@@ -31,7 +32,8 @@ Index = tuple[int | range, ...]  # in the batch; a range has the images of one c
 class TiledContraction:
     """Whatever lives on the host passes through slots of its own.
 
-    `used_to` says where each kind of slot last ended, and is brought up to date.
+    `used_to` says where each kind of slot last ended, and is brought up to date. `cached` is the
+    share of its weights that CMEM has.
     """
 
     def __init__(
@@ -43,9 +45,10 @@ class TiledContraction:
         used_to: Counter[str],
         config: Config,
         sketch: bool,
+        cached: Fraction,
     ) -> None:
         self._kernel, self._tiling, self._scratch, self._config = kernel, tiling, scratch, config
-        (self._weights, self._vector), self._sketch = memories, sketch
+        (self._weights, self._vector), self._sketch, self._cached = memories, sketch, cached
         # All of a chunk's MATMULs must fill its rows in the same order.
         self._vertical = tile_walk(kernel, tiling, config).vertical
         sizes = {role: math.prod(shape) for role, shape in staged_shapes(kernel, tiling).items()}
@@ -150,10 +153,12 @@ class TiledContraction:
         if isinstance(weights, View):
             push = yield from self._push(weights, walk)
             if len(parameters):
-                yield Step(self._weights.stream(parameters))
+                yield from map(Step, self._weights.stream(parameters, self._cached))
             yield push
             return
-        yield Step(self._weights.stream(parameters, (walk, weights), same_scale))
+        yield from map(
+            Step, self._weights.stream(parameters, self._cached, (walk, weights), same_scale)
+        )
 
     def _push(self, weights: View, walk: Walk) -> Generator[Step, None, Step]:
         """Its outer loop takes the window's lines, or if there is only one, the groups."""

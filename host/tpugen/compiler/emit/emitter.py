@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 
+from tpugen.compiler.emit.collectives import PeerTable
 from tpugen.compiler.emit.control import Scalars
 from tpugen.compiler.emit.exchanges import exchange_steps
 from tpugen.compiler.emit.lookups import lookup_steps
@@ -36,7 +37,9 @@ class Emitter:
         self, stage: Kernels, allocation: Allocation, config: Config, sketch: bool
     ) -> None:
         self._stage, self._allocation, self._config = stage, allocation, config
-        self._weights = (BlankWeights if sketch else WeightMemory)(config, allocation.far)
+        self._weights = (BlankWeights if sketch else WeightMemory)(
+            config, allocation.far, allocation.cached
+        )
         self._sketch, self._vector = sketch, VectorProgram(config.vector_lanes)
         pairs = itertools.pairwise(work.flattened(stage.body))
         self._following = {
@@ -44,7 +47,8 @@ class Emitter:
             for kernel, after in pairs
             if isinstance(after, Contraction) and after in allocation.scratch
         }
-        self._trials, self._scalars = Trials(config, sketch), Scalars(config)
+        self._trials, self._scalars = Trials(config, allocation.cached, sketch), Scalars(config)
+        self._peers = PeerTable()
 
     def steps(self) -> Steps:
         steps: list[Step] = []
@@ -60,8 +64,9 @@ class Emitter:
         config, allocation, exposed = self._config, self._allocation, self._stage.exposed.items()
         instructions = place_tokens(steps.steps, config.buffer_bytes, sketch=self._sketch)
         tables = {n: self._weights.table(v) * config.cols for n, v in exposed if not v.on_host}
-        program = [isa.CheckConfig(word=isa.configuration_word(config)), *instructions, isa.Halt()]
-        changes = enumerate(itertools.pairwise([1, *(step.times for step in steps.steps), 1]), 1)
+        opening = [isa.CheckConfig(word=isa.configuration_word(config)), *self._weights.fill()]
+        program, times = [*opening, *instructions, isa.Halt()], (step.times for step in steps.steps)
+        changes = enumerate(itertools.pairwise([1, *times, 1]), len(opening))
         return Binary(
             code=assemble(program, config),
             code_offset=allocation.host_bytes,
@@ -70,8 +75,9 @@ class Emitter:
             weights=self._weights.content(),
             offsets={name: view.start for name, view in exposed if view.on_host},
             tables=tables,
-            # The check counts as part of the first layer.
-            labels=tuple((n and n + 1, name) for n, name in steps.labels),
+            peers=self._peers.entries,
+            # The opening counts as part of the first layer.
+            labels=tuple((n and n + len(opening), name) for n, name in steps.labels),
             times=tuple((n, now) for n, (before, now) in changes if now != before),
         )
 
@@ -101,10 +107,9 @@ class Emitter:
             case work.Copy():
                 return self._scalars.copy(kernel, scratch)
             case work.Exchange():
-                return exchange_steps(kernel, scratch)
+                return exchange_steps(kernel, scratch, self._peers, self._config)
             case work.Pair():
-                halves = pieces(scratch, len(scratch) // 2)
-                return interleaved(map(self._half, kernel.body, halves), self._config)
+                return self._paired(kernel, scratch)
             case work.Loop():
                 return self._scalars.loop(kernel, scratch, lambda: self._body(kernel))
 
@@ -118,7 +123,7 @@ class Emitter:
     def _overlapped(self, kernel: work.Overlap, scratch: range) -> Iterator[Step]:
         (product, *others), share = kernel.body, side_scratch(self._config)
         assert isinstance(product, Contraction)
-        steps = Trials(self._config).steps(
+        steps = Trials(self._config, self._allocation.cached).steps(
             (product, scratch[:-share]), (self._weights, self._vector)
         )
         tiles = (
@@ -126,14 +131,21 @@ class Emitter:
         )
         return in_the_gaps(steps, tiles, self._config)
 
-    def _half(self, kernel: Kernel, scratch: range) -> Iterator[Step]:
-        """A contraction is planned to leave most of the weight port to the look-up beside it."""
-        if not isinstance(kernel, Contraction):
-            return self._kernel(kernel, scratch)
-        config = self._config
-        share = max(int(config.cols * config.clock_mhz / config.weight_pace) // 8, 1)
-        shared = dataclasses.replace(config, weight_bandwidth=share, shared_port=0)
-        return Trials(shared).steps((kernel, scratch), (self._weights, self._vector))
+    def _paired(self, pair: work.Pair, scratch: range) -> Iterator[Step]:
+        """Beside a look-up, a contraction is planned to leave it most of the weight port."""
+        (first, *others), config = pair.body, self._config
+        own, rest = pieces(scratch, len(scratch) // 2)[:2]
+        if isinstance(first, work.Lookup):
+            share = max(int(config.cols * config.clock_mhz / config.weight_pace) // 8, 1)
+            config = dataclasses.replace(config, weight_bandwidth=share, shared_port=0)
+        trials, memories = Trials(config, self._allocation.cached), (self._weights, self._vector)
+        beside = itertools.chain.from_iterable(
+            trials.steps((kernel, rest), memories)
+            if isinstance(kernel, Contraction)
+            else itertools.chain.from_iterable(self._tiles(kernel, rest, in_gaps=True))
+            for kernel in others
+        )
+        return iter(interleaved([beside, self._kernel(first, own)], self._config, self._sketch))
 
     def _body(self, loop: work.Loop) -> list[Step]:
         """What the vector unit holds is unknown wherever a jump lands."""

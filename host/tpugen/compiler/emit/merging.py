@@ -1,24 +1,88 @@
 """Merges kernels' steps in about the order that they will run, as one full queue holds up all."""
 
-import heapq
 import itertools
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import cast
 
 from tpugen.compiler.emit.steps import Step
+from tpugen.compiler.emit.tokens import waits_between_units
 from tpugen.spec import isa
 from tpugen.spec.config import Config
+from tpugen.spec.isa import Unit
 from tpugen.spec.vector import SUBLANES
 
 GAP = 1024  # cycles; a longer tile would keep the sums of a short MATMUL from draining
 
 
-def interleaved(streams: Iterable[Iterable[Step]], config: Config) -> Iterator[Step]:
-    """For a look-up and a contraction."""
-    timed = []
-    for steps in map(list, streams):
-        starts = itertools.accumulate((_cycles(step, config) for step in steps), initial=0)
-        timed.append(zip(starts, steps, strict=False))
-    return (step for _, step in heapq.merge(*timed, key=lambda pair: pair[0]))
+def interleaved(streams: Iterable[Iterable[Step]], config: Config, sketch: bool) -> list[Step]:
+    """For a look-up or an exchange, and the kernels beside it, which touch none of its bytes.
+
+    They share the DMAs' queues, so each transfer takes its place there only once it could start.
+    """
+    chains = [chain for steps in streams for chain in _chains(list(steps), config, sketch)]
+    free, listed = defaultdict[Unit, float](float), list[_Timed]()
+    while chains := [chain for chain in chains if chain]:
+        heads = (chain for chain in chains if all(each.end is not None for each in chain[0].after))
+        timed = min(heads, key=lambda chain: chain[0].earliest(free)).popleft()
+        timed.run(free, config)
+        listed.append(timed)
+    return [timed.step for timed in listed]
+
+
+@dataclass(eq=False)
+class _Timed:
+    """A step, the one `before` it in its chain, and those of other units that it comes `after`."""
+
+    step: Step
+    unit: Unit
+    before: "_Timed | None" = None
+    after: list["_Timed"] = field(default_factory=list)
+    listed: float = 0
+    start: float = 0
+    end: float | None = None
+    sums: float = 0  # when the latest MATMUL of its chain ends
+
+    def earliest(self, free: dict[Unit, float]) -> tuple[float, float]:
+        """When it should be in its queue, and since when it could have been."""
+        ready = max((each.end or 0 for each in self.after), default=0)
+        if not (before := self.before):
+            return max(ready, free[self.unit]), ready
+        if self.unit in (Unit.WEIGHTS, Unit.ACTIVATE):  # these queues run ahead of the array
+            return before.listed, before.listed
+        if self.step.start is not None and before.step.start is not None and self.unit == Unit.LINK:
+            ready = max(
+                ready, before.start + (self.step.start - before.step.start) * (not self.after)
+            )
+        return max(ready := max(ready, before.listed), free[self.unit]), ready
+
+    def run(self, free: dict[Unit, float], config: Config) -> None:
+        op, self.listed = self.step.instruction, self.earliest(free)[0]
+        self.start = max(self.listed, free[self.unit], *(each.end or 0 for each in self.after))
+        self.end = self.start + _cycles(self.step, config) + _beside(self.step, config)
+        self.sums = (
+            self.end if isinstance(op, isa.Matmul) else self.before.sums if self.before else 0
+        )
+        if isinstance(op, isa.Activate):
+            self.end = max(self.end, self.sums + _beside(self.step, config) / op.groups)
+        free[self.unit] = self.end
+        self.end += 2 * config.host_latency * isinstance(op, isa.Transfer)
+
+
+def _chains(steps: list[Step], config: Config, sketch: bool) -> list[deque[_Timed]]:
+    """Each keeps its order. The three units through which a product flows are one chain."""
+    timed = [_Timed(step, cast(isa.Queued, step.instruction).unit) for step in steps]
+    for earlier, later in itertools.chain(
+        *waits_between_units(steps, config.buffer_bytes, sketch).values()
+    ):
+        timed[later - 1].after.append(timed[earlier - 1])
+    chains = defaultdict[Unit, deque[_Timed]](deque)
+    for each in timed:
+        chain = chains[Unit.MATRIX if each.unit in (Unit.WEIGHTS, Unit.ACTIVATE) else each.unit]
+        each.before = chain[-1] if chain else None
+        chain.append(each)
+    return list(chains.values())
 
 
 def in_the_gaps(

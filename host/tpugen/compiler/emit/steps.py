@@ -69,6 +69,7 @@ class Step:
     reads: tuple[Region, ...] = ()
     writes: tuple[Region, ...] = ()
     times: Times = 1  # that it stands for, in a sketch
+    start: float | None = None  # roughly, in cycles from its kernel's, if that has a timetable
 
     def __str__(self) -> str:
         uses = [*(f"reads {r}" for r in self.reads), *(f"writes {r}" for r in self.writes)]

@@ -36,10 +36,16 @@ class _History:
     def meet(self, step: Step, own: Unit, number: int) -> list[tuple[int, Unit]]:
         """Records the step, and returns the other units' earlier ones that conflict with it."""
         conflicts = []
+        # The lanes overtake each other, so what opens an exchange waits for its own unit too.
+        in_order = not (isinstance(step.instruction, isa.Receive) and not step.instruction.count)
         for writes, regions in ((False, step.reads), (True, step.writes)):
             for region, start in self._placed(regions):
                 for (on_host, unit, wrote), last in self._last.items():
-                    if on_host == region.on_host and unit != own and (writes or wrote):
+                    if (
+                        on_host == region.on_host
+                        and (unit != own or not in_order)
+                        and (writes or wrote)
+                    ):
                         conflicts.append((int(_select(last, region, start).max()), unit))
                 key = (region.on_host, own, writes)
                 if key not in self._last:
@@ -86,9 +92,8 @@ def _select(array: Stamps, region: Region, start: int) -> Stamps:
 def place_tokens(
     steps: list[Step], buffer_bytes: int, *, sketch: bool = False
 ) -> list[isa.Instruction]:
-    history = _History(steps, buffer_bytes, _SKETCHED_BYTES if sketch else math.inf)
     waits, signals = [0] * (len(steps) + 1), [0] * (len(steps) + 1)
-    for (giver, taker), edges in _edges(steps, history).items():
+    for (giver, taker), edges in waits_between_units(steps, buffer_bytes, sketch).items():
         for earlier, later in _thinned(edges):
             signals[earlier] |= 1 << taker
             waits[later] |= 1 << giver
@@ -108,12 +113,15 @@ def _within_reach(op: isa.Instruction) -> isa.Instruction:
     return dataclasses.replace(op, **beyond) if beyond else op
 
 
-def _edges(steps: list[Step], history: _History) -> dict[tuple[Unit, Unit], list[tuple[int, int]]]:
-    """For each pair of units, the steps that must finish before others start.
+def waits_between_units(
+    steps: list[Step], buffer_bytes: int, sketch: bool
+) -> dict[tuple[Unit, Unit], list[tuple[int, int]]]:
+    """For each pair of units, the steps, from 1, that must finish before others start.
 
     Each unit keeps a vector clock of what it knows to be finished, so an order that follows from
     others costs no token, and the edges of one pair never cross.
     """
+    history = _History(steps, buffer_bytes, _SKETCHED_BYTES if sketch else math.inf)
     edges = defaultdict(list)
     knows = {unit: np.zeros(len(Unit), int) for unit in Unit}
     implies = [np.zeros(len(Unit), int)]  # what the end of each step proves

@@ -1,9 +1,11 @@
 """Chooses each contraction's plan: the cycle model tries those of the short list."""
 
+import dataclasses
 import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from fractions import Fraction
 
 from tpugen.compiler.emit.contractions import TiledContraction
 from tpugen.compiler.emit.maps import VectorProgram
@@ -11,11 +13,12 @@ from tpugen.compiler.emit.steps import Step
 from tpugen.compiler.emit.tokens import place_tokens
 from tpugen.compiler.emit.weights import BlankWeights, WeightMemory
 from tpugen.compiler.kernels import Contraction
+from tpugen.compiler.plan.caching import Cached
 from tpugen.compiler.plan.packing import passed_on
 from tpugen.compiler.plan.ranking import Plan, short_list
 from tpugen.compiler.plan.staggering import with_leads, with_trails
 from tpugen.physical.energy import energy_of
-from tpugen.spec import isa, latencies
+from tpugen.spec import cmem, isa, latencies
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import assemble
 from tpugen.timing import simulate
@@ -32,8 +35,8 @@ Memories = tuple[WeightMemory, VectorProgram]
 class Trials:
     """Takes the contractions in order, as each is tried behind the end of the one before."""
 
-    def __init__(self, config: Config, sketch: bool = False) -> None:
-        self._config, self._sketch = config, sketch
+    def __init__(self, config: Config, cached: Cached, sketch: bool = False) -> None:
+        self._config, self._shares, self._sketch = config, cached.shares, sketch
         self._used_to = Counter[str]()
         self._last_outline: Hashable = None
         self._last_tiles: list[Step] = []
@@ -44,8 +47,8 @@ class Trials:
         self, own: Placed, memories: Memories, following: Placed | None = None
     ) -> Iterator[Step]:
         """`following` is the next kernel, if that is a contraction too."""
-        (kernel, scratch), outline = own, _outline(*own)
-        key = (self._last_outline, outline, following and _outline(*following))
+        (kernel, scratch), outline = own, self._outline(own)
+        key = (self._last_outline, outline, following and self._outline(following))
         if key not in self._choices:
             self._choices[key] = self._best(own, following)
         plan, steps = self._choices[key].like(kernel, self._config), []
@@ -87,9 +90,18 @@ class Trials:
     def _is_brief(self, plans: list[Plan]) -> bool:
         return plans[0].rough_cycles <= _BRIEF_LATENCIES * latencies.chunk_filled(self._config)
 
+    def _share(self, kernel: Contraction) -> Fraction:
+        return self._shares.get(kernel.weights.buffer, Fraction(0))
+
+    def _outline(self, own: Placed) -> Hashable:
+        return _outline(*own), self._share(own[0])
+
     def _short_list(self, own: Placed) -> list[Plan]:
-        if (outline := _outline(*own)) not in self._lists:
-            self._lists[outline] = short_list(own[0], len(own[1]), self._config)
+        if (outline := self._outline(own)) not in self._lists:
+            share = self._share(own[0])
+            config = cmem.as_weight_memory(self._config) if share == 1 else self._config
+            plans = short_list(own[0], len(own[1]), config)
+            self._lists[outline] = [dataclasses.replace(plan, cached=share) for plan in plans]
         return [plan.like(own[0], self._config) for plan in self._lists[outline]]
 
     def _steps(
@@ -100,7 +112,7 @@ class Trials:
             between.buffer.address = scratch.stop
         for kernel, tiling in plan.parts:
             tiled = TiledContraction(
-                kernel, tiling, scratch, memories, used_to, self._config, sketch
+                kernel, tiling, scratch, memories, used_to, self._config, sketch, plan.cached
             )
             yield from tiled.steps()
 
@@ -120,7 +132,9 @@ class Trials:
 
 def _outline(kernel: Contraction, scratch: range) -> Hashable:
     """Two that agree in this have the same short list."""
-    views = tuple((v.dtype, v.shape, v.strides, v.on_host) for v in (*kernel.reads, *kernel.writes))
+    views = tuple(
+        (v.dtype, v.shape, v.strides, v.buffer.space) for v in (*kernel.reads, *kernel.writes)
+    )
     window = (kernel.window, kernel.stride, kernel.padding, kernel.depthwise, kernel.maximum)
     after = kernel.epilogue and tuple(each.source.operations for each in kernel.epilogue.results)
     weights = kernel.weights.dtype, kernel.weights.shape, kernel.is_uniform, kernel.terms

@@ -1,81 +1,128 @@
 """The contents of weight memory."""
 
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
 import numpy as np
 
 from tpugen.compiler.graph.ir import Array
 from tpugen.compiler.image.entries import far_rows, packed, table_bytes
 from tpugen.compiler.kernels import View
+from tpugen.compiler.plan.caching import Cached
 from tpugen.compiler.plan.walks import Walk
-from tpugen.spec import isa
+from tpugen.spec import cmem, isa
 from tpugen.spec.config import Config
 
 Tiles = tuple[Walk, Array]  # and the weights that it walks
 
 
 class WeightMemory:
-    """Tables, and streams in the order that MATMUL takes them. Equal streams are stored once."""
+    """Tables, and streams in the order that MATMUL takes them. Equal streams are stored once.
 
-    def __init__(self, config: Config, far: bytes = b"") -> None:
+    The rows that CMEM is to hold come last, so that one instruction copies them all.
+    """
+
+    def __init__(self, config: Config, far: bytes = b"", cached: Cached | None = None) -> None:
         """It starts with what lies at `far` addresses."""
-        self._config = config
-        self._first_rows: dict[object, int] = {}
-        self._parts: list[bytes] = []
-        self._rows = 0
-        if far:
-            self._append(None, far_rows(far, config))
+        self._config, self._cached = config, cached or Cached()
+        self._rows: dict[object, list[range]] = {}
+        self._outer, self._inner = bytearray(far_rows(far, config) if far else b""), bytearray()
 
     def content(self) -> bytes:
-        return b"".join(self._parts)
+        return b"".join([self._outer, self._inner])
+
+    def fill(self) -> list[isa.Instruction]:
+        """For the start of the program."""
+        first, rows = (len(part) // self._config.cols for part in (self._outer, self._inner))
+        if not rows:
+            return []
+        return [
+            isa.FillCmem(first=first, rows=rows, target=self._cached.rows.start - cmem.CMEM),
+            isa.Sync(),
+        ]
 
     def table(self, view: View) -> int:
         """Its first row. Nothing else shares it, so a program may write there."""
         buffer, entries, config = view.buffer, view.shape[0], self._config
-        if buffer not in self._first_rows:
+        if buffer in self._cached.tables:
+            return self._cached.tables[buffer]
+        if buffer not in self._rows:
             size = table_bytes(entries, view.nbytes // entries, config)
-            self._append(buffer, packed(view.array, config) if view.is_constant else bytes(size))
-            buffer.address = self._first_rows[buffer] * config.cols
-        return self._first_rows[buffer]
+            fits = buffer in self._cached.shares and size // config.cols <= self._room
+            content = packed(view.array, config) if view.is_constant else bytes(size)
+            self._append(buffer, content, size // config.cols * fits)
+            buffer.address = self._rows[buffer][0].start * config.cols
+        return self._rows[buffer][0].start
 
     def stream(
-        self, parameters: Array, tiles: Tiles | None = None, same_scale: bool = False
-    ) -> isa.ReadWeights:
-        """The instruction that brings all the rows of the first C columns, then of the next.
+        self,
+        parameters: Array,
+        cached: Fraction,
+        tiles: Tiles | None = None,
+        same_scale: bool = False,
+    ) -> Iterator[isa.ReadWeights]:
+        """The instructions that bring all the rows of the first C columns, then of the next.
 
-        With `same_scale`, only the first C columns keep the scales among their `parameters`.
+        That share of them is `cached`. With `same_scale`, only the first C columns keep the scales
+        among their `parameters`.
         """
         rows = parameters
         if tiles:
             rows = tiles[0].stream(tiles[1])
             rows = np.vstack([parameters, rows]) if len(parameters) else rows
-        cols = self._config.cols
+        cols, size = self._config.cols, rows.itemsize
         if spare := -rows.shape[1] % cols:
             rows = np.hstack([rows, np.zeros((len(rows), spare), rows.dtype)])
         groups = rows.reshape(len(rows), -1, cols).swapaxes(0, 1)
         scales = slice(isa.BIAS_ROWS, isa.PARAMETER_ROWS if same_scale else 0)
         stream = groups[0].tobytes() + np.delete(groups[1:], scales, axis=1).tobytes()
-        if stream not in self._first_rows:
-            self._append(stream, stream)
-        first, count = self._first_rows[stream], len(stream) // cols
-        return isa.ReadWeights(first=first, rows=count, wide=rows.itemsize - 1)
+        if (key := (stream, size)) not in self._rows:
+            count = min(math.floor(len(stream) // cols * cached), self._room)
+            self._append(key, stream, count - count % size)
+        for part in self._rows[key]:
+            yield isa.ReadWeights(first=part.start, rows=len(part), wide=size - 1)
 
-    def _append(self, key: object, rows: bytes) -> None:
-        self._first_rows[key] = self._rows
-        self._rows += len(rows) // self._config.cols
-        self._parts.append(rows)
+    @property
+    def _room(self) -> int:
+        return len(self._cached.rows) - len(self._inner) // self._config.cols
+
+    def _append(self, key: object, content: bytes, cached_rows: int) -> None:
+        cols, self._rows[key] = self._config.cols, []
+        inner, outer = np.split(np.frombuffer(content, np.uint8), [cached_rows * cols])
+        for memory, base, part in (
+            (self._inner, self._cached.rows.start, inner),
+            (self._outer, 0, outer),
+        ):
+            if len(part):
+                first = base + len(memory) // cols
+                self._rows[key].append(range(first, first + len(part) // cols))
+                memory += part.data
 
 
 class BlankWeights(WeightMemory):
     """Gives instructions of the right lengths, and holds nothing, for a program that never runs."""
 
+    def fill(self) -> list[isa.Instruction]:
+        return [isa.FillCmem(), isa.Sync()] if self._cached.shares else []
+
     def table(self, view: View) -> int:
-        return 0
+        return cmem.CMEM * (
+            view.buffer in self._cached.shares or view.buffer in self._cached.tables
+        )
 
     def stream(
-        self, parameters: Array, tiles: Tiles | None = None, same_scale: bool = False
-    ) -> isa.ReadWeights:
+        self,
+        parameters: Array,
+        cached: Fraction,
+        tiles: Tiles | None = None,
+        same_scale: bool = False,
+    ) -> Iterator[isa.ReadWeights]:
         rows, size = (tiles[0].weight_rows, tiles[1].itemsize) if tiles else (0, 1)
         groups = -(-parameters.shape[1] // self._config.cols)
         scales = (isa.PARAMETER_ROWS - isa.BIAS_ROWS) * (groups - 1) * same_scale
-        return isa.ReadWeights(
-            rows=groups * (len(parameters) + rows * size) - scales, wide=size - 1
-        )
+        count = groups * (len(parameters) + rows * size) - scales
+        inner = count * cached.numerator // cached.denominator // size * size
+        for first, own in ((cmem.CMEM, inner), (0, count - inner)):
+            if own:
+                yield isa.ReadWeights(first=first, rows=own, wide=size - 1)

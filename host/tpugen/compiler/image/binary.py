@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from tpugen.spec.far import FAR
+from tpugen.spec.parties import Peer
 
 MAX_WINDOW_BYTES = 1 << 30
 
@@ -21,6 +22,7 @@ class Binary:
     offsets: Mapping[str, int] = field(default_factory=dict)  # of the tensors that the host uses
     tables: Mapping[str, int] = field(default_factory=dict)  # of those in weight memory instead
     labels: tuple[tuple[int, str], ...] = ()  # where each layer's instructions start
+    peers: tuple[Peer, ...] = ()  # the table through which its SENDs name chips and blocks
     # Only a sketch has any: from each of these instructions on, every one stands for so many.
     times: tuple[tuple[int, int | Fraction], ...] = ()
 

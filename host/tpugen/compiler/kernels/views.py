@@ -18,6 +18,7 @@ Move = Callable[[Array], Array]  # any of numpy's ways to make a view
 class Space(enum.Enum):
     HOST = "host"  # the DMA window
     WEIGHTS = "weight memory"
+    CMEM = "CMEM"
     UNIFIED = "unified buffer"
 
 
@@ -107,7 +108,8 @@ class View:
 
     @property
     def on_host(self) -> bool:
-        return self.buffer.space is Space.HOST
+        """Whether it is the DMAs that reach it, as they do CMEM too."""
+        return self.buffer.space in (Space.HOST, Space.CMEM)
 
     @property
     def is_constant(self) -> bool:

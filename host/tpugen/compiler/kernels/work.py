@@ -8,7 +8,7 @@ from tpugen.compiler.kernels.contractions import Contraction
 from tpugen.compiler.kernels.maps import Map
 from tpugen.compiler.kernels.views import Buffer, View
 from tpugen.spec import isa
-from tpugen.spec.topology import Party
+from tpugen.spec.parties import Party
 
 # Of the sequencer's scalars, the first reads as zero, and the next holds whatever was loaded last.
 LOOP_SCALARS = isa.SCALARS - 2
@@ -118,7 +118,7 @@ class Group:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pair(Group):
-    """A look-up and a contraction that do not depend on each other, and share the scratch."""
+    """A look-up or an exchange, and kernels that run beside it, with half the scratch."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

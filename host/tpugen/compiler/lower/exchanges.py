@@ -4,13 +4,14 @@ from tpugen.compiler.expressions import working_type
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.kernels import Exchange, Lazy, Role, View
 from tpugen.compiler.lower.context import Context
+from tpugen.spec.parties import Party
 from tpugen.spec.topology import Topology
 
 
 def exchange(context: Context, call: ops.Call[ops.Collective], x: Lazy) -> Lazy:
     op, whole = call.op, Topology.parse(call.op.pod)
     whole.require_ports(context.config)
-    pod = whole.along(op.axis)
+    pod = Party.of(whole, op.axes, op.groups)
     if isinstance(op, ops.AllGather | ops.AllToAll):
         source = context.in_order(x, call.result.dtype)
         target = context.fresh(call.result.dtype, call.result.shape)

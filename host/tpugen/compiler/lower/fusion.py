@@ -7,7 +7,7 @@ from collections.abc import Container
 from tpugen.compiler.kernels import Buffer, Contraction, Kernel, Lookup, Map, Pair, Role
 from tpugen.compiler.kernels.work import buffers, depend
 from tpugen.compiler.lower.joining import in_shape_of, joined
-from tpugen.compiler.lower.overlaps import overlapped
+from tpugen.compiler.lower.overlaps import beside_exchanges, overlapped
 from tpugen.spec.config import Config
 
 _LEAST_BUFFER = 4096  # bytes for each bank; with less, half the scratch might be too little
@@ -19,7 +19,8 @@ def fuse(kernels: list[Kernel], config: Config, lasting: Container[Buffer] = ())
     kernels = _with_epilogues(joined(_with_tables(kernels), lasting), config)
     if config.buffer_bytes < _LEAST_BUFFER * config.banks:
         return kernels
-    return overlapped(_in_pairs(kernels), config) if config.vector else _in_pairs(kernels)
+    kernels = _in_pairs(beside_exchanges(kernels, config))
+    return overlapped(kernels, config) if config.vector else kernels
 
 
 def _with_tables(kernels: list[Kernel]) -> list[Kernel]:
@@ -109,7 +110,10 @@ def _in_pairs(kernels: list[Kernel]) -> list[Kernel]:
             if depend(kernel, other := paired[place]):
                 break
             if isinstance(other, Lookup | Contraction) and type(other) is not type(kernel):
-                paired[place] = Pair(name=other.name, body=[kernel, other])
+                body: list[Kernel] = (
+                    [kernel, other] if isinstance(kernel, Lookup) else [other, kernel]
+                )
+                paired[place] = Pair(name=other.name, body=body)
                 del paired[number]
                 break
     return list(paired.values())

@@ -1,4 +1,4 @@
-"""Gives the vector unit later work that is ready, for as long as a product keeps the array busy."""
+"""Finds work that is ready to run beside a long product, or beside an exchange."""
 
 import dataclasses
 import math
@@ -7,20 +7,57 @@ from collections import defaultdict
 from tpugen.compiler.kernels import (
     Buffer,
     Contraction,
+    Exchange,
     Kernel,
     Map,
     Overlap,
+    Pair,
     Transposition,
     routines,
 )
 from tpugen.compiler.kernels.work import buffers
 from tpugen.spec.config import Config
+from tpugen.spec.packets import SLOT_WORDS
 
 _LEAST_CYCLES = 8192  # of a product; a shorter one gains less than the scratch that it gives up
+_LEAST_LINK_CYCLES = 1024  # of an exchange, for the same reason
 _LEAST_SHARE = 8  # nor is it worth it for less work than its cycles over this
 
 
+def beside_exchanges(kernels: list[Kernel], config: Config) -> list[Kernel]:
+    """Each goes as early as it can, with the products that do not wait for it, while it lasts."""
+    exchanges = [(n, kernel) for n, kernel in enumerate(kernels) if isinstance(kernel, Exchange)]
+    waits, left, result = _waits(kernels) if exchanges else [], dict(enumerate(kernels)), []
+    for place, exchange in exchanges:
+        needed = {place}
+        for earlier in reversed(range(place + 1)):
+            needed |= waits[earlier] & left.keys() if earlier in needed else set()
+        company, spare = list[int](), _link_cycles(exchange, config)
+        unfinished = left.keys() - needed | {place}
+        for number, kernel in left.items() if spare >= _LEAST_LINK_CYCLES else ():
+            is_ready = number not in needed and not waits[number] & unfinished
+            if is_ready and spare > 0 and isinstance(kernel, Contraction | Map | Transposition):
+                company.append(number)
+                unfinished.remove(number)
+                spare -= _array_cycles(kernel, config) if isinstance(kernel, Contraction) else 0
+        while company and not isinstance(left[company[-1]], Contraction):
+            company.pop()
+        if company:
+            result += [left.pop(number) for number in sorted(needed - {place})]
+            body = [left.pop(number) for number in (place, *company)]
+            result.append(Pair(name=body[-1].name, body=body))
+    return [*result, *left.values()]
+
+
+def _link_cycles(exchange: Exchange, config: Config) -> float:
+    """Roughly, with the latency of each step round its rings."""
+    nbytes, sizes = max(exchange.source.nbytes, exchange.target.nbytes), exchange.pod.sizes
+    moving = max(nbytes / (max(len(sizes), 1) * config.link_bytes), nbytes / config.host_port_bytes)
+    return moving + sum(sizes) * (config.link_latency + 2 * SLOT_WORDS)
+
+
 def overlapped(kernels: list[Kernel], config: Config) -> list[Kernel]:
+    """Gives the vector unit later work that is ready, for as long as the array is busy."""
     waits, done, result = _waits(kernels), set[int](), list[Kernel]()
     for place, kernel in enumerate(kernels):
         if place in done:
@@ -64,9 +101,18 @@ def _spare(product: Contraction, config: Config) -> float:
     """Roughly: the array's cycles, less those of its own work for the vector unit."""
     if not product.is_float:
         return 0
-    vectors = math.prod(product.target.shape[:-1]) * -(-len(product.outputs.cs) // config.cols)
-    own = 2 * vectors + (_cycles(product.epilogue, config) if product.epilogue else 0)
-    return vectors * product.window.size / config.rows - own
+    own = 2 * _vectors(product, config) + (
+        _cycles(product.epilogue, config) if product.epilogue else 0
+    )
+    return _array_cycles(product, config) - own
+
+
+def _vectors(product: Contraction, config: Config) -> int:
+    return math.prod(product.target.shape[:-1]) * -(-len(product.outputs.cs) // config.cols)
+
+
+def _array_cycles(product: Contraction, config: Config) -> float:
+    return _vectors(product, config) * product.window.size / config.rows
 
 
 def _cycles(kernel: Map | Transposition, config: Config) -> float:

@@ -1,9 +1,9 @@
-"""Gives each buffer a place: scratch in the unified buffer while there is room, or on the host."""
+"""Gives each buffer a place. Scratch goes to the unified buffer, or else CMEM, or else the host."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tpugen.compiler.kernels import (
     Box,
@@ -19,7 +19,8 @@ from tpugen.compiler.kernels import (
     View,
 )
 from tpugen.compiler.kernels.work import buffers, flattened
-from tpugen.spec import isa
+from tpugen.compiler.plan.caching import Cached, Caching
+from tpugen.spec import cmem, isa
 from tpugen.spec.config import Config
 from tpugen.spec.far import FAR
 from tpugen.spec.registers import PROGRAM_ALIGNMENT
@@ -30,25 +31,42 @@ Lives = dict[Buffer, range]  # each from the first kernel that needs it to the l
 
 
 @dataclass(frozen=True)
+class Deployment:
+    """What a program may count on if it is only ever run from Python. No image holds such a one."""
+
+    far_state: bool = False  # its state lies at far addresses, if the core has them
+    far_edges: bool = False  # and so do all its inputs and outputs
+    paired: bool = False  # it runs on both cores of a chip, which share their CMEM
+
+
+PORTABLE = Deployment()
+
+
+@dataclass(frozen=True)
 class Allocation:
     scratch: dict[Kernel, range]  # the part of the unified buffer where each may stage its tiles
     constants: bytes  # the start of the DMA window
     host_bytes: int  # the window up to where the instructions go
     far: bytes = b""  # the first contents of all that lies at far addresses
+    cached: Cached = field(default_factory=Cached)
 
 
-def allocate(stage: Kernels, config: Config, resident: bool = False) -> Allocation:
+def allocate(stage: Kernels, config: Config, deployment: Deployment = PORTABLE) -> Allocation:
     """Sets the `space` and the `address` of every buffer but those in weight memory."""
     scratch, kernels = place_scratch(stage.body, config), list(_in_turn(stage.body))
     exposed = [view.buffer for view in stage.exposed.values() if view.on_host]
-    lives, turns = _lives(kernels), len(kernels)
-    state = [buffer for buffer in exposed if buffer.role is Role.STATE]
-    if not (resident and state and config.far_row_bytes):
-        return Allocation(scratch, *_place_on_host(lives, exposed, turns))
+    lives, turns, cached = _lives(kernels), len(kernels), Cached()
+    if config.cmem_bytes:
+        caching = Caching(stage.body, config, paired=deployment.paired)
+        free = _place_in_cmem(lives, turns, caching.room_for_activations(), config)
+        cached = caching.choose(free, stage.exposed.values())
+    state = [buffer for buffer in exposed if buffer.role is Role.STATE and deployment.far_state]
+    if not ((far := exposed if deployment.far_edges else state) and config.far_row_bytes):
+        return Allocation(scratch, *_place_on_host(lives, exposed, turns), cached=cached)
     # With its state in weight memory, a program leaves the host's port to its inputs and outputs.
-    constants, far_bytes = _place_on_host(lives, state, turns, FAR)
-    _, host_bytes = _place_on_host({}, [buffer for buffer in exposed if buffer not in state], turns)
-    return Allocation(scratch, b"", host_bytes, constants.ljust(far_bytes, b"\0"))
+    constants, far_bytes = _place_on_host(lives, far, turns, FAR)
+    _, host_bytes = _place_on_host({}, [buffer for buffer in exposed if buffer not in far], turns)
+    return Allocation(scratch, b"", host_bytes, constants.ljust(far_bytes, b"\0"), cached)
 
 
 def place_scratch(body: list[Kernel], config: Config) -> dict[Kernel, range]:
@@ -179,7 +197,7 @@ def _gaps(residents: Iterable[Buffer], start: int, stop: int) -> Iterator[range]
 
 
 def _room(buffer: Buffer) -> int:
-    return buffer.nbytes + (-buffer.nbytes % PROGRAM_ALIGNMENT if buffer.space is Space.HOST else 0)
+    return buffer.nbytes + -buffer.nbytes % PROGRAM_ALIGNMENT * (buffer.space is not Space.UNIFIED)
 
 
 def _largest_gap(live: list[Buffer], config: Config) -> range:
@@ -203,11 +221,32 @@ def _place_on_host(
             constants += bytes(fixed - len(constants)) + buffer.memory.tobytes()
         fixed += _room(buffer)
     end, residents = fixed, [list[Buffer]() for _ in range(turns)]
-    spilled = (b for b in lives if b.role in _MOVABLE and b.space is Space.HOST)
-    for buffer in sorted(spilled, key=lambda own: -own.nbytes):
+    for buffer in _spilled(lives):
         life = residents[lives[buffer].start : lives[buffer].stop]
         buffer.address = _first_fit(life, _room(buffer), base + fixed)
         end = max(end, buffer.address - base + _room(buffer))
         for live in life:
             live.append(buffer)
     return bytes(constants), end
+
+
+def _spilled(lives: Lives) -> list[Buffer]:
+    spilled = (b for b in lives if b.role in _MOVABLE and b.space is Space.HOST)
+    return sorted(spilled, key=lambda own: -own.nbytes)
+
+
+def _place_in_cmem(lives: Lives, turns: int, room: int, config: Config) -> int:
+    """Puts the spilled scratch that fits in that `room` at CMEM's end. Returns the bytes before."""
+    residents, end = [list[Buffer]() for _ in range(turns)], 0
+    room -= room % (step := max(cmem.word_bytes(config), PROGRAM_ALIGNMENT))
+    for buffer in _spilled(lives):
+        life = residents[lives[buffer].start : lives[buffer].stop]
+        if (address := _first_fit(life, _room(buffer))) + _room(buffer) <= room:
+            buffer.space, buffer.address = Space.CMEM, address
+            end = max(end, address + _room(buffer))
+            for live in life:
+                live.append(buffer)
+    start = config.cmem_bytes - end - -end % step
+    for buffer in (buffer for buffer in lives if buffer.space is Space.CMEM):
+        buffer.address += cmem.CMEM + start
+    return start

@@ -5,6 +5,7 @@ import heapq
 import itertools
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 from tpugen.compiler.kernels import Contraction, Shape, View
@@ -46,6 +47,7 @@ class Plan:
     rough_traffic: float
     form: int
     parts: tuple[tuple[Contraction, Tiling], ...]
+    cached: Fraction = Fraction(0)  # the share of its weights that CMEM has
 
     def like(self, kernel: Contraction, config: Config) -> "Plan":
         """The same, for another kernel of the same shapes."""

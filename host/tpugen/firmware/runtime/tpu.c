@@ -49,6 +49,7 @@ tpu_status tpu_open(tpu_device *device, const tpu_platform *platform) {
     device->platform = platform;
     device->timeout_cycles = UINT32_C(1) << 30;
     device->fault_cause = device->fault_index = device->events = 0;
+    if (TPUGEN_CMEM_BYTES) device->warm = NULL;
     if (get(device, TPUGEN_REG_ID) != TPUGEN_ID) return TPU_NO_CORE;
     if (get(device, TPUGEN_REG_ISA_VERSION) != TPUGEN_ISA_VERSION) return TPU_WRONG_VERSION;
     return stop(device);
@@ -196,6 +197,7 @@ tpu_status tpu_load(tpu_model *model, tpu_device *device, const tpu_source *sour
     model->kernels = source->kernels;
     model->arena = arena;
     model->cycles = 0;
+    if (TPUGEN_CMEM_BYTES) device->warm = NULL; /* another image may have lain there */
     tpu_status status = tpu_check(image, source->bytes);
     if (status || (status = check_core(device, image))) return status;
     EACH(tpu_stage, stage, image->stages)
@@ -292,8 +294,10 @@ static tpu_status run_on_device(tpu_model *model, const tpu_stage *stage, uint8_
     set(device, TPUGEN_REG_WEIGHT_ROWS, stage->weights.count / image->weight_pitch);
     set(device, TPUGEN_REG_EVENT_ENABLE, device->platform->takes_interrupt ? ENDINGS : 0);
     device->events = 0;
-    set(device, TPUGEN_REG_COMMAND, TPUGEN_COMMAND_START);
+    const bool is_warm = TPUGEN_CMEM_BYTES && device->warm == stage;
+    set(device, TPUGEN_REG_COMMAND, TPUGEN_COMMAND_START | (is_warm ? TPUGEN_COMMAND_WARM : 0));
     const tpu_status status = await_ending(device);
+    if (TPUGEN_CMEM_BYTES) device->warm = status ? NULL : stage;
     if (status == TPU_FAULT) {
         device->fault_cause = get(device, TPUGEN_REG_FAULT_CAUSE);
         device->fault_index = get(device, TPUGEN_REG_FAULT_INDEX);

@@ -36,6 +36,7 @@ typedef struct {
     uint32_t timeout_cycles;           /* of the core, for each start; 2^30 unless you set it */
     uint32_t fault_cause, fault_index; /* after TPU_FAULT */
     volatile uint32_t events;
+    const void *warm; /* the stage whose weights CMEM has */
 } tpu_device;
 
 /* An operator for the CPU, with one operand and one result. */

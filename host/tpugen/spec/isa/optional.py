@@ -1,8 +1,8 @@
-"""The instructions of the optional units: the vector unit, the SparseCore and the links."""
+"""The instructions of the optional units: the vector unit, the SparseCore, CMEM and the links."""
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from tpugen.spec import packets, sparse, vector
 from tpugen.spec.config import Config
@@ -164,8 +164,26 @@ class Scatter(Indexed):
         yield (self.add == 0) | (self.last_bytes & 3 == 0)
 
 
+class FillCmem(Queued):
+    """Copy rows from weight memory to CMEM, unless the run was started as WARM."""
+
+    opcode, mnemonic, unit, option = 23, "FILL_CMEM", Unit.WEIGHTS, "cmem_bytes"
+    first: int = fields.unsigned(30, "First row of weight memory")
+    rows: int = fields.count(1 << 28, "Rows")
+    target: int = fields.unsigned(30, "First row of CMEM, counted from 0")
+
+
 def _peer(doc: str) -> Any:
     return fields.of(range(packets.PEERS), doc, 0)
+
+
+def _addition() -> Any:
+    doc = "How they add to what is there"
+    return fields.choice(Addition, doc, lambda c: range(len(Addition) if c.bf16 else 1))
+
+
+def _lane() -> Any:
+    return fields.of(lambda c: range(max(c.links, 1)), "The lane that sends them", 0)
 
 
 class Send(Queued):
@@ -175,16 +193,15 @@ class Send(Queued):
     to: int = _peer("The peer that gets them")
     length: int = fields.of(lambda c: range(c.buffer_bytes + 1), "Bytes", 0)
     address: int = fields.address("First byte here, of block 0")
-    block: int = _peer("The peer whose rank numbers the block to read")
+    block: int = _peer("The peer that numbers the block to read")
     stride: int = fields.address("Bytes from block to block")
     remote_address: int = fields.address("As `address`, on the other chip")
     remote_block: int = _peer("As `block`, and looked up on this chip")
     remote_stride: int = fields.address("As `stride`")
-    add: int = fields.choice(
-        Addition, "How they add to what is there", lambda c: range(len(Addition) if c.bf16 else 1)
-    )
+    add: int = _addition()
     notify: int = fields.unsigned(1, "Once they have all landed, add 1 to a flag there")
     flag: int = fields.of(range(packets.FLAGS), "Which", 0)
+    lane: int = _lane()
 
     def rules(self, config: Config) -> Iterator[Rule]:
         yield from super().rules(config)
@@ -197,3 +214,38 @@ class Receive(Queued):
     opcode, mnemonic, unit, option = 25, "RECEIVE", Unit.LINK, "links"
     flag: int = fields.of(range(packets.FLAGS), "Which", 0)
     count: int = fields.of(range(packets.MAX_CHIPS + 1), "How much", 1)
+
+
+class Relay(Queued):
+    """RECEIVE, and then SEND to the same place on the other chip, with a notice, in fewer words."""
+
+    opcode, mnemonic, unit, option = 26, "RELAY", Unit.LINK, "links"
+    awaited: int = fields.of(range(packets.FLAGS), "The flag to take `count` from first", 0)
+    count: int = fields.of(range(packets.RELAYED + 1), "How much", 0)
+    to: int = _peer("The peer that gets the bytes")
+    length: int = fields.of(lambda c: range(c.buffer_bytes + 1), "Bytes", 0)
+    address: int = fields.address("First byte on both chips, of block 0")
+    block: int = _peer("The peer that numbers the block")
+    stride: int = fields.address("Bytes from block to block")
+    add: int = _addition()
+    flag: int = fields.of(range(packets.FLAGS), "The flag to add 1 to there", 0)
+    lane: int = _lane()
+
+    SENT: ClassVar = ("to", "length", "address", "block", "stride", "add", "flag", "lane")
+    MIRRORED: ClassVar = ("address", "block", "stride")
+
+    @classmethod
+    def of(cls, first: Receive, then: Send) -> "Relay | None":
+        """None unless it does just what those two do."""
+        own = cls(awaited=first.flag, count=first.count, **{n: getattr(then, n) for n in cls.SENT})
+        return own if first.count <= packets.RELAYED and own.parts == (first, then) else None
+
+    @property
+    def parts(self) -> tuple[Receive, Send]:
+        sent = {name: getattr(self, name) for name in self.SENT}
+        remote = {f"remote_{name}": sent[name] for name in self.MIRRORED}
+        return Receive(flag=self.awaited, count=self.count), Send(notify=1, **sent, **remote)
+
+    def rules(self, config: Config) -> Iterator[Rule]:
+        yield from super().rules(config)
+        yield (self.add == 0) | (self.length & 3 == 0)

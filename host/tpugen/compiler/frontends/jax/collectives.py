@@ -15,27 +15,32 @@ from tpugen.compiler.graph import operators as ops
 Array = jax.Array
 
 
-def _parties(e: Equation, names: Any) -> list[tuple[dict[str, Any], int]]:
-    """The attributes of an operator for each of those axes, and its chips."""
-    if e.parameters.get("axis_index_groups") is not None:
-        raise Unsupported("with axis_index_groups")
+def _party(e: Equation, names: Any, *, grouped: bool = True) -> tuple[dict[str, Any], int]:
+    """The attributes of an operator on those axes, and the chips that take part."""
     assert e.mesh  # JAX knows no axis name without one
-    return [({"pod": str(e.mesh.pod), "axis": axis}, n) for axis, n in e.mesh.parties(names)]
+    axes, chips = e.mesh.axes(names), math.prod(n for _, n in e.mesh.parties(names))
+    groups = _groups(e) if grouped else ()
+    if groups and sorted(sum(groups, ())) != list(range(chips)):
+        raise Unsupported(f"with axis_index_groups that do not have each of 0 to {chips - 1} once")
+    if len(set(map(len, groups))) > 1:
+        raise Unsupported("with axis_index_groups of different sizes")
+    return {"pod": str(e.mesh.pod), "axes": axes, "groups": groups}, len(
+        groups[0]
+    ) if groups else chips
 
 
-def _all_gather(e: Equation, names: Any, x: Array) -> Array:
-    shape = x.shape
-    for party, chips in reversed(_parties(e, names)):
-        x = applied(ops.AllGather(**party), (chips, *x.shape), x)
-    return x.reshape(-1, *shape)
+def _groups(e: Equation) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(map(int, group)) for group in e.parameters.get("axis_index_groups") or ())
 
 
-def _dealt(e: Equation, x: Array, axis: int) -> Array:
-    """With that axis cut into a part for each chip, and a first axis for each of the pod's."""
-    counts = [chips for _, chips in _parties(e, e["axis_name"])]
-    parts = x.reshape(*x.shape[:axis], math.prod(counts), -1, *x.shape[axis + 1 :])
-    parts = jnp.moveaxis(parts, axis, 0)
-    return parts.reshape(*counts, *parts.shape[1:])
+def _all_gather(e: Equation, names: Any, x: Array, *, grouped: bool = True) -> Array:
+    party, chips = _party(e, names, grouped=grouped)
+    return applied(ops.AllGather(**party), (chips, *x.shape), x) if chips > 1 else x[None]
+
+
+def _dealt(x: Array, axis: int, chips: int) -> Array:
+    """With that axis cut into a part for each chip, along a new first axis."""
+    return jnp.moveaxis(x.reshape(*x.shape[:axis], chips, -1, *x.shape[axis + 1 :]), axis, 0)
 
 
 def _reduction(local: Callable[..., Array]) -> Callable[..., Array]:
@@ -44,15 +49,26 @@ def _reduction(local: Callable[..., Array]) -> Callable[..., Array]:
     def reduce(e: Equation, x: Array) -> Array:
         if own := [axis for axis in e["axes"] if isinstance(axis, int)]:
             x = local(x, own)
-        if not (names := [axis for axis in e["axes"] if not isinstance(axis, int)]):
+        if not (names := tuple(axis for axis in e["axes"] if not isinstance(axis, int))):
             return x
+        if len(set(map(len, _groups(e)))) > 1:
+            return local(_own_group(e, names, x, adds=local is lax.reduce_sum), [0])
         if local is not lax.reduce_sum:
             return local(_all_gather(e, names, x), [0])
-        for party, _ in _parties(e, names):
-            x = applied(ops.AllReduce(**party), x.shape, x)
-        return x
+        party, chips = _party(e, names)
+        return applied(ops.AllReduce(**party), x.shape, x) if chips > 1 else x
 
     return reduce
+
+
+def _own_group(e: Equation, names: Any, x: Array, *, adds: bool) -> Array:
+    """For groups of several sizes: what all have, but nothing that counts from those outside."""
+    parts = _all_gather(e, names, x, grouped=False)
+    numbers = np.zeros(len(parts), np.int32)
+    for number, group in enumerate(_groups(e)):
+        numbers[list(group)] = number
+    inside = numbers == jnp.asarray(numbers)[lax.axis_index(names)]
+    return jnp.where(inside.reshape(-1, *[1] * x.ndim), parts, jnp.zeros_like(x) if adds else x)
 
 
 def _gather(e: Equation, x: Array) -> Array:
@@ -61,18 +77,16 @@ def _gather(e: Equation, x: Array) -> Array:
 
 
 def _scatter(e: Equation, x: Array) -> Array:
-    parts = _dealt(e, x, e["scatter_dimension"])
-    for party, _ in _parties(e, e["axis_name"]):
-        parts = applied(ops.ReduceScatter(**party), parts.shape[1:], parts)
-    return parts.reshape(e.result.shape)
+    party, chips = _party(e, e["axis_name"])
+    parts = _dealt(x, e["scatter_dimension"], chips)
+    own = applied(ops.ReduceScatter(**party), parts.shape[1:], parts) if chips > 1 else parts
+    return own.reshape(e.result.shape)
 
 
 def _exchange(e: Equation, x: Array) -> Array:
-    parts, parties = _dealt(e, x, e["split_axis"]), _parties(e, e["axis_name"])
-    for axis, (party, _) in enumerate(parties):
-        leading = jnp.moveaxis(parts, axis, 0)
-        parts = jnp.moveaxis(applied(ops.AllToAll(**party), leading.shape, leading), 0, axis)
-    parts = parts.reshape(-1, *parts.shape[len(parties) :])
+    party, chips = _party(e, e["axis_name"])
+    parts = _dealt(x, e["split_axis"], chips)
+    parts = applied(ops.AllToAll(**party), parts.shape, parts) if chips > 1 else parts
     return jnp.moveaxis(parts, 0, e["concat_axis"]).reshape(e.result.shape)
 
 

@@ -39,6 +39,11 @@ class Mesh:
         sizes = self.pod.sizes if len(self.names) > 1 else [self.pod.chips]
         return list(zip(self.names, sizes, strict=False))
 
+    def axes(self, names: Any) -> tuple[int, ...] | None:
+        """The pod's, for those names. None is all, in order."""
+        axes = [axis for axis, _ in self.parties(names)]
+        return None if None in axes else tuple(axis for axis in axes if axis is not None)
+
     def parties(self, names: Any) -> list[tuple[int | None, int]]:
         """The pod's axis for each of those that has several chips, and how many. None is all."""
         names = names if isinstance(names, tuple | list) else (names,)

@@ -5,7 +5,8 @@ from tpugen.compiler.graph.ir import Operator
 
 class Collective(Operator):
     pod: str  # its shape, such as "2x2"
-    axis: int | None = None  # if only the chips in a line along it take part
+    axes: tuple[int, ...] | None = None  # along which the chips take part, if not all
+    groups: tuple[tuple[int, ...], ...] = ()  # of those chips, if each is by itself
 
 
 class AllReduce(Collective, name="ALL_REDUCE"):
