@@ -30,7 +30,11 @@ SHAPES = {
     "pod3x2": Config.preset(
         "pod", rows=3, cols=2, accumulator_rows=64, buffer_bytes=32768, cmem_bytes=49152
     ),
+    "edge": Config.preset("edge"),
+    "edge3x2": Config.preset("edge", rows=3, cols=2, accumulator_rows=64, buffer_bytes=8192),
     "cached": Config(rows=2, cols=3, buffer_bytes=2048, cmem_bytes=12288),
-    "bf16": Config(rows=2, cols=5, bf16=1, sum_latency=5, weight_fifo_rows=5, buffer_latency=3),
+    "bf16": Config(
+        rows=2, cols=5, bf16=1, int4=1, sum_latency=5, weight_fifo_rows=5, buffer_latency=3
+    ),
     "slow-train": Config.preset("train", rows=1, cols=1, buffer_latency=7, buffer_bytes=1000),
 }

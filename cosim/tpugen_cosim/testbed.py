@@ -11,6 +11,7 @@ from tpugen.golden.machine import Machine
 from tpugen.runtime.device import Memory
 from tpugen.runtime.driver import Driver
 from tpugen.spec import isa, registers
+from tpugen.spec.cmem import CMEM
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import assemble, decode
 from tpugen.spec.errors import CheckError
@@ -121,9 +122,10 @@ class Testbed(RtlDevice):
     def _load_far_away(self, binary: Binary, goes_far: bool) -> Binary:
         """Unmapped space opens the window and the weights, and the program's addresses skip it."""
         pick, weight_rows = self.random, len(binary.weights) // self.config.cols
-        reach = 1 << self.config.offset_bits
+        reach = CMEM if self.config.cmem_bytes else 1 << self.config.offset_bits
         room = FAR - len(binary.weights) if self.config.far_row_bytes else reach
         gap = pick.randrange(0, room - binary.window_bytes, PAGE_BYTES) * pick.getrandbits(1)
+        gap *= not self.config.cmem_bytes  # a scalar may take any transfer there, so none can move
         rows = gap // self.config.far_row_bytes if goes_far else pick.randrange(reach - weight_rows)
         window = pick.randrange(0, (1 << 64) - (1 << 33), PAGE_BYTES)
         self._window_address, self._first_weight = window + gap, rows * self.config.cols
@@ -131,7 +133,7 @@ class Testbed(RtlDevice):
         def moved(op: isa.Instruction) -> isa.Instruction:
             if isinstance(op, isa.Transfer):
                 return dataclasses.replace(op, host=(op.host + gap) % (1 << 32))
-            if isinstance(op, isa.ReadWeights | isa.Indexed):
+            if isinstance(op, isa.ReadWeights | isa.Indexed | isa.FillCmem) and op.first < reach:
                 return dataclasses.replace(op, first=op.first + rows)
             return op
 

@@ -10,7 +10,7 @@ from tpugen_hdl.memory.arbiter import BufferArbiter
 def test_a_spare_port_answers_its_reads_and_not_its_writes(latency):
     """The SparseCore would take a late answer to a write for its next instruction's first index."""
     arbiter, answers = (
-        BufferArbiter(BufferShape(1024, 8, latency), host_bytes=8, weight_bytes=8, spares=1),
+        BufferArbiter(BufferShape(1024, 8, latency), host_bytes=8, weight_bytes=8, spares=[8]),
         [],
     )
     (port,), masks = arbiter.spare, [1, 0, 0x80, 0]

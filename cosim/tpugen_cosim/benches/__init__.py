@@ -22,6 +22,6 @@ WHOLE_CORE = (NATIVE, "core")  # those that take a variant of the bare core
 def names_for(config: Config) -> list[str]:
     """Those whose block it has. The PCIe shells exist only for the narrow port."""
     has = dict.fromkeys(_PCIE, config.host_port_bytes == WORD_BYTES)
-    has |= dict.fromkeys(("logic", "special"), bool(config.vector))
+    has |= {"logic": bool(config.vector), "special": bool(config.vector and config.bf16)}
     has |= {"float_pe": bool(config.bf16), POD: config.links > 1}
     return [name for name in NAMES if has.get(name, True)]

@@ -182,6 +182,7 @@ class Author:
             depthwise=int(depthwise),
             vertical=int(vertical),
             maximum=int(pick.random() < 0.2 and not op.is_float),
+            packed=int(config.int4 and not (depthwise or op.is_float) and pick.random() < 0.5),
         )
         yield from self._weights(op, source)
         yield Step(op, reads=(Region(False, address, span),))
@@ -205,7 +206,7 @@ class Author:
         }
 
     def _weights(self, op: isa.Matmul, source: range) -> Iterator[Step]:
-        cols, rows = self.config.cols, sum(tile.rows for tile in op.tiles)
+        cols, rows = self.config.cols, sum(map(op.fifo_rows, op.tiles))
         # All of a MATMUL's instructions for weights must fit in their queue.
         pushes, unread = op.groups <= 2 and self.random.random() < 0.3, b""
         for group in range(op.groups):

@@ -273,6 +273,12 @@ def _optional_faults(config: Config) -> dict[str, tuple]:
             "a float filter": (illegal, isa.Matmul(format=Format.BF16, depthwise=1)),
             "a float maximum": (illegal, isa.Matmul(weight_format=Format.BF16, maximum=1)),
         }
+    elif config.vector:
+        faults["a stream of floats"] = (illegal, isa.SetStream(format=Format.BF16))
+        for slot in ("add", "multiply", "special"):
+            faults[f"the {slot} slot"] = (illegal, isa.SetBundle(**{f"{slot}_to": 1}))
+    if config.int4:
+        faults["a packed filter"] = (illegal, isa.Matmul(packed=1, depthwise=1))
     if config.vector:
         faults["a loop that ends before it starts"] = (illegal, isa.Vector(loop_first=1, last=1))
         faults["a jump past the program"] = (Cause.JUMP_RANGE, isa.Branch(words=2))

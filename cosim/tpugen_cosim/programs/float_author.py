@@ -19,7 +19,7 @@ from tpugen_cosim.programs.float_cases import awkward_floats, awkward_words
 class FloatAuthor(Author):
     def __init__(self, config: Config, seed: int, large: bool) -> None:
         super().__init__(config, seed, large)
-        self._tame, self._floats = self.random.random() < 0.6, False
+        self._tame, self._floats = self.random.random() < 0.6 * config.bf16, False
         dice = np.random.default_rng(seed)
         numbers = awkward_floats(dice, 64), awkward_words(dice, 16)
         self._immediates = [bits for own in numbers for bits in own.view(np.uint32).tolist()]
@@ -33,7 +33,7 @@ class FloatAuthor(Author):
         return ((data & 0x8F) + 0x38 if self._tame else data).tobytes()
 
     def _layer(self) -> Iterator[Step]:
-        self._floats = self.random.random() < 0.6
+        self._floats = self.random.random() < 0.6 * self.config.bf16
         return super()._layer()
 
     def _modes(self) -> list[Mode]:
@@ -106,7 +106,8 @@ class FloatAuthor(Author):
 
     def _stream(self, op: isa.Vector, index: int) -> tuple[isa.SetStream, Region]:
         pick, room = self.random, len(self.arena) // 4
-        format = pick.choice([*Format, Format.WORD, Format.WORD])
+        formats = Format if self.config.bf16 else (Format.INT8, Format.WORD, Format.INT16)
+        format = pick.choice([*formats, Format.WORD, Format.WORD])
         down, along = (pick.randint(-(room // n), room // n) for n in (op.rows, op.steps))
         reaches = ((op.rows - 1) * down, (op.steps - 1) * along)
         span = sum(map(abs, reaches)) + op.width * format.itemsize
@@ -129,7 +130,7 @@ class FloatAuthor(Author):
         sources += ["logic_a", "logic_b", "logic_c"]
         for index in range(count):
             fields = {name: pick.choice(written[-pick.choice([4, 40]) :]) for name in sources}
-            for slot in ("add", "multiply", "logic", "special"):
+            for slot in ("add", "multiply", "logic", "special") if self.config.bf16 else ["logic"]:
                 fields[f"{slot}_to"] = pick.randrange(vector.REGISTERS) * (pick.random() < 0.6)
             access = pick.choices(list(Access), [1, 3 * (count - index) / count, 2])[0]
             loads = access == Access.LOAD

@@ -13,7 +13,8 @@ def random_program(config: Config, seed: int, actions: int = 12, *, large: bool 
 
     A `large` one ranges over up to 64 KiB of the buffer, and some of its loops are long.
     """
-    author: type = SparseAuthor if config.sparse else LoopAuthor if config.bf16 else Author
+    author: type = LoopAuthor if config.bf16 or config.vector else Author
+    author = SparseAuthor if config.sparse else author
     if config.cmem_bytes:
         author = type("Both", (CmemAuthor, author), {})
     return author(config, seed, large).program(actions)

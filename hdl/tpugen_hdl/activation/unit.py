@@ -60,7 +60,7 @@ class ActivationUnit(wiring.Component):
         blocks = {"TABLE": table, "DRAIN": walker}
         fault, busy = walker.fault | table.fault, walker.beat.valid
         if config.vector:
-            blocks["VECTOR"] = vector = self._add_vector_unit(m)
+            blocks["VECTOR"] = vector = self._add_vector_unit(m, table)
             blocks["TRANSPOSE"] = transposer = self._add_transposer(m)
             for block in (vector, transposer):
                 fault, busy = fault | block.fault, busy | block.active
@@ -168,9 +168,9 @@ class ActivationUnit(wiring.Component):
         ]
         return claimed == 0
 
-    def _add_vector_unit(self, m: Module) -> VectorUnit:
-        layouts = {kind: layout_of(kind, self.config) for kind in VectorUnit.INSTRUCTIONS}
-        m.submodules.vector = vector = VectorUnit(layouts, self._buffer, self.config.vector_lanes)
+    def _add_vector_unit(self, m: Module, table: TableLoader) -> VectorUnit:
+        m.submodules.vector = vector = VectorUnit(self.config)
+        connect(m, table.write, vector.table)
         self._lend_port(m, vector.buffer)
         m.d.comb += self.vector_active.eq(vector.active)
         return vector

@@ -4,14 +4,14 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.spec import isa
+from tpugen.spec import isa, latencies
 from tpugen.spec.cmem import CMEM, FILL_ROWS
 from tpugen.spec.config import Config
 from tpugen.spec.depths import burst_rows
 from tpugen.spec.faults import Cause
 from tpugen_hdl.host import ports
 from tpugen_hdl.host.bus import cause_of
-from tpugen_hdl.pipeline import Fifo, fires, named, tally
+from tpugen_hdl.pipeline import Fifo, fires, named, require_depth, tally
 from tpugen_hdl.unit import unit_signature, view_as
 
 
@@ -49,6 +49,7 @@ class Filler(wiring.Component):
 
         unread = Signal(len(op.rows) + 1)
         in_flight = self._copy(m, unread)
+        require_depth("IDLE, CHECK and COPY", built=3, stated=latencies.WARM_FILL)
         with m.FSM():
             with m.State("IDLE"), m.If(instruction.valid & is_fill & control.alone):
                 m.next = "CHECK"

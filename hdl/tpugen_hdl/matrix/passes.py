@@ -31,6 +31,7 @@ def tile_layout(config: Config) -> data.StructLayout:
             "biases_only": 1,  # they stop after the biases
         }
         | ({"format": Format, "is_float": 1} if config.bf16 else {})
+        | ({"packed": 1} if config.int4 else {})
     )
 
 
@@ -105,6 +106,8 @@ class PassWalker(wiring.Component):
             self.tiles.payload.biases_only.eq(op.same_scale & (group.index != 0)),
             self.instruction.ready.eq(group.wraps),
         ]
+        if len(op.packed):
+            m.d.comb += self.tiles.payload.packed.eq(op.packed)
         if self.floats:
             for target, format in ((out, op.format), (self.tiles.payload, op.weight_format)):
                 m.d.comb += [target.format.eq(format), target.is_float.eq(is_float(op))]

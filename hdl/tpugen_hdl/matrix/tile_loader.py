@@ -8,7 +8,7 @@ from tpugen.spec import depths, isa, windows
 from tpugen.spec.formats import Format
 from tpugen_hdl.activation.datapath import parameter_layout
 from tpugen_hdl.memory.weight_fifo import pop_signature
-from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, named, select, tally
+from tpugen_hdl.pipeline import Fifo, Loop, delayed, fires, named, select, split, tally
 
 
 class TileLoader(wiring.Component):
@@ -39,7 +39,9 @@ class TileLoader(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         tile, has_row = self.tiles.payload, self.tiles.valid & self.fifo.available
-        parameters_sent = Signal()
+        parameters_sent, is_second = Signal(), Signal()  # of two rows that were packed into one
+        if packs := "packed" in tile.shape().members:
+            has_row |= is_second
         at_parameters = tile.parameters & ~parameters_sent
         sends_parameter, parameter = self._send_parameters(m, has_row & at_parameters)
         shadow_is_free = ~self.loaded | self.swap
@@ -54,7 +56,10 @@ class TileLoader(wiring.Component):
         with m.Elif(self.swap):
             m.d.sync += self.loaded.eq(0)
 
-        pops_parameter = sends_parameter
+        pops_parameter, pops_row, weights = sends_parameter, loads_row, self.fifo.data
+        if packs:
+            m.d.sync += is_second.eq(loads_row & tile.packed & ~is_second & ~tap.last)
+            pops_row, weights = loads_row & ~is_second, self._unpacked(m, is_second)
         if self.floats:
             pops_parameter &= ~tile.is_float
             m.d.comb += self.format.eq(delayed(m, tile.format, self.latency, name="format"))
@@ -67,11 +72,20 @@ class TileLoader(wiring.Component):
         load = Cat(loads & (row == r) for r in range(len(self.load)))
         m.d.comb += [
             self.tiles.ready.eq(line.wraps),
-            self.fifo.pop.eq(loads_row | pops_parameter),
+            self.fifo.pop.eq(pops_row | pops_parameter),
             self.load.eq(delayed(m, load, self.latency - 1, name="loading")),
-            self.weights.eq(self.fifo.data),
+            self.weights.eq(weights),
         ]
         return m
+
+    def _unpacked(self, m: Module, is_second: Value) -> Value:
+        """Returns the row that arrives now. A second comes in the cycle after its first."""
+        flags, row = Cat(self.tiles.payload.packed, is_second), self.fifo.data
+        packed, second = delayed(m, flags, self.latency, name="nibbles")
+        halves = split(row, 4)
+        uppers = delayed(m, Cat(halves[1::2]), name="uppers")
+        chosen = split(Mux(second, uppers, Cat(halves[::2])), 4)
+        return Mux(packed, Cat(Cat(half, half[3].replicate(4)) for half in chosen), row)
 
     def _send_parameters(self, m: Module, wanted: Value) -> tuple[Value, Loop]:
         """Returns whether a row sets out for their queue, if `wanted`, and the loop over those.

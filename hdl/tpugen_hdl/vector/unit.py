@@ -1,20 +1,20 @@
 """Executes SET_STREAM, SET_BUNDLE and VECTOR."""
 
-from collections.abc import Mapping
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.spec import isa, latencies, vector
+from tpugen.spec.config import Config
 from tpugen.spec.faults import Cause
 from tpugen.spec.formats import Format
 from tpugen.spec.vector import SUBLANES, Access
+from tpugen_hdl.activation.lane import TABLE_WRITE
 from tpugen_hdl.floats import conversions
 from tpugen_hdl.memory.access import BufferShape
 from tpugen_hdl.memory.ram import Ram
-from tpugen_hdl.pipeline import Loop, delayed, first_n, named, require_depth, select, split
-from tpugen_hdl.unit import view
+from tpugen_hdl.pipeline import Loop, delayed, first_n, flow, named, require_depth, select, split
+from tpugen_hdl.unit import layout_of, view
 from tpugen_hdl.vector import lane
 
 _INDEX = range(vector.MAX_COUNT)
@@ -38,15 +38,18 @@ class VectorUnit(wiring.Component):
 
     INSTRUCTIONS: tuple[type[isa.Queued], ...] = (isa.SetStream, isa.SetBundle, isa.Vector)
 
-    def __init__(
-        self, layouts: Mapping[type[isa.Queued], data.StructLayout], buffer: BufferShape, lanes: int
-    ) -> None:
-        self._layouts, self._buffer, self._lanes = layouts, buffer, lanes
-        bits = max(layout.size for layout in layouts.values())
+    def __init__(self, config: Config) -> None:
+        self._layouts = {kind: layout_of(kind, config) for kind in self.INSTRUCTIONS}
+        self._buffer = buffer = BufferShape.of(config)
+        self._lanes, self._floats = config.vector_lanes, bool(config.bf16)
+        # The formats that a core lacks are illegal, so they need no wires of their own.
+        self._itemsizes = [f.itemsize if config.bf16 or f >= Format.WORD else 1 for f in Format]
+        bits = max(layout.size for layout in self._layouts.values())
         super().__init__(
             {
                 "instruction": In(stream.Signature(bits)),  # any of `INSTRUCTIONS`
                 "buffer": Out(buffer.lookup_port(writes=True)),  # the bundles' loads and stores
+                "table": In(flow(TABLE_WRITE)),  # writes an entry of every lane's
                 "active": Out(1),  # a bundle is in stage 0
                 "fault": Out(Cause),  # holds once an access lies outside the buffer
             }
@@ -61,11 +64,12 @@ class VectorUnit(wiring.Component):
         sublane = place.row[: SUBLANES.bit_length() - 1]
         targets = self._targets(m, bundle, place.valid)
 
-        lanes = [lane.VectorLane() for _ in range(self._lanes)]
+        lanes = [lane.VectorLane(floats=self._floats) for _ in range(self._lanes)]
         issued = delayed(m, bundle, name="issued")
         written = delayed(m, sublane, lane.WRITE_STAGE, name="written_sublane")
         for number, one in enumerate(lanes):
             m.submodules[f"lane{number}"] = one
+            wiring.connect(m, wiring.flipped(self.table), one.table)
             m.d.comb += [one.sublane.eq(sublane), one.bundle.eq(issued)]
             m.d.comb += [one.targets.eq(targets), one.written_sublane.eq(written)]
 
@@ -140,7 +144,7 @@ class VectorUnit(wiring.Component):
         require_depth("a bundle's address", built=1 + 3, stated=latencies.VECTOR_ACCESS)
 
         def in_bytes(count: Value) -> Value:
-            return select(operand.format, [count * format.itemsize for format in Format])
+            return select(operand.format, [count * size for size in self._itemsizes])
 
         used = (place.columns != 0) & Value.cast(access).matches(Access.LOAD, Access.STORE)
         first = operand.address + Mux(operand.broadcast, 0, in_bytes(place.left))
@@ -176,10 +180,13 @@ class VectorUnit(wiring.Component):
         )
         codes = []
         for number, one in enumerate(lanes):
+            if not self._floats:
+                codes.append(delayed(m, one.stored, conversions.LATENCY, name=f"stored{number}"))
+                continue
             narrower = conversions.Narrower(len(Format))
             m.d.comb += narrower.saturate.eq(saturate)
             codes.append(narrower.of(m, one.stored, format, f"narrower{number}"))
-        rows = [Cat(code[: 8 * each.itemsize] for code in codes) for each in Format]
+        rows = [Cat(code[: 8 * size] for code in codes) for size in self._itemsizes]
         format = delayed(m, format, conversions.LATENCY, name="stored_format")
         m.d.comb += self.buffer.written.eq(select(format, rows))
 
@@ -196,9 +203,12 @@ class VectorUnit(wiring.Component):
         row = delayed(m, self.buffer.data, widening_stage - arrival_stage, name="load_data")
         is_int8, is_int16 = format == Format.INT8, format == Format.INT16
         for number, one in enumerate(lanes):
-            own = select(format, [split(row, 8 * each.itemsize)[number] for each in Format])
+            own = select(format, [split(row, 8 * size)[number] for size in self._itemsizes])
             code = named(m, Mux(in_use[number], Mux(broadcast, row[:32], own), 0), f"code{number}")
             whole = Mux(is_int8, code[:8].as_signed(), Mux(is_int16, code[:16].as_signed(), code))
+            if not self._floats:
+                m.d.comb += one.loaded.eq(delayed(m, whole, conversions.LATENCY, name="loaded"))
+                continue
             given = whole, Mux(is_int8 | is_int16, Format.WORD, format)
             widener = conversions.Widener(len(Format))
             m.d.comb += one.loaded.eq(widener.of(m, *given, f"widener{number}"))

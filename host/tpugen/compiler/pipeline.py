@@ -13,7 +13,7 @@ from tpugen.compiler.graph.rewrites.tables import tabulate
 from tpugen.compiler.graph.samples import Arrays, Samples
 from tpugen.compiler.image.binary import MAX_WINDOW_BYTES, Binary
 from tpugen.compiler.image.stage import DeviceStage, HostStage, Stage
-from tpugen.compiler.lower.context import has_vector_unit
+from tpugen.compiler.lower.context import has_float_lanes
 from tpugen.compiler.lower.edges import lower
 from tpugen.compiler.lower.stages import split_graph, with_every_output
 from tpugen.compiler.plan.allocation import PORTABLE, Deployment, allocate
@@ -53,7 +53,7 @@ def plan(
     """A `sketch` has the same plans, but is only for the cycle model, and so may be far larger."""
     check_structure(graph, MAX_SKETCHED_ELEMENTS if sketch else MAX_TENSOR_BYTES)
     graph = with_every_output(graph, config) if keep_layers else graph
-    graph = tabulate(graph, unscaled_too=not has_vector_unit(config))
+    graph = tabulate(graph, unscaled_too=not has_float_lanes(config))
     graph = fold_padding(graph)
     dump("graph", graph)
 

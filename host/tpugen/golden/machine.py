@@ -96,7 +96,7 @@ class Machine:
             case isa.SetBundle():
                 self.vector.bundles[instruction.index] = instruction
             case isa.Vector():
-                self.vector.run(instruction)
+                self.vector.run(instruction, self.table)
                 self.counts["vector_active"] += instruction.bundles(self.config) * SUBLANES
             case isa.Transpose():
                 self._transpose(instruction)

@@ -30,7 +30,10 @@ class Passes:
         op = self._op
         for number, tile in enumerate(self._tiles):
             line, step = divmod(number, op.passes)
-            weights = pop(tile.rows, 1).astype(np.int64)
+            weights = pop(op.fifo_rows(tile), 1)
+            if op.packed:
+                weights = np.hstack([weights << 4 >> 4, weights >> 4]).reshape(-1, sums.shape[1])
+            weights = weights[: tile.rows].astype(np.int64)
             along = step * op.pass_stride + self._inner * op.inner_stride
             across = line * op.line_stride + self._outer * op.outer_stride
             if op.depthwise:

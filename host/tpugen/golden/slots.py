@@ -3,13 +3,21 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tpugen.golden import floats
-from tpugen.golden.arithmetic import Integers
+from tpugen.golden.arithmetic import Integers, clamp, multiply_high, shift_right, wrap
 from tpugen.golden.floats import Floats, flushed
 from tpugen.spec import vector
-from tpugen.spec.vector import POSITION_BITS, SEGMENT_BITS, TABLE_POINT, Logic, Special
+from tpugen.spec.vector import (
+    DISTANCE_BITS,
+    HALF_BITS,
+    POSITION_BITS,
+    SEGMENT_BITS,
+    TABLE_POINT,
+    Logic,
+    Special,
+)
 
 _PARABOLAS = np.array(vector.parabolas())
 _COMPARISONS = {Logic.LESS: np.less, Logic.LESS_EQUAL: np.less_equal, Logic.EQUAL: np.equal}
@@ -39,18 +47,35 @@ _INTEGER: dict[Logic, Callable[[Integers, Integers], NDArray[np.integer]]] = {
     Logic.SHIFT_LEFT: lambda a, b: a << _distance(b),
     Logic.SHIFT_RIGHT: lambda a, b: a % (1 << 32) >> _distance(b),
     Logic.SHIFT_RIGHT_SIGNED: lambda a, b: a >> _distance(b),
+    Logic.FIXED_MULTIPLY: multiply_high,
+    Logic.SHIFT_ROUND: lambda a, b: shift_right(a, np.minimum(b % (1 << DISTANCE_BITS), 33)),
+    Logic.CLAMP: lambda a, b: clamp(a, wrap(b, HALF_BITS), b >> HALF_BITS),
+    Logic.BIT_LENGTH: lambda a, b: np.frexp(_unsigned(a))[1],
 }
+
+
+def _rescale_wide(a: Integers, b: Integers, c: Integers) -> Integers:
+    distance, multiplier = np.divmod(c, 1 << HALF_BITS)
+    return (2 * (256 * a + b) * multiplier >> distance % (1 << DISTANCE_BITS)) + 1 >> 1
+
+
+def _as_integers(*words: Floats) -> list[Integers]:
+    return [x.view(np.int32).astype(np.int64) for x in words]
 
 
 def _as_words(values: NDArray[np.generic]) -> Floats:
     return values.astype(np.int32).view(np.float32)
 
 
-def logic(operation: Logic, a: Floats, b: Floats, c: Floats) -> Floats:
+def logic(operation: Logic, a: Floats, b: Floats, c: Floats, table: ArrayLike = ()) -> Floats:
     """Those that choose or change a sign leave the other bits as they are."""
     if operation in _INTEGER:
-        return _as_words(_INTEGER[operation](*(x.view(np.int32).astype(np.int64) for x in (a, b))))
+        return _as_words(_INTEGER[operation](*_as_integers(a, b)))
     match operation:
+        case Logic.RESCALE_WIDE:
+            return _as_words(_rescale_wide(*_as_integers(a, b, c)))
+        case Logic.LOOK_UP:
+            return _as_words(np.take(table, a.view(np.int32) & 0xFF))
         case Logic.MOVE:
             return a
         case Logic.SELECT:

@@ -28,7 +28,7 @@ class VectorUnit:
         self._registers = [self._filled(0)] * vector.REGISTERS
         self._late: dict[int, Floats] = {}  # the slow results of the bundle before
 
-    def run(self, op: isa.Vector) -> None:
+    def run(self, op: isa.Vector, table: Integers) -> None:
         order = [(n, 0) for n in range(op.loop_first)]
         loop = range(op.loop_first, op.loop_last + 1)
         order += [(n, step) for step in range(op.steps) for n in loop]
@@ -38,12 +38,14 @@ class VectorUnit:
             rows = np.arange(top, min(top + vector.SUBLANES, op.rows))[:, None]
             columns = range(left, min(left + self._lanes, op.width))
             for number, step in order:
-                self._execute(self.bundles[number], rows, columns, step)
+                self._execute(self.bundles[number], rows, columns, step, table)
 
     def _filled(self, bits: int) -> Floats:
         return np.full((vector.SUBLANES, self._lanes), bits, np.uint32).view(np.float32)
 
-    def _execute(self, op: isa.SetBundle, rows: Integers, columns: range, step: int) -> None:
+    def _execute(
+        self, op: isa.SetBundle, rows: Integers, columns: range, step: int, table: Integers
+    ) -> None:
         read, results, late = self._registers, self._late, {}
         read[vector.IMMEDIATE] = self._filled(op.immediate)
         if op.add_to:
@@ -52,8 +54,8 @@ class VectorUnit:
         if op.multiply_to:
             results[op.multiply_to] = floats.multiply(read[op.multiply_a], read[op.multiply_b])
         if op.logic_to:
-            operands = (read[n] for n in (op.logic_a, op.logic_b, op.logic_c))
-            results[op.logic_to] = logic(Logic(op.logic), *operands)
+            a, b, c = (read[n] for n in (op.logic_a, op.logic_b, op.logic_c))
+            results[op.logic_to] = logic(Logic(op.logic), a, b, c, table)
         if op.access != Access.NONE:
             stream, block = self.streams[op.stream], np.s_[: len(rows), : len(columns)]
             format, count = Format(stream.format), 1 if stream.broadcast else len(columns)

@@ -18,13 +18,13 @@ def check(tpu: Tpu, program: Program, x: Arrays) -> Result:
 
     The result's `references` say which were used, and why any was not.
     """
-    samples = Samples(x, program.graph)
+    samples, state = Samples(x, program.graph), tpu.state(program)
     # The probe shows every layer. It is scheduled differently, so the program is checked as well.
     probe = recompiled(_from_here(tpu, program), program.config, keep_layers=True)
     layers, runs = (_golden_runs(tpu, each, samples.apart()) for each in (probe, program))
     both = [shown | run for shown, run in zip(layers, runs, strict=True)]
     golden = Reference("golden model", True, "every layer equals the golden model")
-    references = (golden, *against_runtimes(program, both))
+    references = (golden, *against_runtimes(program, both, state))
     if samples.are_one_batch and program.graph.batching:
         runs = _golden_runs(tpu, program, samples)
     return dataclasses.replace(tpu.result_of(program, samples, runs), references=references)

@@ -66,6 +66,7 @@ PRESETS: dict[str, dict[str, int]] = {
         "host_bandwidth": 14_000,
         "whole_tiles": 1,
     },
+    "edge": {"vector": 1, "int4": 1},
     "train": {"bf16": 1, "fp8": 1, "vector": 1, "sparse": 1, "clock_mhz": 50},
 }
 # Instructions are fetched behind the loads in flight, and a collective needs them sooner.
@@ -101,7 +102,9 @@ class Config:
     host_port_bytes: int = _parameter(8, 64, "Bytes in a beat on the host port", 8)
     bf16: int = _parameter(0, 1, "1 lets the MXU multiply in bfloat16 too, with fp32 sums", 0)
     fp8: int = _parameter(0, 1, "1 adds E4M3 and E5M2 to those formats", 0)
-    vector: int = _parameter(0, 1, "1 adds the fp32 vector unit", 0)
+    vector: int = _parameter(
+        0, 1, "1 adds the vector unit: for integers, and with bf16 for fp32", 0
+    )
     sparse: int = _parameter(0, 1, "1 adds the SparseCore", 0)
     links: int = _parameter(0, 8, "Ports to other chips: two for each axis of a pod", 0)
     link_bytes: int = _parameter(0, 32, "Bytes that a link moves each way in a cycle")
@@ -115,6 +118,7 @@ class Config:
         16, 32, "A run reaches 2ⁿ bytes of host memory, and 2ⁿ rows of weights", 32
     )
     cmem_bytes: int = _parameter(0, 128 * MIB, "Size of CMEM, in whole 4 KiB; 0 leaves it out", 0)
+    int4: int = _parameter(0, 1, "1 lets weights of four bits stay packed until the MXU", 0)
 
     clock_mhz: int = _setting(1, 10_000, "The clock, for bandwidths and times", 75)
     weight_bandwidth: int = _setting(0, 10**8, "Of weight memory, in MB/s; 0 is a row a cycle")
@@ -156,8 +160,8 @@ class Config:
         self._check_ports()
 
     def _check_combination(self) -> None:
-        if (self.fp8 or self.vector or self.sparse) and not self.bf16:
-            raise InputError("fp8, vector and sparse build on bf16; set bf16=1, or all three to 0")
+        if (self.fp8 or self.sparse) and not self.bf16:
+            raise InputError("fp8 and sparse build on bf16; set bf16=1, or both to 0")
         widths = [n for n in (4, 8, 16, 32) if n <= self.banks] if self.links else [0]
         if self.link_bytes not in widths:
             raise InputError(
@@ -229,7 +233,8 @@ class Config:
     @property
     def banks(self) -> int:
         """Byte-wide banks in the unified buffer, W: the bytes that one access can move."""
-        return 1 << (max(max(self.rows, self.cols) * self.operand_bytes, 8) - 1).bit_length()
+        widest = max(self.rows, self.cols) * (1 + (self.bf16 or self.vector))
+        return 1 << (max(widest, 8) - 1).bit_length()
 
     @property
     def link_words(self) -> int:
@@ -258,7 +263,7 @@ class Config:
 
     @property
     def vector_lanes(self) -> int:
-        """As many fp32 values as one access to the buffer moves."""
+        """As many words as one access to the buffer moves."""
         return self.vector * self.banks // 4
 
     @property
@@ -297,13 +302,13 @@ class Config:
     def shaping(self) -> tuple[str, ...]:
         """The parameters that a core of this `shape` must have as they are here."""
         far = ("host_port_bytes", "offset_bits") * self.sparse
-        cmem = ["cmem_bytes"] * bool(self.cmem_bytes)
-        return (*_SIZES, *OPTIONS, *["sum_latency"] * self.has_ninth_row, *far, *cmem)
+        extras = (name for name in _EXTRAS if getattr(self, name))
+        return (*_SIZES, *OPTIONS, *["sum_latency"] * self.has_ninth_row, *far, *extras)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """A program runs on just those cores that share this with the one it was compiled for."""
-        more = [self.far_row_bytes] * self.sparse + [self.cmem_bytes] * bool(self.cmem_bytes)
+        more = [self.far_row_bytes] * self.sparse + [n for e in _EXTRAS if (n := getattr(self, e))]
         return (*(getattr(self, name) for name in (*_SIZES, *OPTIONS)), self.taps, *more)
 
     @property
@@ -343,7 +348,7 @@ class Config:
         return Fraction(beat_bytes * self.clock_mhz, min(bandwidth or port, port))
 
     def __str__(self) -> str:
-        named = (*OPTIONS, "cmem_bytes")
+        named = (*OPTIONS, *_EXTRAS)
         options = "".join(f", {name}={n}" for name in named if (n := getattr(self, name)))
         if self.sparse and (self.host_port_bytes, self.offset_bits) != (8, 32):
             options += f", host_port_bytes={self.host_port_bytes}, offset_bits={self.offset_bits}"
@@ -357,6 +362,7 @@ class Config:
 
 _SIZES = ("rows", "cols", "buffer_bytes", "accumulator_rows")
 OPTIONS = ("bf16", "fp8", "vector", "sparse", "links")
+_EXTRAS = ("cmem_bytes", "int4")  # options that are part of a shape only where they are on
 OBJECTIVES = ("cycles", "energy")  # by `save_energy`
 PARAMETERS = tuple(field.name for field in dataclasses.fields(Config))
 CORE_PARAMETERS = tuple(f.name for f in dataclasses.fields(Config) if "setting" not in f.metadata)

@@ -12,6 +12,8 @@ BUNDLES = 128
 STREAMS = 8
 MAX_COUNT = 256  # of each of VECTOR's loops
 SLOW = 2  # bundles from a load or a special function to its result's first use; the rest take 1
+DISTANCE_BITS = 6
+HALF_BITS = 16  # of each part of an operand that holds two
 
 
 class Access(enum.IntEnum):
@@ -23,7 +25,8 @@ class Access(enum.IntEnum):
 class Logic(enum.IntEnum):
     """A comparison gives the int32 1 or 0. SELECT gives a where c has any bit set, and b elsewhere.
 
-    From INT_ADD on, they are the integer ALU's, which wraps at 32 bits.
+    From INT_ADD on, they are the integer ALU's, which wraps at 32 bits. From FIXED_MULTIPLY on,
+    they are the steps of fixed-point arithmetic.
     """
 
     MOVE = 0
@@ -49,6 +52,12 @@ class Logic(enum.IntEnum):
     SHIFT_LEFT = 20  # each shift takes all of b as its unsigned distance
     SHIFT_RIGHT = 21
     SHIFT_RIGHT_SIGNED = 22
+    FIXED_MULTIPLY = 23  # a × b / 2³¹, with ties upwards
+    SHIFT_ROUND = 24  # a / 2^b, with ties away from zero; of b, only DISTANCE_BITS count
+    RESCALE_WIDE = 25  # (256 a + b) × m / 2^s, with ties upwards; c has m, and above it s
+    CLAMP = 26  # b has the least int16, and above it the greatest, which wins
+    BIT_LENGTH = 27  # of a, unsigned
+    LOOK_UP = 28  # the entry of LOAD_TABLE's that the low byte of a names
 
 
 class Special(enum.IntEnum):

@@ -98,15 +98,14 @@ class MatrixUnit:
             self._may_pop, self._may_issue = max(self._may_pop, cycle), max(self._may_issue, cycle)
             runs = [(tile, len(list(same))) for tile, same in itertools.groupby(op.tiles)]
             rows, active = sum(tile.rows * count for tile, count in runs), cost.array_active
-            await self._groups(op, runs, rows, cost)
+            await self._groups(op, runs, cost)
             _count(op, rows, cost.array_active - active, cost, self._config)
             cost.array_done = self._may_issue
             self._queue.finish(self._may_issue + latencies.MATMUL_DONE)
 
-    async def _groups(
-        self, op: isa.Matmul, runs: list[tuple[Tile, int]], rows: int, cost: Cost
-    ) -> None:
+    async def _groups(self, op: isa.Matmul, runs: list[tuple[Tile, int]], cost: Cost) -> None:
         config, draining, passes = self._config, self.draining, op.lines * op.passes
+        rows = sum(op.fifo_rows(tile) * count for tile, count in runs)
         rows += op.parameter_rows(1) * (not op.is_float)
         steady, left = None if op.keep else self._watch(op, op.groups, rows), op.groups
         self._unmade = op.groups * passes
@@ -188,10 +187,10 @@ class MatrixUnit:
         self, op: isa.Matmul, tile: Tile, left: int, pops: list[int], cost: Cost
     ) -> None:
         """So many in a row, with tiles of one shape."""
-        outputs, steady = op.outer * op.inner, self._watch(op, left, tile.rows)
+        outputs, steady = op.outer * op.inner, self._watch(op, left, op.fifo_rows(tile))
         reads = op.images * (tile.reads(op.outer, op.inner) if op.depthwise else outputs)
         while left:
-            await self._pop(self._swapped, tile.rows, pops)
+            await (self._unpack if op.packed else self._pop)(self._swapped, tile.rows, pops)
             if not self._has_bank:
                 self._may_issue, self._has_bank = max(self._may_issue, await self.banks.get()), True
             self._issue(reads, pops, cost)
@@ -205,7 +204,7 @@ class MatrixUnit:
                 steady and self._may_issue >= self._watch_from and await self._sample(steady, cost)
             )
             if sample and self.draining.idle_from <= sample.start.now:
-                skipped = self._skip(sample, left, tile.rows, 1, cost)
+                skipped = self._skip(sample, left, op.fifo_rows(tile), 1, cost)
                 left, steady = left - skipped, None if skipped else steady
 
     def _issue(self, reads: int, pops: list[int], cost: Cost) -> None:
@@ -225,6 +224,15 @@ class MatrixUnit:
         if (spans := self._spans) is not None:
             joined = spans and spans[-1][1] == self._swapped + 1
             spans.append((spans.pop()[0] if joined else self._swapped + 1, self._may_issue + 1))
+
+    async def _unpack(self, cycle: int, rows: int, pops: list[int]) -> None:
+        """Every second row comes with the one before, and takes the cycle after it."""
+        for row in range(rows):
+            if row % 2:
+                pops.append(self._may_pop)
+                self._may_pop += 1
+            else:
+                await self._pop(cycle, 1, pops)
 
     async def _pop(self, cycle: int, rows: int, pops: list[int]) -> None:
         cycle = max(cycle, self._may_pop)

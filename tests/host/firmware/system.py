@@ -63,6 +63,7 @@ class Device(c.Structure):
     _fields_ = (
         ("platform", POINTER),
         *((x, WORD) for x in ("timeout", "cause", "index", "events")),
+        ("warm", POINTER),
     )
 
 
@@ -101,7 +102,7 @@ class System:
         self.written[offset] = value
         if (offset, value) == (registers.COMMAND.offset, registers.Command.START):
             self.waits = self.delay
-        elif offset < registers.WEIGHTS_LOW.offset:
+        elif offset < registers.WEIGHTS_LOW.offset and offset != registers.WINDOW_LOW.offset:
             self.core.write_register(offset, value)
 
     def bus_address(self, _, address):

@@ -124,12 +124,10 @@ def test_memory_is_used_again(pod):
 SMALL = pipeline.Sizes(tokens=4, width=12, hidden=120)
 
 
-@pytest.mark.parametrize(
-    ("config", "sizes"), [(POD, SMALL), large(Config.preset("pod"), pipeline.Sizes())]
-)
-def test_a_pipeline_is_within_a_tenth_of_its_ideal_schedule(config, sizes):
-    with tpugen.open_pod("4", "rtl", config) as pod:
-        outcome = pipeline.pipeline(pod, sizes)
+@pytest.mark.large
+def test_a_pipeline_is_within_a_tenth_of_its_ideal_schedule():
+    with tpugen.open_pod("4", "rtl") as pod:
+        outcome = pipeline.pipeline(pod, pipeline.Sizes())
     assert outcome.error < 2**-6 and outcome.ideal <= outcome.cycles <= 1.1 * outcome.ideal
 
 

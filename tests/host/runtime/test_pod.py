@@ -20,7 +20,7 @@ from tpugen_cosim.programs.pod_programs import saturating
 from tpugen_cosim.rtl_fabric import RtlFabric
 
 X = np.random.default_rng(0).normal(size=(6, 6, 80)).astype(np.float32)
-LONG_CABLES = dataclasses.replace(POD, link_latency=600)  # which hold a whole inbox
+LONG_CABLES = dataclasses.replace(POD, link_latency=1000)  # which hold a whole inbox
 
 
 def mixed(x):
@@ -123,7 +123,7 @@ def test_that_traffic_deadlocks_on_one_channel(monkeypatch):
         tpugen.open_pod("7", "rtl", LONG_CABLES) as pod,
         pytest.raises(DeviceTimeout, match="none"),
     ):
-        pod.execute(saturating(pod.topology, POD, 30))
+        pod.execute(saturating(pod.topology, POD, 3))
 
 
 @pytest.mark.parametrize("latency", [1, 400])

@@ -57,6 +57,7 @@ class TiledContraction:
     def steps(self) -> Iterator[Step]:
         kernel = self._kernel
         if kernel.table:
+            self._vector.table = kernel.table
             yield from load_table(kernel.table, self._scratch)
         for tile in tiles(kernel, self._tiling, self._config.cols, *self._pace()):
             yield from repeated(self._tile(tile), tile.times)
@@ -136,6 +137,7 @@ class TiledContraction:
             depthwise=int(kernel.depthwise),
             vertical=int(walk.vertical),
             maximum=int(kernel.maximum),
+            packed=int(walk.packed),
             format=TYPES[kernel.source.dtype],
             weight_format=TYPES[kernel.weights.dtype] if kernel.is_float else Format.INT8,
         )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from tpugen.compiler.emit.epilogues import load_table
 from tpugen.compiler.emit.steps import Step, repeated, span
 from tpugen.compiler.emit.transfers import Slots, local_copy, transfers
 from tpugen.compiler.kernels import Axis, Map, View
@@ -26,11 +27,12 @@ class _Plan:
 
 
 class VectorProgram:
-    """It remembers the bundles and streams that the unit holds, and sets only those that change."""
+    """It remembers the unit's bundles, streams and table, and sets only those that change."""
 
     def __init__(self, lanes: int) -> None:
         self._lanes = lanes
         self._held: dict[tuple[type, int], isa.Queued] = {}
+        self.table: View | None = None
 
     def tiles(
         self, kernel: Map, slots: Slots, sketch: bool = False, longest: float = math.inf
@@ -41,6 +43,9 @@ class VectorProgram:
         nest = nests.choose(plan.task)
         for tiles, times in nest.tiles(plan.views, nests.cycles(plan.task, nest), sketch):
             settings = [step for bundle in plan.routine.bundles for step in self._set(bundle)]
+            if kernel.table and kernel.table != self.table:
+                self.table, start = kernel.table, slots.take()
+                settings += load_table(kernel.table, range(start, start + slots.size))
             yield [*settings, *repeated(self._tile(plan, tiles, slots.take()), times)]
 
     def _plans(self, kernel: Map, room: int, longest: float) -> Iterator[_Plan]:

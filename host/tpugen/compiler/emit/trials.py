@@ -137,7 +137,13 @@ def _outline(kernel: Contraction, scratch: range) -> Hashable:
     )
     window = (kernel.window, kernel.stride, kernel.padding, kernel.depthwise, kernel.maximum)
     after = kernel.epilogue and tuple(each.source.operations for each in kernel.epilogue.results)
-    weights = kernel.weights.dtype, kernel.weights.shape, kernel.is_uniform, kernel.terms
+    weights = (
+        kernel.weights.dtype,
+        kernel.weights.shape,
+        kernel.is_uniform,
+        kernel.terms,
+        kernel.is_packed,
+    )
     return views, window, weights, kernel.mode, after, kernel.leaves_gaps, len(scratch)
 
 

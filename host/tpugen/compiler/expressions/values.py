@@ -14,7 +14,8 @@ from tpugen.spec.vector import Logic, Special
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
-    """`detail` is a constant's bits, a load's view, whether an add subtracts, or the operation.
+    """`detail` is a constant's bits, a load's view, whether an add subtracts, a table to look
+    in, or the operation.
 
     Arithmetic and comparisons take it as an fp32. The bitwise operators take it as a word.
     """

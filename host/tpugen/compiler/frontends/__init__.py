@@ -15,7 +15,7 @@ def is_model(content: bytes) -> bool:
 
 def read_model(content: bytes, path: str, shapes: Shapes | None = None) -> Graph:
     if is_tflite(content):
-        from tpugen.compiler.frontends.tflite.reader import read_tflite  # slow to load
+        from tpugen.compiler.frontends.tflite import read_tflite  # slow to load
 
         graph = read_tflite(content, path, shapes or {})
     elif is_model(content):

@@ -29,6 +29,12 @@ def fixed_points(node: Node, ratios: ArrayLike) -> Array:
     return np.array([fixed_point(r) for r in np.ravel(ratios)]).T.reshape(2, *np.shape(ratios))
 
 
+def mean_multiplier(multiplier: int, exponent: int, count: int) -> tuple[int, int]:
+    """TFLite Micro's way to divide too."""
+    spare = min(count.bit_length() - 1, 31 + exponent)
+    return (multiplier << spare) // count, exponent - spare
+
+
 def channel_parameters(node: Node, bias: ArrayLike, ratios: ArrayLike) -> NDArray[np.void]:
     """For each channel: its bias, and the rescale that multiplies by its ratio."""
     return packed_channels(bias, *fixed_points(node, np.ravel(ratios)))
@@ -71,6 +77,17 @@ def scale_and_zero(node: Node, tensor: Tensor) -> tuple[float, int]:
     return float(scales[0]), int(zeros[0])
 
 
+def steps_of(node: Node, tensor: Tensor) -> tuple[float, int]:
+    """The scale and the zero point of integers of any width, as they are stored."""
+    way = tensor.quantization
+    if tensor.is_bytes:
+        scale, zero = scale_and_zero(node, tensor)
+        return scale, zero + 128 * (tensor.dtype == "uint8")
+    if tensor.is_real or not way or len(way.scales) != 1 or not 0 < way.scales[0] < math.inf:
+        raise node.refusal(f"{tensor.name!r} must be integers with one positive scale")
+    return way.scales[0], way.zero_points[0]
+
+
 def has_one_scale(tensor: Tensor) -> bool:
     way = tensor.quantization
     return tensor.is_bytes and way is not None and len(way.scales) == len(way.zero_points) == 1
@@ -81,13 +98,21 @@ def rounded_away(values: Array) -> Array:
     return np.trunc(values.astype(float) + np.copysign(0.5, values))
 
 
-def clamp_range(node: Node, output: Tensor, activation: Bounds) -> tuple[int, int]:
-    """The int8 bounds of a fused activation."""
-    scale, zero_point = scale_and_zero(node, output)
+def stored_range(node: Node, output: Tensor, activation: Bounds) -> tuple[int, int]:
+    """The bounds of a fused activation, in the output's own type."""
+    (scale, zero_point), limits = steps_of(node, output), np.iinfo(output.dtype)
     with np.errstate(over="ignore"):
         steps = np.array(activation, np.float32) / np.float32(scale)
-    low, high = np.clip(rounded_away(steps) + zero_point, -128, 127)
+    low, high = np.clip(rounded_away(steps) + zero_point, limits.min, limits.max)
     return int(low), int(high)
+
+
+def clamp_range(node: Node, output: Tensor, activation: Bounds) -> tuple[int, int]:
+    """Those of bytes, as the device holds them."""
+    low, high = (
+        n - 128 * (output.dtype == "uint8") for n in stored_range(node, output, activation)
+    )
+    return low, high
 
 
 def along_axis(tensor: Tensor, rank: int) -> tuple[Array, Array]:

@@ -103,6 +103,7 @@ class Contraction:
     residual: Residual | None = None
     is_copy: bool = False  # without its table, it would change nothing
     epilogue: Map | None = None  # the only reader of `target`, which then needs no place
+    is_packed: bool = False  # its weights fit in four bits, and lie two to a byte
     leaves_gaps: bool = False  # between its chunks, in which the vector unit does other work
 
     @property

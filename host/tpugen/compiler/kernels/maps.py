@@ -84,6 +84,7 @@ class Map:
     target: View
     reduction: Reduction | None = None
     beside: tuple["Map", ...] = ()
+    table: View | None = None  # has the entries that its values look up, once no more can join it
 
     @classmethod
     def of(cls, results: Sequence["Map"]) -> "Map":
@@ -96,7 +97,8 @@ class Map:
 
     @functools.cached_property
     def reads(self) -> list[View]:
-        return list(dict.fromkeys(view for each in self.results for view in each.source.views))
+        loads = dict.fromkeys(view for each in self.results for view in each.source.views)
+        return [*loads, *([self.table] if self.table else [])]
 
     @property
     def writes(self) -> list[View]:

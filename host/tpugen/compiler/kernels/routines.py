@@ -20,6 +20,7 @@ _OPERAND_FIELDS = {
     "add": ("add_a", "add_b"),
     "multiply": ("multiply_a", "multiply_b"),
     "logic": ("logic_a", "logic_b", "logic_c"),
+    "table": ("logic_a",),
     "special": ("special_a", "logic_c"),
 }
 
@@ -34,10 +35,12 @@ class Routine:
     targets: int  # of all the copies
     registers: int
     streams: int
+    tables: int
 
     def fits(self, spare_bundles: int = 0, spare_registers: int = 0) -> bool:
         return (
             self.streams <= vector.STREAMS
+            and self.tables <= 1
             and len(self.bundles) + spare_bundles <= vector.BUNDLES
             and self.registers + spare_registers < _ACCUMULATOR
         )
@@ -80,7 +83,8 @@ def compile_values(
         program = [first, *program, last]
     bundles = [isa.SetBundle(index=index, **own) for index, own in enumerate(program)]
     views, targets = [load.detail for load in loads[: len(loads) // copies]], copies * len(roots)
-    return Routine(bundles, loop, views, targets, used, len(loads) + targets)
+    tables = {part.detail for part in parts if part.slot == "table"}
+    return Routine(bundles, loop, views, targets, used, len(loads) + targets, len(tables))
 
 
 def _fields(part: Value, registers: dict[Value, int], streams: list[Value]) -> dict[str, int]:
@@ -94,6 +98,8 @@ def _fields(part: Value, registers: dict[Value, int], streams: list[Value]) -> d
             "data": data,
         }
     fields |= zip(_OPERAND_FIELDS[part.slot], sources, strict=False)
+    if part.slot == "table":
+        return fields | {"logic": Logic.LOOK_UP, "logic_to": registers[part]}
     if part.slot in _OPERATION_FIELDS:
         fields[_OPERATION_FIELDS[part.slot]] = part.detail
     return fields | {f"{part.slot}_to": registers[part]}

@@ -255,6 +255,10 @@ def has_room_for_floats(config: Config) -> bool:
 
 
 def has_vector_unit(config: Config) -> bool:
+    return bool(config.vector) and config.buffer_bytes >= BYTES_FOR_A_BANK * config.banks
+
+
+def has_float_lanes(config: Config) -> bool:
     return bool(config.vector) and has_room_for_floats(config)
 
 

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tpugen.compiler.expressions import Reduction
+from tpugen.compiler.expressions.integers import RANGES
 from tpugen.compiler.expressions.values import Value
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.ir import Refusal, Tensor
 from tpugen.compiler.graph.operators import Axis, Call, axes_of
 from tpugen.compiler.graph.quantization import along_axis, to_real
 from tpugen.compiler.kernels import Lazy, View
-from tpugen.compiler.lower.context import Context, has_vector_unit
+from tpugen.compiler.lower.context import Context, has_vector_unit, held
 from tpugen.compiler.lower.layout import padded
 from tpugen.compiler.lower.products import multiply
 from tpugen.compiler.lower.reductions import reduced
@@ -86,7 +87,7 @@ def _windows(context: Context, image: Lazy, axes: list[Axis], fill: float) -> La
         (axis.padding, (axis.outputs - 1) * axis.stride + extent - axis.padding - size)
         for axis, extent, size in zip(axes, extents, image.shape[1:], strict=False)
     ]
-    image = padded(context, image, [(0, 0), *widths, (0, 0)], fill, "float32")
+    image = padded(context, image, [(0, 0), *widths, (0, 0)], fill, held(image))
     down, across = axes
     steps = np.s_[:, :: down.stride, :: across.stride, :, :: down.dilation, :: across.dilation]
     return context.moved(image, lambda x: sliding_window_view(x, extents, (1, 2))[steps])
@@ -162,7 +163,8 @@ def _spread(context: Context, image: Lazy, axes: list[Axis]) -> tuple[Lazy, list
 def pool(context: Context, call: Call[ops.Pool], x: Lazy) -> Lazy:
     image, axes = x.through(call.op.channels_last), axes_of(call, call.op.window)
     largest = isinstance(call.op, ops.MaxPool)
-    windows = _windows(context, image, axes, -math.inf if largest else 0)
+    least = RANGES[x.dtype][0] if x.dtype in RANGES else -math.inf
+    windows = _windows(context, image, axes, least if largest else 0)
     result = reduced(context, windows, (4, 5), Reduction.MAXIMUM if largest else Reduction.SUM)
     result = result.through(lambda a: a[..., 0, 0])
     if not largest:

@@ -1,10 +1,11 @@
 """Joins kernels: into a contraction's epilogue, or into pairs that run side by side."""
 
 import dataclasses
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Container
 
-from tpugen.compiler.kernels import Buffer, Contraction, Kernel, Lookup, Map, Pair, Role
+from tpugen.compiler.kernels import Buffer, Contraction, Kernel, Lookup, Map, Pair, Role, View
 from tpugen.compiler.kernels.work import buffers, depend
 from tpugen.compiler.lower.joining import in_shape_of, joined
 from tpugen.compiler.lower.overlaps import beside_exchanges, overlapped
@@ -16,7 +17,7 @@ _REACH = 32  # kernels that one may wait for, while its operands take up the buf
 
 def fuse(kernels: list[Kernel], config: Config, lasting: Container[Buffer] = ()) -> list[Kernel]:
     """`lasting` has the scratch that is read after these kernels."""
-    kernels = _with_epilogues(joined(_with_tables(kernels), lasting), config)
+    kernels = _with_epilogues(_with_entries(joined(_with_tables(kernels), lasting)), config)
     if config.buffer_bytes < _LEAST_BUFFER * config.banks:
         return kernels
     kernels = _in_pairs(beside_exchanges(kernels, config))
@@ -42,6 +43,18 @@ def _with_tables(kernels: list[Kernel]) -> list[Kernel]:
             makers[buffer].append(len(fused))
         fused.append(kernel)
     return fused
+
+
+def _with_entries(kernels: list[Kernel]) -> list[Kernel]:
+    """Gives a place to each table that maps look in."""
+    place = functools.cache(lambda table: View.of(table.name, table.entries))
+
+    def placed(kernel: Map) -> Map:
+        parts = (part for each in kernel.results for part in each.source.value.parts())
+        table = next((place(part.detail) for part in parts if part.slot == "table"), None)
+        return dataclasses.replace(kernel, table=table) if table else kernel
+
+    return [placed(kernel) if isinstance(kernel, Map) else kernel for kernel in kernels]
 
 
 def _is_whole_copy(kernel: Kernel, readers: Counter[Buffer]) -> bool:
@@ -91,7 +104,7 @@ def _with_epilogues(kernels: list[Kernel], config: Config) -> list[Kernel]:
 def _aligned(reader: Map, product: Contraction) -> Map | None:
     """In the product's own shape, if it reads each sum once."""
     sums = [view for view in reader.reads if view.buffer is product.target.buffer]
-    if reader.reduction or len(sums) > 1:
+    if reader.reduction or reader.table or len(sums) > 1:
         return None
     aligned = in_shape_of(reader, sums[0], product.target)
     # A tile's sums may overwrite an operand that the tiles after it need.

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable
 
 import numpy as np
 
+from tpugen.compiler.expressions.integers import RANGES
 from tpugen.compiler.expressions.values import Value
 from tpugen.compiler.graph.ir import Array
 from tpugen.compiler.kernels import Buffer, Kernel, Lazy, Map, NoView, Role, View, routines
@@ -140,12 +141,13 @@ def _join_at(listing: _Listing, first: int, last: int, common: View) -> bool:
 
 
 def _forwarded(earlier: Map, later: Map) -> Iterable[Map] | None:
-    """The later one's results, from registers. A store of less than a word would have rounded."""
+    """The later one's results, from registers. A store of a narrow float would have rounded."""
     made = buffers(earlier.writes)
     words = {
         each.target: each.source.value
         for each in earlier.results
         if TYPES[each.target.dtype] is Format.WORD
+        or each.source.dtype == each.target.dtype in RANGES
     }
     if made & buffers(later.writes) or any(
         v.buffer in made and v not in words for v in later.reads

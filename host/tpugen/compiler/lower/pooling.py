@@ -112,9 +112,8 @@ def reduction(context: Context, call: Call[ops.Reduce]) -> View:
     multiplier, exponent = quantization.fixed_point(ratio)
     if exponent > 30:
         raise call.node.refusal(f"its scales multiply by {ratio:g}; the limit is 2^30")
-    if isinstance(op, ops.Mean):  # TFLite Micro's way to divide
-        spare = min(count.bit_length() - 1, 31 + exponent)
-        multiplier, exponent = (multiplier << spare) // count, exponent - spare
+    if isinstance(op, ops.Mean):
+        multiplier, exponent = quantization.mean_multiplier(multiplier, exponent, count)
     loops = loops_over([source, target], kept)
     channels = take_run(loops)
     bias = np.full(channels, -origin * (1 if isinstance(op, ops.ReduceMax) else count))

@@ -10,10 +10,9 @@ from tpugen.compiler.graph.entrances import watched_by_host
 from tpugen.compiler.graph.ir import Graph, Node
 from tpugen.compiler.graph.meanings import rehearse
 from tpugen.compiler.graph.rewrites.quantize import is_real
-from tpugen.compiler.lower.context import has_vector_unit
+from tpugen.compiler.lower.context import has_float_lanes
 from tpugen.compiler.lower.rules import rule_for
 from tpugen.spec.config import Config
-from tpugen.spec.errors import InputError
 
 
 def with_every_output(graph: Graph, config: Config) -> Graph:
@@ -48,8 +47,8 @@ def split_graph(graph: Graph, config: Config) -> Iterator[tuple[Graph, bool]]:
 
 
 def _runs_on_device(graph: Graph, node: Node, config: Config) -> bool:
-    if isinstance(node.op, ops.Control) and not has_vector_unit(config):
-        raise node.refusal("a loop or a branch needs the vector unit; use --preset train")
+    if isinstance(node.op, ops.Control) and not has_float_lanes(config):
+        raise node.refusal("a loop or a branch needs the vector unit and bf16; use --preset train")
     return isinstance(node.op, ops.Control) or bool(rule_for(ops.Call.of(graph, node), config))
 
 
@@ -60,11 +59,11 @@ def _part(graph: Graph, nodes: list[Node], readers: dict[str, list[Node | None]]
     outputs = (
         name for name in made if any(not n or n.outputs[0] not in made for n in readers[name])
     )
-    state = {old: new for old, new in graph.state.items() if new in made}
-    for name in state:
-        if any(reader and reader.outputs[0] not in made for reader in readers[name]):
-            raise InputError(
-                f"the state {name!r} must be read and changed in one run of the device"
-            )
+    # State that another stage reads cannot change in place, and so passes through the host.
+    state = {
+        old: new
+        for old, new in graph.state.items()
+        if new in made and all(reader.outputs[0] in made for reader in readers[old] if reader)
+    }
     given = tuple(dict.fromkeys([*inputs, *state]))
     return Graph(graph.tensors, tuple(nodes), given, tuple(outputs), state=state)

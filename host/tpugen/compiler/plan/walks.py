@@ -57,6 +57,7 @@ class Walk:
     inner: int
     filters: bool = False  # a tile's rows are taps of a FIR filter, not one vector's bytes
     fold: int = 0  # MATMUL's: the window's lines are single pixels apart, within wide reads
+    packed: bool = False  # MATMUL's: each row of weights holds two of a tile's
 
     @property
     def axes(self) -> YX:
@@ -69,7 +70,10 @@ class Walk:
 
     @property
     def weight_rows(self) -> int:
-        return self.across.taps * self.along.taps
+        """In memory."""
+        along = self.along
+        halves = (along.count - 1) * -(-along.size // 2) - (-along.last // 2)
+        return self.across.taps * (halves if self.packed else along.taps)
 
     @property
     def warm_up(self) -> int:
@@ -87,7 +91,7 @@ class Walk:
 
     def cycles(self, images: int = 1) -> int:
         """For one group: its reads, or its rows of weights if those are more."""
-        return max(images * self.reads, self.weight_rows + isa.PARAMETER_ROWS)
+        return max(images * self.reads, self.across.taps * self.along.taps + isa.PARAMETER_ROWS)
 
     def stream(self, weights: Array) -> Array:
         """The rows of all its tiles, from [y, x, input, output]. Spare taps get zeros."""
@@ -97,10 +101,20 @@ class Walk:
         ends = (max(tile[-1] + 1 for tile in cut.tiles()) for cut in cuts)
         if any(spare := [end - size for end, size in zip(ends, lines.shape, strict=False)]):
             lines = np.pad(lines, [*((0, more) for more in spare), (0, 0)])
+        if self.packed:
+            return _in_nibbles(lines, self.along.size).reshape(self.weight_rows, -1)
         if self.across.size == 1 and self.along.spacing == 1:
             return lines.reshape(self.weight_rows, -1)
         tiles = ((ys[::-1], xs) for ys in self.across.tiles() for xs in self.along.tiles())
         return np.vstack([lines[np.ix_(*tile)].reshape(-1, lines.shape[2]) for tile in tiles])
+
+
+def _in_nibbles(lines: Array, tile_rows: int) -> Array:
+    """Each tile starts a row."""
+    places = np.arange(lines.shape[1])
+    firsts = places[places % tile_rows % 2 == 0]
+    seconds = lines[:, np.minimum(firsts + 1, places[-1])]  # a tile ignores one beyond its last
+    return lines[:, firsts] & 15 | seconds << 4
 
 
 def walk_of(
@@ -121,7 +135,8 @@ def walk_of(
     length = taps[1] * taps[2]
     if config.whole_tiles and not (kernel.is_float or kernel.is_pushed):
         length += -length % config.rows
-    return Walk(False, Cut.blocks(taps[0], 1), Cut.blocks(length, config.rows), *outputs[:2])
+    cuts = Cut.blocks(taps[0], 1), Cut.blocks(length, config.rows)
+    return Walk(False, *cuts, *outputs[:2], packed=kernel.is_packed)
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -92,12 +92,15 @@ def litert(content: bytes) -> Interpreter:
         experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_REF,
         experimental_preserve_all_tensors=True,
     )
+    shapes: list[tuple[int, ...]] = []
 
     def run(*inputs: np.ndarray) -> Tensors:
         places = [details["index"] for details in interpreter.get_input_details()]
-        for place, x in zip(places, inputs, strict=True):
-            interpreter.resize_tensor_input(place, x.shape)
-        interpreter.allocate_tensors()
+        if shapes != [x.shape for x in inputs]:  # to do it again would reset any state
+            shapes[:] = [x.shape for x in inputs]
+            for place, shape in zip(places, shapes, strict=True):
+                interpreter.resize_tensor_input(place, shape)
+            interpreter.allocate_tensors()
         for place, x in zip(places, inputs, strict=True):
             interpreter.set_tensor(place, x)
         interpreter.invoke()
@@ -128,9 +131,13 @@ def _names(subgraph: Any) -> list[str]:
 
 
 def _made(subgraph: Any) -> Iterator[tuple[str, int]]:
+    import tflite
+
     names = _names(subgraph)
     for operator in map(subgraph.Operators, range(subgraph.OperatorsLength())):
-        yield from ((names[n], n) for n in map(operator.Outputs, range(operator.OutputsLength())))
+        for number in map(operator.Outputs, range(operator.OutputsLength())):
+            if subgraph.Tensors(number).Type() != tflite.TensorType.RESOURCE:
+                yield names[number], number
 
 
 def _cut_tflite(schema: Any, content: bytes, given: Tensors) -> bytes:

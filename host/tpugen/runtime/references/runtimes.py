@@ -5,7 +5,7 @@ import itertools
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import tflite
@@ -16,6 +16,7 @@ from tpugen.compiler.graph.ir import Array, Foreign, Graph, Node
 from tpugen.compiler.graph.meanings import evaluate
 from tpugen.compiler.graph.quantization import to_real
 from tpugen.compiler.graph.rewrites.affine import fold_affine
+from tpugen.compiler.graph.rewrites.wide import is_wide
 from tpugen.program import Model, Program
 from tpugen.runtime.references import interpreters
 from tpugen.runtime.references.interpreters import LITERT, ONNX_RUNTIME, TFLITE_MICRO, Tensors
@@ -38,10 +39,19 @@ class _Unusable(Exception):
     """With the reason why a runtime cannot be the reference."""
 
 
-def against_runtimes(program: Program, runs: Sequence[Values]) -> Iterator[Reference]:
-    """`runs` has the device's layers for each sample. The first runtime that can is used."""
+def against_runtimes(
+    program: Program, runs: Sequence[Values], state: Values
+) -> Iterator[Reference]:
+    """`runs` has the device's layers for each sample, from that `state` on.
+
+    The first runtime that can is used.
+    """
     if program.model is None:
         reason = "against the model's runtime, as a program file does not hold its model"
+        yield Reference("model's runtime", False, reason)
+        return
+    if not all(np.array_equal(state[name], x) for name, x in program.graph.first_state.items()):
+        reason = "against the model's runtime, which starts from the first state; reset the state"
         yield Reference("model's runtime", False, reason)
         return
     for runtime in _runtimes(program.model):
@@ -56,11 +66,15 @@ def against_runtimes(program: Program, runs: Sequence[Values]) -> Iterator[Refer
 def _runtimes(model: Model) -> tuple[str, ...]:
     if not is_tflite(model.content):
         return (ONNX_RUNTIME,)
-    return (TFLITE_MICRO, LITERT) if _has_int8(model) else (LITERT,)
+    return (TFLITE_MICRO, LITERT) if _has_int8(model) or _has_int16(model) else (LITERT,)
 
 
 def _has_int8(model: Model) -> bool:
     return any(t.dtype == "int8" and t.data is None for t in model.graph.tensors.values())
+
+
+def _has_int16(model: Model) -> bool:
+    return is_wide(*model.graph.tensors.values())
 
 
 def _require_usable(runtime: str, model: Model) -> None:
@@ -83,7 +97,7 @@ def _require_usable(runtime: str, model: Model) -> None:
 def _compare(runtime: str, program: Program, model: Model, runs: Sequence[Values]) -> str:
     """What was found, in words."""
     graph = program.graph
-    layers = [_completed(graph, run) for run in runs]
+    layers = _completed(graph, runs)
     in_bf16 = any(
         isinstance(node.op, ops.Product) and graph.result(node).is_real for node in graph.nodes
     )
@@ -94,8 +108,8 @@ def _compare(runtime: str, program: Program, model: Model, runs: Sequence[Values
         return f"{comparison.extent} are within rounding of {runtime}'s"
     # Rounding to int8 or bf16 would hide a small misreading, so the two are checked apart.
     reading = fold_affine(model.graph) if program.quantization_error else graph
-    inputs = ({name: run[name] for name in graph.inputs} for run in runs)
-    comparison = _Comparison(runtime, model, reading, [_completed(reading, x) for x in inputs])
+    inputs = ({name: run[name] for name in graph.given} for run in runs)
+    comparison = _Comparison(runtime, model, reading, _completed(reading, inputs))
     comparison.require_agreement()
     for values in layers:
         _require_rounding_alone(graph, values)
@@ -105,14 +119,18 @@ def _compare(runtime: str, program: Program, model: Model, runs: Sequence[Values
     )
 
 
-def _completed(graph: Graph, values: Values) -> Tensors:
-    """With each tensor that is lacking, worked out on the host."""
+def _completed(graph: Graph, runs: Iterable[Values]) -> list[Tensors]:
+    """With each tensor that is lacking, worked out on the host. Any state goes from run to run."""
     constants = {n: t.data for n in graph.outputs if (t := graph.tensors[n]).data is not None}
-    known = constants | dict(values)
-    for node in graph.nodes:
-        if node.outputs[0] not in known:
-            known[node.outputs[0]] = evaluate(graph, node, known)
-    return known
+    completed, state = [], dict(graph.first_state)
+    for values in runs:
+        known = constants | state | dict(values)
+        for node in graph.nodes:
+            if node.outputs[0] not in known:
+                known[node.outputs[0]] = evaluate(graph, node, known)
+        completed.append(known)
+        state = {old: known[new] for old, new in graph.state.items()}
+    return completed
 
 
 def _require_rounding_alone(graph: Graph, values: Values) -> None:
@@ -157,10 +175,11 @@ class _Comparison:
         # A runtime cannot hand over a type that numpy itself lacks.
         self._wanted = [tensor.name for tensor in made if np.dtype(tensor.dtype).isbuiltin == 1]
         outputs, answers = self._ask([{}] * len(ours))
-        if len(outputs) != len(graph.outputs):
-            raise CheckError(f"{runtime} finds {len(outputs)} outputs, not {len(graph.outputs)}")
+        results = [name for name in graph.outputs if name not in graph.state.values()]
+        if len(outputs) != len(results):
+            raise CheckError(f"{runtime} finds {len(outputs)} outputs, not {len(results)}")
         pairs = {name: name for name in self._wanted}
-        pairs |= dict(zip(graph.outputs, outputs, strict=True))
+        pairs |= dict(zip(results, outputs, strict=True))
         self._pairs = {own: other for own, other in pairs.items() if other in answers[0]}
         if not self._pairs:
             raise _Unusable("the model has no operator for it to run")
@@ -244,7 +263,7 @@ class _Comparison:
 
     @stoppable()
     def _ask(self, given: Sequence[Tensors]) -> tuple[list[str], list[Tensors]]:
-        inputs = [[values[name] for name in self._graph.inputs] for values in self._ours]
+        inputs = [[values[name] for name in self._graph.given] for values in self._ours]
         question = self._runtime, self._content, self._wanted, inputs, given
         command = [sys.executable, "-P", interpreters.__file__]
         done = subprocess.run(command, input=pickle.dumps(question), capture_output=True)

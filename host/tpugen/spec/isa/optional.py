@@ -34,6 +34,11 @@ class SetStream(Queued):
     row_stride: int = fields.coordinate("Bytes from row to row")
     step_stride: int = fields.coordinate("Bytes from step to step of the loop")
 
+    def rules(self, config: Config) -> Iterator[Rule]:
+        yield from super().rules(config)
+        if not config.bf16:
+            yield (self.format == Format.INT8) | (self.format >= Format.WORD)
+
 
 class SetBundle(Queued):
     """Write one VLIW bundle of the vector unit's program."""
@@ -59,6 +64,11 @@ class SetBundle(Queued):
     special_to: int = _register("Gets its result")
     special_a: int = _register("Its operand")
     immediate: int = fields.unsigned(32, "The bits that register 0 reads as")
+
+    def rules(self, config: Config) -> Iterator[Rule]:
+        yield from super().rules(config)
+        if not config.bf16:
+            yield self.add_to | self.multiply_to | self.special_to == 0
 
 
 class Vector(Queued):

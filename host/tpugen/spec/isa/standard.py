@@ -149,6 +149,9 @@ class Matmul(Queued):
     keep: int = fields.unsigned(1, "Leave the chunk open for another MATMUL")
     format: int = _operand_format("Of the image")
     weight_format: int = _operand_format("Of the weights")
+    packed: int = fields.of(
+        lambda c: range(1 + c.int4), "Each FIFO row has two of a tile's, the first in bits 0-3", 0
+    )
 
     @property
     def is_float(self) -> bool:
@@ -172,6 +175,9 @@ class Matmul(Queued):
             for width, after in widths
         ]
 
+    def fifo_rows(self, tile: windows.Tile) -> int:
+        return tile.rows + self.packed >> self.packed
+
     def parameter_rows(self, group: int) -> int:
         """Those that go to the activation unit before the group's tiles."""
         return 0 if self.keep else BIAS_ROWS if self.same_scale and group else PARAMETER_ROWS
@@ -193,6 +199,8 @@ class Matmul(Queued):
         )
         yield functools.reduce(operator.or_, fits, self.depthwise == 0)
         yield (self.is_float == 0) | (self.depthwise | self.maximum == 0)
+        if config.int4:
+            yield (self.packed == 0) | (self.is_float == 0) & (self.depthwise == 0)
 
 
 class Activate(Queued):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tpugen.compiler.frontends.onnx import casts, layers, layout
 from tpugen.compiler.frontends.onnx.node import UNIT, Operator, Rule
+from tpugen.compiler.frontends.onnx.recurrent import recurrent
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.ir import Quantization, Tensor
 from tpugen.compiler.graph.quantization import has_one_scale
@@ -118,6 +119,7 @@ _ARITHMETIC: dict[str, Rule] = {name: _plain(kind) for name, kind in ops.IN_ONNX
     "Conv": layers.convolution,
     "ConvTranspose": layers.transposed_convolution,
     "MatMul": _of_floats(layers.matmul),
+    **dict.fromkeys(("LSTM", "GRU"), recurrent),
     "Gemm": _of_floats(layers.gemm),
     "AveragePool": layers.pool,
     "BatchNormalization": layers.batch_normalization,

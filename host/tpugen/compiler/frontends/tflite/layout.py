@@ -204,7 +204,18 @@ def _resize(operator: Operator) -> None:
 def _gather(operator: Operator) -> None:
     if (options := operator.options("Gather")).BatchDims():
         raise operator.node.refusal("its batch_dims must be 0")
-    operator.emit(ops.Gather(operator.axis(options.Axis()), outside="fault"))
+    (source, indices), op = (
+        operator.operands,
+        ops.Gather(operator.axis(options.Axis()), outside="fault"),
+    )
+    if indices.data is not None and indices.size == 1:  # as in each turn of a loop
+        index, shape = int(indices.data.item()), op.shape(source, indices)
+        if (
+            0 <= index < source.shape[op.axis]
+            and source.quantization == operator.result.quantization
+        ):
+            return operator.emit(ops.Slice.cuts(op.axis, [1], index)[0], [source], shape)
+    return operator.emit(op)
 
 
 RULES: dict[str, Rule] = {

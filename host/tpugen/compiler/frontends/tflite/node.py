@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import tflite
 
+from tpugen.compiler.frontends.tflite.variables import Variables
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.builder import Builder
-from tpugen.compiler.graph.ir import Array, Foreign, Node, Tensor, check_size
+from tpugen.compiler.graph.ir import Array, Foreign, Node, Refusal, Tensor, check_size
+from tpugen.compiler.graph.quantization import Bounds
 from tpugen.compiler.graph.rewrites.computed import emit_product
+from tpugen.compiler.graph.rewrites.wide import emit_wide, is_wide
 
 
 def names_of(enumeration: type) -> dict[int, str]:
@@ -23,11 +26,20 @@ def listed(vector: Any) -> tuple[Any, ...]:
     return () if isinstance(vector, int) else tuple(vector.tolist())
 
 
+def activation_of(options: Any) -> Bounds:
+    number = options.FusedActivationFunction()
+    name = names_of(tflite.ActivationFunctionType).get(number, f"number {number}")
+    if name not in ops.ACTIVATIONS:
+        raise Refusal(f"its fused activation is {name}, not {', '.join(ops.ACTIVATIONS)}")
+    return ops.ACTIVATIONS[name]
+
+
 class Stored(Foreign):
     """As the file has it."""
 
     options: tuple[bytes, int]  # a flatbuffer, and where in it their table lies
     custom_options: bytes
+    places: tuple[int, ...]  # of its operands, among those that it might have had
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,8 @@ class Operator:
     stored: Stored
     operands: list[Tensor]
     results: list[Tensor]
+    variables: Variables
+    call: Callable[[int, Sequence[Tensor]], list[Tensor]]  # writes a subgraph out, for its results
 
     @property
     def kind(self) -> str:
@@ -99,6 +113,8 @@ class Operator:
         result = self.shaped(op.shape(*operands) if shape is None else shape, result)
         if not result.size:  # such as none of a shape's sizes
             self.give(np.zeros(result.shape), result)
+        elif is_wide(operands[0], result) and not result.is_real:
+            emit_wide(self.builder, op, operands, result)
         elif isinstance(op, ops.Product):
             emit_product(self.builder, op, operands, result)
         else:
@@ -110,6 +126,10 @@ class Operator:
         ops.require_host_size(self.node, result.shape)
         data = np.asarray(values).astype(result.dtype)
         self.builder.tensors[result.name] = dataclasses.replace(result, data=data)
+
+    def assign(self, place: int, value: Tensor) -> None:
+        """To the variable tensor that it has there."""
+        self.variables.assign(self.node.inputs[self.stored.places.index(place)], value)
 
     def as_result(self, tensor: Tensor) -> Tensor:
         """Its bytes with the result's scale, for the kernels of TFLite's that look at just one."""

@@ -9,25 +9,19 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers
 
-from tpugen.compiler.frontends.tflite.node import Operator, Rule, names_of
+from tpugen.compiler.frontends.tflite.node import Operator, Rule, activation_of
 from tpugen.compiler.graph import operators as ops
-from tpugen.compiler.graph.ir import Quantization, Refusal, Tensor
-from tpugen.compiler.graph.quantization import Bounds, has_one_scale, scale_and_zero
+from tpugen.compiler.graph.ir import Quantization, Tensor
+from tpugen.compiler.graph.quantization import has_one_scale, scale_and_zero
 
-_ACTIVATIONS = names_of(tflite.ActivationFunctionType)
 _PADDINGS = {tflite.Padding.SAME: "SAME", tflite.Padding.VALID: ops.UNPADDED}
 _ASSUMED_SCALES = {
     (ops.Logistic, "int8"): Quantization((1 / 256,), (-128,)),
     (ops.Tanh, "int8"): Quantization((1 / 128,), (0,)),
+    (ops.Logistic, "int16"): Quantization((2**-15,), (0,)),
+    (ops.Tanh, "int16"): Quantization((2**-15,), (0,)),
     (ops.Softmax, "uint8"): Quantization((1 / 256,), (0,)),
 }
-
-
-def _activation(options: Any) -> Bounds:
-    number = options.FusedActivationFunction()
-    if (name := _ACTIVATIONS.get(number, f"number {number}")) not in ops.ACTIVATIONS:
-        raise Refusal(f"its fused activation is {name}, not {', '.join(ops.ACTIVATIONS)}")
-    return ops.ACTIVATIONS[name]
 
 
 def _sliding(options: Any) -> dict[str, Any]:
@@ -35,7 +29,7 @@ def _sliding(options: Any) -> dict[str, Any]:
     return {
         "stride": (options.StrideH(), options.StrideW()),
         "padding": _PADDINGS[options.Padding()],
-        "activation": _activation(options),
+        "activation": activation_of(options),
     }
 
 
@@ -73,7 +67,7 @@ def _fully_connected(operator: Operator) -> None:
     options, (source, weights, *_) = operator.options("FullyConnected"), operator.operands
     if options.WeightsFormat():
         raise operator.node.refusal("its weights are shuffled")
-    (units, depth), activation = weights.shape, _activation(options)
+    (units, depth), activation = weights.shape, activation_of(options)
     rows = source.shape[:-1] if options.KeepNumDims() else [max(source.size // depth, 1)]
     builder, result = operator.builder, operator.shaped([*rows, units])
     if result.dtype != "uint8" or not all(map(has_one_scale, (source, weights, result))):
@@ -113,7 +107,7 @@ def _plain(kind: Callable[[], ops.Primitive], operator: Operator) -> None:
 
 
 def _activated(kind: type[ops.Pointwise], table: str, operator: Operator) -> None:
-    operator.emit(kind(activation=_activation(operator.options(table))))
+    operator.emit(kind(activation=activation_of(operator.options(table))))
 
 
 def _assuming(
@@ -127,7 +121,7 @@ def _assuming(
 
 
 def _relu6(operator: Operator) -> None:
-    lead = operator.source if operator.source.dtype == "int8" else operator.result
+    lead = operator.source if operator.source.dtype in ("int8", "int16") else operator.result
     _assuming(operator, lead.quantization, ops.Clip(activation=(0, 6)), operator.source)
 
 
@@ -217,6 +211,7 @@ RULES: dict[str, Rule] = {name: partial(_plain, kind) for name, kind in ops.IN_T
     "MAXIMUM": partial(_choice, ops.Maximum()),
     "MINIMUM": partial(_choice, ops.Minimum()),
     "SELECT_V2": partial(_choice, ops.Select()),
+    "LOGICAL_AND": lambda o: o.emit(ops.BitwiseAnd()),
     "GREATER": lambda o: o.emit(ops.Less(), o.operands[::-1]),
     "GREATER_EQUAL": lambda o: o.emit(ops.LessEqual(), o.operands[::-1]),
     "NOT_EQUAL": _not_equal,

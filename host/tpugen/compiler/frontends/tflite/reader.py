@@ -1,19 +1,17 @@
-"""Reads a TensorFlow Lite flatbuffer into the graph IR."""
+"""Reads the subgraphs of a TensorFlow Lite flatbuffer."""
 
 import dataclasses
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
-from tpugen.compiler.frontends.tflite import layout, operators, shapes
-from tpugen.compiler.frontends.tflite.node import Operator, Stored, listed, names_of
-from tpugen.compiler.graph import meanings
-from tpugen.compiler.graph.batching import with_batching
+from tpugen.compiler.frontends.tflite import layout, operators, sequences, shapes
+from tpugen.compiler.frontends.tflite.node import Stored, listed, names_of
 from tpugen.compiler.graph.builder import Builder
 from tpugen.compiler.graph.ir import (
     Array,
@@ -23,18 +21,17 @@ from tpugen.compiler.graph.ir import (
     Shapes,
     Tensor,
     check_size,
-    refuse_unsupported,
 )
 from tpugen.spec.config import unknown_name
 from tpugen.spec.errors import InputError
 
-RULES = operators.RULES | layout.RULES | shapes.RULES
+RULES = operators.RULES | layout.RULES | shapes.RULES | sequences.RULES
 _OPERATORS = names_of(tflite.BuiltinOperator)
 # The schema has grown since the `tflite` package was made from it.
 _TYPES = names_of(tflite.TensorType) | dict(
     enumerate(("INT2", "UINT4", "FLOAT8_E4M3FN", "FLOAT8_E5M2"), 19)
 )
-_USABLE = (
+USABLE = (
     *("float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "uint16"),
     *("int32", "uint32", "int64", "uint64"),
 )
@@ -42,49 +39,17 @@ _BUILTIN_CODE = 10  # the field's place in an operator code's table of offsets
 _NO_OPTIONS = struct.pack("<HHi", 4, 4, 4)  # a table at offset 4 with every field at its default
 
 
-def read_tflite(content: bytes, name: str, shapes: Shapes) -> Graph:
-    try:
-        reader = _Reader(content)
-        if not reader.has_open_batch(shapes):
-            return _translated(reader.graph(shapes))
-        return with_batching(lambda batch: _translated(_Reader(content).graph(shapes, batch)))
-    except InputError:
-        raise
-    except (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError):
-        # Flatbuffers' Python reader has no verifier, and fails wherever a bad offset leads it.
-        raise InputError(f"{name} is a truncated or damaged TFLite model; get it again") from None
+class Subgraph:
+    """As the file has it, with TFLite's own operators. `builder` gives its tensors their names."""
 
-
-def _translated(stored: Graph) -> Graph:
-    """Only the inputs and the constants keep their stored shapes."""
-    refuse_unsupported(node for node in stored.nodes if str(node.op) not in RULES)
-    made = {name for node in stored.nodes for name in node.outputs}
-    constants = [t for t in stored.tensors.values() if t.data is not None and t.name not in made]
-    builder = Builder([*(stored.tensors[n] for n in stored.inputs), *constants], stored.tensors)
-    for node in stored.nodes:
-        results = [stored.tensors[name] for name in node.outputs]
-        meanings.require_types(node, [*stored.operands(node), *results], _USABLE)
-        if unknown := set(node.inputs) - builder.tensors.keys():
-            raise node.refusal(f"no earlier operator makes its input {min(unknown)!r}")
-        if builder.tensors.keys() & set(node.outputs):
-            raise node.refusal("its output is an input, or another operator's")
-        operands = [builder.tensors[name] for name in node.inputs]
-        with node.blamed(), np.errstate(all="ignore"):
-            RULES[str(node.op)](Operator(builder, node, cast(Stored, node.op), operands, results))
-    if unmade := set(stored.outputs) - builder.tensors.keys():
-        raise InputError(f"no operator makes the model's output {min(unmade)!r}")
-    return builder.graph(stored.inputs, stored.outputs)
-
-
-class _Reader:
-    """Gives the graph as the file has it, with TFLite's own operators."""
-
-    def __init__(self, content: bytes) -> None:
-        self.content = content
+    def __init__(self, content: bytes, number: int, builder: Builder) -> None:
+        self.content, self.builder = content, builder
         self.model = tflite.Model.GetRootAs(content)
-        self.subgraph = self.model.Subgraphs(0)
+        if not 0 <= number < self.model.SubgraphsLength():
+            raise IndexError
+        self.subgraph = self.model.Subgraphs(number)
         self.names: dict[int, str] = {}
-        self.builder = Builder()
+        self.variables: set[str] = set()  # tensors that last from run to run
         indices = listed(self.subgraph.InputsAsNumpy())
         self.inputs = {self._name(index): self.subgraph.Tensors(index) for index in indices}
 
@@ -92,17 +57,29 @@ class _Reader:
         unfixed = (tensor for name, tensor in self.inputs.items() if name not in shapes)
         return any(_signature(tensor)[:1] == (-1,) for tensor in unfixed)
 
-    def graph(self, shapes: Shapes, batch: int = 1) -> Graph:
-        subgraph, tensors, inputs = self.subgraph, self.builder.tensors, self.inputs
-        outputs = self._names(subgraph.OutputsAsNumpy())
-        if unknown := shapes.keys() - inputs.keys():
-            raise unknown_name("input", min(unknown), inputs)
-        for name, tensor in inputs.items():
-            shape = _input_shape(name, tensor, shapes.get(name), batch)
-            check_size(name, shape)
-            tensors[name] = dataclasses.replace(tensors[name], shape=shape, data=None)
-        nodes = (self._node(subgraph.Operators(n)) for n in range(subgraph.OperatorsLength()))
-        return Graph(tensors, tuple(nodes), tuple(inputs), outputs).pruned()
+    def given(self, shapes: Shapes, batch: int) -> list[Tensor]:
+        """Its inputs."""
+        if unknown := shapes.keys() - self.inputs.keys():
+            raise unknown_name("input", min(unknown), self.inputs)
+        tensors = []
+        for name, tensor in self.inputs.items():
+            check_size(name, shape := _input_shape(name, tensor, shapes.get(name), batch))
+            tensors.append(dataclasses.replace(self.builder.tensors[name], shape=shape, data=None))
+        return tensors
+
+    def graph(self) -> Graph:
+        """Without the operators that neither make an output nor have an effect."""
+        subgraph, outputs = self.subgraph, self._names(self.subgraph.OutputsAsNumpy())
+        nodes = [self._node(subgraph.Operators(n)) for n in range(subgraph.OperatorsLength())]
+        needed, kept = set(outputs), []
+        for node in reversed(nodes):
+            has_effect = str(node.op) in sequences.EFFECTS or self.variables.intersection(
+                node.inputs
+            )
+            if has_effect or needed.intersection(node.outputs):
+                kept.append(node)
+                needed.update(node.inputs)
+        return Graph(self.builder.tensors, tuple(kept[::-1]), tuple(self.inputs), outputs)
 
     def _node(self, operator: Any) -> Node:
         if operator.OpcodeIndex() >= self.model.OperatorCodesLength():
@@ -112,6 +89,7 @@ class _Reader:
             _operator_name(self.model.OperatorCodes(operator.OpcodeIndex())),
             (table.Bytes, table.Pos) if table else (_NO_OPTIONS, 4),
             _bytes(operator.CustomOptionsAsNumpy()),
+            tuple(n for n, index in enumerate(listed(operator.InputsAsNumpy())) if index != -1),
         )
         inputs, outputs = map(self._names, (operator.InputsAsNumpy(), operator.OutputsAsNumpy()))
         return Node(op, inputs, outputs)
@@ -131,14 +109,15 @@ class _Reader:
         if data := self._data(tensor.Buffer()):
             if dtype == "int4":
                 dtype, values = "int8", _nibbles(data)[: math.prod(shape)].reshape(shape)
-            elif dtype in _USABLE:
+            elif dtype in USABLE:
                 values = np.frombuffer(data, dtype).reshape(shape)
             else:  # it is refused by the operator that uses it
                 values = np.zeros(0)
         elif 0 in shape:
-            values = np.zeros(shape, dtype if dtype in _USABLE else None)
+            values = np.zeros(shape, dtype if dtype in USABLE else None)
         quantization = None if "float" in dtype else _quantization(tensor)
         self.names[index] = name
+        self.variables.update([name] * tensor.IsVariable())
         self.builder.tensors[name] = Tensor(name, shape, dtype, quantization, values)
         return name
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.ir import Array, Graph, Node, Tensor
-from tpugen.compiler.graph.meanings import integer
+from tpugen.compiler.graph.meanings import fixed, integer
 from tpugen.spec.formats import TYPES
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -64,7 +64,7 @@ def compute(call: ops.Call) -> Array:
     require_types(node, (*call.operands, result))
     with node.blamed(), np.errstate(all="ignore"):
         op.check(call)
-        if (values := integer.exact(call)) is None:
+        if (values := fixed.exact(call)) is None and (values := integer.exact(call)) is None:
             values = op.compute(call, *call.arrays)
         return np.asarray(values, result.dtype).reshape(result.shape)
 

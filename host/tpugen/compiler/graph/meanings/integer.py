@@ -1,4 +1,4 @@
-"""The operators on bytes that TFLite Micro works out in fixed point, in its steps.
+"""The operators on bytes that TFLite Micro works out in fixed point, beyond those of `fixed`.
 
 Each kernel takes its operands less their zero points, and leaves the result's to be added.
 Where a ratio of scales is float32 here, it is so there.
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tpugen.compiler.expressions.fixed import power_of_two
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.ir import Array, Node, Operator, Tensor
 from tpugen.compiler.graph.meanings import series, tabled
@@ -18,13 +19,14 @@ from tpugen.compiler.graph.quantization import (
     has_one_scale,
     rounded_away,
     scale_and_zero,
+    steps_of,
 )
 from tpugen.golden.arithmetic import Integers, multiply_high, rescale, shift_right
 
 MAX_SOFTMAX_DEPTH = 4095  # more could overflow the fixed-point sum
 _DIFFERENCE_BITS = 26  # after the point, in x − max
-_SUM_BITS = 19  # after the point, in the sum of the exponentials
-_ADD_HEADROOM = 20
+SUM_BITS = 19  # after the point, in the sum of the exponentials
+SHARE_BITS = 10  # after the point, in a position of a bilinear resize
 Scales = Sequence[float]  # the operands', then the result's
 f32 = np.float32
 
@@ -34,6 +36,9 @@ def exact(call: ops.Call) -> Array | None:
     node, kind = call.node, type(call.op)
     if isinstance(call.op, ops.Comparison) and all(map(has_one_scale, call.operands)):
         return call.op.forms.numpy(*(_comparable(node, tensor) for tensor in call.operands))
+    if kind is ops.Softmax and call.result.dtype == "int16":
+        steps = _softmax_to_int16(call)
+        return None if steps is None else np.minimum(steps - 32768, 32767)
     if kind not in _KERNELS or (found := _scales_and_zeros(call)) is None:
         return None
     scales, zeros = found
@@ -63,22 +68,6 @@ def _comparable(node: Node, tensor: Tensor) -> Integers:
     return _times(flipped(np.asarray(tensor.data)).astype(np.int64) - zero << 8, scale)
 
 
-def _on_common_scale(scales: Scales, bits: int, *terms: Integers) -> tuple[float, list[Integers]]:
-    common = 2 * max(scales[:2])
-    pairs = zip(terms, scales, strict=False)
-    return common / (1 << bits), [_times(x << bits, scale / common) for x, scale in pairs]
-
-
-def _add(call: ops.Call, scales: Scales, x: Integers, y: Integers) -> Integers:
-    step, (x, y) = _on_common_scale(scales, _ADD_HEADROOM, x, y)
-    return _times(x + y if isinstance(call.op, ops.Add) else x - y, step / scales[2])
-
-
-def _squared_difference(call: ops.Call, scales: Scales, x: Integers, y: Integers) -> Integers:
-    step, (x, y) = _on_common_scale(scales, 7, x, y)
-    return _times((x - y) ** 2, step * step / scales[2])
-
-
 def _divide(call: ops.Call, scales: Scales, x: Integers, y: Integers) -> Integers:
     """By way of a reciprocal.
 
@@ -99,17 +88,6 @@ def _requantize(call: ops.Call, scales: Scales, x: Integers) -> Array:
     """As a concatenation of uint8 rescales its operands."""
     ratio, zero = f32(scales[0]) * (1 / f32(scales[1])), call.arrays[0] - x
     return rounded_away(call.arrays[0].astype(f32) * ratio - zero.astype(f32) * ratio)
-
-
-def _leaky_relu(call: ops.Call, scales: Scales, x: Integers) -> Integers:
-    source, result = scales
-    below = _times(x, source * call.op.alpha / result)
-    return np.where(x < 0, below, _times(x, source / result))
-
-
-def _prelu(call: ops.Call, scales: Scales, x: Integers, slope: Integers) -> Integers:
-    below = _times(x * slope, scales[0] * scales[1] / scales[2])
-    return np.where(x < 0, below, _times(x, scales[0] / scales[2]))
 
 
 def _rsqrt(call: ops.Call, scales: Scales, x: Integers) -> Integers:
@@ -158,10 +136,22 @@ def _sigmoid(call: ops.Call, scales: Scales, x: Integers) -> Integers | None:
 
 def softmax_exponentials(call: ops.Call[ops.Softmax]) -> Integers | None:
     """In Q0.31, for x − max = 0, −1, ... −255. None if TFLite's fixed point does not apply."""
-    if (scales := _scales_and_zeros(call)) is None:
+    source, result = call.operands[0], call.result
+    widens = False
+    if has_one_scale(source) and result.dtype == "int16" and result.quantization:
+        scale, zero = steps_of(call.node, result)
+        widens = (power_of_two(scale), zero) == (-16, -32768)
+    if not (widens or _scales_and_zeros(call)):
         return None
-    differences = _softmax_differences(call, scales[0][0], -np.arange(256))
+    differences = _softmax_differences(call, scale_and_zero(call.node, source)[0], -np.arange(256))
     return None if differences is None else _exponentials(*differences)
+
+
+def _softmax_to_int16(call: ops.Call) -> Integers | None:
+    if softmax_exponentials(call) is None:
+        return None
+    scale, _ = scale_and_zero(call.node, call.operands[0])
+    return _softmax(call, [scale], call.arrays[0].astype(np.int64))
 
 
 def _softmax_differences(
@@ -185,32 +175,39 @@ def _softmax(call: ops.Call, scales: Scales, x: Integers) -> Integers | None:
     if (found := _softmax_differences(call, scales[0], x - x.max(axis, keepdims=True))) is None:
         return None
     (differences, counts), exponentials = found, _exponentials(*found)
-    total = shift_right(exponentials, 31 - _SUM_BITS).sum(axis, keepdims=True)
+    total = shift_right(exponentials, 31 - SUM_BITS).sum(axis, keepdims=True)
     if isinstance(call.op, ops.LogSoftmax):
-        logarithms = differences - series.log(total, _SUM_BITS)
+        logarithms = differences - series.log(total, SUM_BITS)
         return np.where(counts, shift_right(logarithms, _DIFFERENCE_BITS - 4), -256)
     length = series.bit_length(total)
     reciprocal = series.reciprocal((total << 32 - length) - (1 << 31))
-    return shift_right(multiply_high(reciprocal, exponentials), length - 1 - _SUM_BITS + 31 - 8)
+    places = length + 30 - SUM_BITS - 8 * np.dtype(call.result.dtype).itemsize
+    return shift_right(multiply_high(reciprocal, exponentials), places)
 
 
 def _resize_bilinear(call: ops.Call, scales: Scales, x: Integers) -> Integers | None:
-    """Positions have ten bits after the point, and the rounding is of the bytes themselves."""
+    """The rounding is of the bytes themselves."""
     if call.op.align_corners is None:
         return None
     if call.result.dtype == "uint8":
         return _resize_uint8(call) - (call.arrays[0].flat[0] - x.flat[0])
     values = call.arrays[0].astype(np.int64)
     for axis in (1, 2):
-        inputs, outputs = x.shape[axis], call.result.shape[axis]
-        aligned = int(call.op.align_corners and outputs > 1)
-        step = ((inputs - aligned << 10) + (outputs - aligned) // 2) // (outputs - aligned)
-        places = np.arange(outputs) * step + call.op.half_pixel_centers * (step // 2 - 512)
-        low = np.clip(places >> 10, 0, inputs - 1)
-        high = np.clip(places + 1023 >> 10, 0, inputs - 1)
-        share = (places - (low << 10)).reshape(-1, *[1] * (3 - axis))
-        values = values.take(low, axis) * (1024 - share) + values.take(high, axis) * share
-    return shift_right(values, 20) - (call.arrays[0].flat[0] - x.flat[0])
+        low, high, share = bilinear_lines(call, axis)
+        share = share.reshape(-1, *[1] * (3 - axis))
+        first, second = values.take(low, axis), values.take(high, axis)
+        values = (first << SHARE_BITS) + (second - first) * share
+    return shift_right(values, 2 * SHARE_BITS) - (call.arrays[0].flat[0] - x.flat[0])
+
+
+def bilinear_lines(call: ops.Call, axis: int) -> tuple[Integers, Integers, Integers]:
+    """For each output along that axis: the two inputs around it, and the share of the second."""
+    inputs, outputs, one = call.operands[0].shape[axis], call.result.shape[axis], 1 << SHARE_BITS
+    aligned = int(call.op.align_corners and outputs > 1)
+    step = ((inputs - aligned) * one + (outputs - aligned) // 2) // (outputs - aligned)
+    places = np.arange(outputs) * step + call.op.half_pixel_centers * (step // 2 - one // 2)
+    low, high = (np.clip(n // one, 0, inputs - 1) for n in (places, places + one - 1))
+    return low, high, places - low * one
 
 
 def _resize_uint8(call: ops.Call) -> Array:
@@ -236,17 +233,8 @@ _FIXED_OUTPUTS = {
     ops.LogSoftmax: (1 / 16, 127),
 }
 _KERNELS: dict[type[Operator], tabled.Kernel] = tabled.KERNELS | {
-    ops.Add: _add,
-    ops.Sub: _add,
-    ops.Mul: lambda call, scales, x, y: _times(x * y, scales[0] * scales[1] / scales[2]),
     ops.Div: _divide,
-    ops.SquaredDifference: _squared_difference,
-    ops.Quantize: lambda call, scales, x: _times(x, scales[0] / scales[1]),
     ops.Requantize: _requantize,
-    ops.Clip: lambda call, scales, x: _times(x, scales[0] / scales[1]),
-    ops.Abs: lambda call, scales, x: _times(np.abs(x), scales[0] / scales[1]),
-    ops.LeakyRelu: _leaky_relu,
-    ops.Prelu: _prelu,
     ops.Rsqrt: _rsqrt,
     ops.HardSwish: _hard_swish,
     ops.Logistic: _sigmoid,

@@ -9,6 +9,7 @@ from tpugen.compiler.graph.operators.collectives import *
 from tpugen.compiler.graph.operators.control import *
 from tpugen.compiler.graph.operators.conversions import *
 from tpugen.compiler.graph.operators.detection import *
+from tpugen.compiler.graph.operators.fixed import *
 from tpugen.compiler.graph.operators.functions import *
 from tpugen.compiler.graph.operators.indexing import *
 from tpugen.compiler.graph.operators.layout import *
