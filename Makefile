@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 
 .PHONY: formal soak coverage mutate
 .PHONY: demo test test-systems test-install test-bitstream test-netlist test-large lint
-.PHONY: resnet18 training flax minilm pod soc gpu accuracy bench bench-pods bench-soc bench-gpu bench-compile boards area toggles scaling plot verilog regress synth sweep docs clean
+.PHONY: resnet18 training flax minilm pod soc gpu accuracy bench bench-sequences bench-pods bench-soc bench-gpu bench-compile boards area toggles scaling plot verilog regress synth sweep docs clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.digits.demo
@@ -78,6 +78,9 @@ bench: .venv/.dev .venv/.bench .venv-scalesim/.made
 	$(BIN)/python -m benchmarks.simulation
 	$(BIN)/python -m benchmarks.scale_sim .venv-scalesim/bin/python
 
+bench-sequences: .venv/.dev .venv/.bench build/converted/.made
+	$(BIN)/python -m benchmarks.sequences build/converted
+
 bench-pods: .venv/.dev
 	$(BIN)/python -m benchmarks.sparse
 	$(BIN)/python -m benchmarks.cmem
@@ -125,6 +128,12 @@ docs: .venv/.base
 
 clean:
 	rm -rf .venv .venv-scalesim build
+
+build/converted/.made: benchmarks/convert.py
+	$(PYTHON) -m venv build/tensorflow
+	build/tensorflow/bin/python -m pip install --quiet --disable-pip-version-check tensorflow-cpu==2.22.1 tf_keras==2.22.0
+	TF_USE_LEGACY_KERAS=1 build/tensorflow/bin/python -P benchmarks/convert.py build/converted large
+	touch $@
 
 .venv-scalesim/.made:
 	$(PYTHON) -m venv .venv-scalesim

@@ -77,7 +77,7 @@ def fitted_cells(results: Sequence[dict]) -> dict[str, dict[str, area.Terms]]:
     return model
 
 
-def fitted_pod(
+def fitted_extras(
     model: dict[str, dict[str, area.Terms]], results: Sequence[dict]
 ) -> dict[str, area.Terms]:
     """To what the other blocks' terms leave."""
@@ -91,7 +91,7 @@ def fitted_pod(
             for own in terms
         )
         left = [whole - part for whole, part in zip(wholes, known, strict=True)]
-        for name, cost in fit([own["pod"] for own in terms], left, wholes).items():
+        for name, cost in fit([own["extras"] for own in terms], left, wholes).items():
             costs.setdefault(name, {})[cell] = cost
     return costs
 
@@ -142,12 +142,12 @@ def main() -> None:
     liberty = Path(sys.argv[1]).read_bytes()
     STORE.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor() as pool:
-        fitted, pods, held_out = (
+        fitted, extras, held_out = (
             list(pool.map(measured, each)) for each in (FITTED, WITH_OPTIONS, HELD_OUT)
         )
         silicon = list(pool.map(measured, IN_SILICON, [liberty] * len(IN_SILICON)))
     model = fitted_cells(fitted)
-    write(model | {"pod": fitted_pod(model, pods), "silicon": fitted_silicon(silicon)})
+    write(model | {"extras": fitted_extras(model, extras), "silicon": fitted_silicon(silicon)})
     print_held_out(held_out)
 
 

@@ -29,7 +29,7 @@ FITTED = [
     _core("2x2", bf16=1, sparse=1, save_luts=1),
     _core("2x24", lanes=3, buffer_latency=7, sum_latency=2),
 ]
-# These give the costs of the links and of CMEM, as what the other terms leave.
+# These give the costs of the links, CMEM, int4 and integer lanes, as what the other terms leave.
 WITH_OPTIONS = [
     _core("2x2", links=2),
     _core("2x2", bf16=1, links=4),
@@ -37,6 +37,8 @@ WITH_OPTIONS = [
     _core("9x1", links=6, cmem_bytes=64 * KIB),
     _core("2x2", cmem_bytes=16 * KIB),
     _core("1x16", lanes=1, cmem_bytes=256 * KIB),
+    _core("8x8", "edge"),
+    _core("8x8", int4=1),
 ]
 IN_SILICON = [FITTED[n] for n in (0, 1, 2, 5, 6)]
 

@@ -1,6 +1,9 @@
 """Makes models with TensorFlow's converter, from seeded weights. It uses nothing of tpugen's.
 
-python convert.py FOLDER small|large
+TF_USE_LEGACY_KERAS=1 python convert.py FOLDER small|loops|large
+
+`tests/converted` has the small ones from TensorFlow 2.22, and the loops from 2.13, as the
+calibrator of 2.19 and 2.22 crashes in a loop.
 """
 
 import sys
@@ -9,10 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-import tf_keras as keras
-from tf_keras import layers
+from tensorflow import keras
 
-Model = keras.Model
+Model, layers = keras.Model, keras.layers
 
 
 def chain(shape: tuple[int, ...], *steps: Callable) -> Model:
@@ -160,13 +162,16 @@ MODELS: dict[str, dict[str, Callable[[], bytes]]] = {
         "lstm": lambda: converted(recurrent(layers.LSTM), "int8"),
         "lstm_float": lambda: converted(recurrent(layers.LSTM), "float"),
         "lstm_loop": lambda: converted(recurrent(layers.LSTM, activation="relu"), "float"),
-        "gru_unrolled": lambda: converted(recurrent(layers.GRU, unroll=True), "int8"),
         "gru_float": lambda: converted(recurrent(layers.GRU), "float"),
         "cnn_16x8": lambda: converted(residual_cnn(), "16x8"),
         "gates_16x8": lambda: converted(gates(), "16x8"),
         "int4": lambda: with_int4(perceptron(37, 21, 10)),
         "elementwise": lambda: converted(elementwise(), "int8"),
         "encoder": lambda: converted(encoder(), "int8"),
+    },
+    "loops": {
+        "gru": lambda: converted(chain((4, 5), layers.GRU(6), dense(3)), "int8"),
+        "gru_stack": lambda: converted(recurrent(layers.GRU), "int8"),
     },
     "large": {
         "cnn_16x8": lambda: converted(residual_cnn(32, 32), "16x8"),
@@ -178,9 +183,9 @@ MODELS: dict[str, dict[str, Callable[[], bytes]]] = {
 }
 
 if __name__ == "__main__":
-    folder, size, *chosen = sys.argv[1:]
+    folder, size = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for name in chosen or MODELS[size]:
+    for name in MODELS[size]:
         keras.utils.set_random_seed(0)
         keras.backend.clear_session()
         Path(folder, f"{name}.tflite").write_bytes(MODELS[size][name]())

@@ -50,11 +50,35 @@ LARGE_MODELS = {
         "large/mobilenet_v2_224.tflite",
     ),
 }
+_MICRO = "https://raw.githubusercontent.com/tensorflow/tflite-micro/90b983c2b3/"
+SEQUENCE_MODELS = {
+    "hey_jarvis": Model(
+        "https://raw.githubusercontent.com/esphome/micro-wake-word-models/05b65922cc/"
+        "models/v2/hey_jarvis.tflite",
+        "21a7976add39ee24ec96c63d96b7aaa18e24d1d9824b963e451da8feb4b78b77",
+        "sequences/hey_jarvis.tflite",
+    ),
+    "dtln": Model(
+        _MICRO + "tensorflow/lite/micro/examples/dtln/dtln_noise_suppression.tflite",
+        "91e94316d1a4747dd3bddcf58423927e97213913a9b4210edca3f9402b2ff0fe",
+        "sequences/dtln.tflite",
+    ),
+    "micro_speech_lstm": Model(
+        _MICRO + "third_party/xtensa/examples/micro_speech_lstm/micro_speech_lstm.tflite",
+        "94375ed22731cbad5a76490c9458ef51345789afe1b80f5c7461d2494bccaa19",
+        "sequences/micro_speech_lstm.tflite",
+    ),
+    "keyword_scrambled": Model(
+        _MICRO + "tensorflow/lite/micro/models/keyword_scrambled.tflite",
+        "2335faf0a066193cfbd499ebabcce06629c223ec24afbd1f27aaaf0a4273b1a1",
+        "sequences/keyword_scrambled.tflite",
+    ),
+}
 
 
 def model_file(name: str) -> Path:
     """From the folder that TPUGEN_MODELS names, or else downloaded once into the cache."""
-    model = (MODELS | LARGE_MODELS)[name]
+    model = (MODELS | LARGE_MODELS | SEQUENCE_MODELS)[name]
     path, cache = model.path or f"{name}/model.tflite", str(cache_root() / "models" / name)
     if folder := os.environ.get("TPUGEN_MODELS"):
         return Path(folder) / path

@@ -1,6 +1,7 @@
 """Cycles of Arm's Ethos-U NPUs, as Arm's own compiler estimates them."""
 
 import csv
+import re
 import subprocess
 import sys
 import tempfile
@@ -43,6 +44,13 @@ class Ethos:
         )
 
     def cycles(self, model: Path) -> int:
+        cycles, on_cpu = self.share(model)
+        if on_cpu:
+            raise tpugen.ToolError(f"Vela left {on_cpu} of the operators of {model} to the CPU")
+        return cycles
+
+    def share(self, model: Path) -> tuple[int, int]:
+        """The cycles of the operators that it takes, and how many it leaves to the CPU."""
         width, burst, in_flight = _FAMILIES[self.family]
         system = _SYSTEM.format(ports=self.port_bytes // width, burst=burst, in_flight=in_flight)
         with tempfile.TemporaryDirectory() as folder:
@@ -60,10 +68,9 @@ class Ethos:
             done = subprocess.run(
                 [*command, "--optimise", "Performance"], capture_output=True, text=True
             )
-            if done.returncode or "CPU operators = 0 " not in done.stdout:
-                raise tpugen.ToolError(
-                    f"Vela did not place all of {model}:\n{done.stdout}{done.stderr}"
-                )
+            left = re.search(r"CPU operators = (\d+)", done.stdout)
+            if done.returncode or not left:
+                raise tpugen.ToolError(f"Vela failed on {model}:\n{done.stdout}{done.stderr}")
             (summary,) = Path(folder).glob("*_summary_*.csv")
             (row,) = csv.DictReader(summary.read_text().splitlines())
-        return int(float(row["cycles_total"]))
+        return int(float(row["cycles_total"])), int(left[1])

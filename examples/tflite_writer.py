@@ -22,6 +22,8 @@ _OPTIONS = {
     "CONV_2D": "Conv2DOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "MAX_POOL_2D": "Pool2DOptions",
+    "SVDF": "SVDFOptions",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTMOptions",
 }
 _PAIRS = {
     "stride": ("StrideH", "StrideW"),
@@ -40,12 +42,13 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    """Of TFLite's own operators."""
+    """Of TFLite's own operators. An operand that is left out has an empty name."""
 
     tensors: Mapping[str, Tensor]
     nodes: tuple[Node, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    variables: tuple[str, ...] = ()
 
 
 def write_tflite(graph: Graph, *, old_codes: bool = True) -> bytes:
@@ -116,6 +119,7 @@ class _Writer:
             Name=self.builder.CreateString(tensor.name),
             Shape=self._vector(np.abs(tensor.shape), np.int32),
             Type=getattr(tflite.TensorType, tensor.dtype.upper()),
+            IsVariable=tensor.name in self.graph.variables,
             Buffer=self.names.index(tensor.name) + 1,
             **fields,
         )
@@ -175,4 +179,4 @@ class _Writer:
         return self.builder.CreateNumpyVector(np.array(values, dtype))
 
     def _indices(self, names: tuple[str, ...]) -> int:
-        return self._vector([self.names.index(name) for name in names], np.int32)
+        return self._vector([self.names.index(name) if name else -1 for name in names], np.int32)

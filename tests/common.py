@@ -14,7 +14,8 @@ SAMPLES = ROOT / "examples/digits/samples.npy"
 # Each of these is a simulator to build, so tests keep to them.
 CONFIGS = {name: SHAPES[name] for name in ("8x8", "1x1", "3x5", "4x4", "16x8", "cramped")}
 TRAIN = SHAPES["train3x2"]
-POD = SHAPES["pod3x2"]  # it has every option
+EDGE = SHAPES["edge3x2"]
+POD = SHAPES["pod3x2"]  # it has every option but int4
 
 
 def large(*values):

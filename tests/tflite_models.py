@@ -21,7 +21,7 @@ class Model:
         self.random = random.Random(seed)
         self.numpy = np.random.default_rng(self.random.getrandbits(32))
         self.dtype, self.batch = dtype, batch
-        self.tensors, self.nodes, self.samples = {}, [], {}
+        self.tensors, self.nodes, self.samples, self.variables = {}, [], {}, []
 
     def way(self, near=0.05, dtype=None):
         """A random scale and zero point, for a type that has them."""
@@ -60,17 +60,21 @@ class Model:
     def constant(self, values, way=None, dtype=None):
         return self._tensor(values.shape, dtype or values.dtype.name, way, values)
 
+    def variable(self, shape, dtype, way):
+        self.variables.append((tensor := self._tensor(shape, dtype, way)).name)
+        return tensor
+
     def ints(self, values):
         return self.constant(np.array(values, np.int32))
 
     def op(self, op, *operands, way=SAME, dtype=None, count=1, **options):
-        """Lists and numbers among the operands become int32 constants."""
+        """Lists and numbers among the operands become int32 constants. None is left out."""
         like = next((t for t in operands if isinstance(t, Tensor)), None)
-        operands = [t if isinstance(t, Tensor) else self.ints(t) for t in operands]
+        operands = [t if isinstance(t, Tensor | None) else self.ints(t) for t in operands]
         way = (None if dtype else like.quantization) if way is SAME else way
         placeholder = self.random.choice([(), (1,), (1, 1, 1, 1), (-1, 3)])
         results = [self._tensor(placeholder, dtype or like.dtype, way) for _ in range(count)]
-        names = (tuple(t.name for t in tensors) for tensors in (operands, results))
+        names = (tuple(t.name if t else "" for t in tensors) for tensors in (operands, results))
         self.nodes.append(Node(op, *names, options))
         return results[0] if count == 1 else results
 
@@ -79,7 +83,8 @@ class Model:
             name: dataclasses.replace(tensor, shape=(shapes or {}).get(name, tensor.shape))
             for name, tensor in self.tensors.items()
         }
-        graph = Graph(tensors, tuple(self.nodes), tuple(self.samples), self.nodes[-1].outputs)
+        edges = tuple(self.samples), self.nodes[-1].outputs, tuple(self.variables)
+        graph = Graph(tensors, tuple(self.nodes), *edges)
         return write_tflite(graph, **options)
 
     def expected(self, micro=None, shape=None):

@@ -25,7 +25,7 @@ def test_random_programs_vary_every_field_of_every_instruction(name):
                 assert len(values) > 1, (kind, field.name)
 
 
-@pytest.mark.parametrize("name", [*CONFIGS, "pod3x2", "bf16", "cached"])
+@pytest.mark.parametrize("name", [*CONFIGS, "pod3x2", "bf16", "cached", "edge3x2"])
 def test_the_golden_model_faults_as_the_rtl_must(name):
     driver = Driver(connect("golden", SHAPES[name]))
     for faulty in (*faulty_programs(SHAPES[name]), *one_bit_faults(SHAPES[name])):

@@ -29,6 +29,7 @@ CRAMPED = ("native", "wishbone", "ultrascale")
         *(large(name, "cramped") for name in INTEGER_NAMES if name not in CRAMPED),
         ("native", "pod3x2"),
         ("pod", "pod3x2"),
+        ("native", "edge3x2"),
         *(large(name, "pod3x2") for name in NAMES if name not in ("native", "pod")),
     ],
 )
@@ -54,7 +55,9 @@ def test_other_buses(name, config, settings):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("config", ["1x1", "3x5", "4x4", "16x8", "bf16", "slow-train", "cached"])
+@pytest.mark.parametrize(
+    "config", ["1x1", "3x5", "4x4", "16x8", "bf16", "slow-train", "cached", "edge"]
+)
 def test_the_native_bench_on_other_shapes(config):
     assert run_bench("native", SHAPES[config], seed=2) == len(TESTS)
 

@@ -7,7 +7,7 @@ import pytest
 
 import tpugen
 from benchmarks.baseline import run_on_cpu
-from benchmarks.models import MODELS
+from benchmarks.models import MODELS, model_file
 from benchmarks.networks import ANDLA
 from tests.common import CONFIGS, DIGITS, SAMPLES, int8s, large, run_model
 from tests.host.firmware.test_damage import with_every_kernel
@@ -84,6 +84,15 @@ def test_the_mlperf_tiny_models_are_exact_and_beat_the_andla_from_on_chip_ram(
     cycles = run_model(models / name, cli, "--device", device, samples=2)["call_cycles"]
     published = int(ANDLA[1][list(MODELS).index(name)].replace(",", ""))
     assert device == "soc" or cycles < published
+
+
+@pytest.mark.parametrize("steps", [6, large(200)])
+def test_a_wake_word_takes_one_start_for_each_step(steps, models, oracle):
+    with tpugen.open("soc") as tpu:
+        program = tpugen.compile(model_file("hey_jarvis"), tpu.config)
+        result = tpugen.check(tpu, program, int8s((steps, 3, 40)))
+        assert tpu.device.call_cycles > result.counters.cycles > 0
+    assert len(program.stages) == 1 and result.references[-1].detail.endswith("TFLite Micro's")
 
 
 @pytest.mark.large

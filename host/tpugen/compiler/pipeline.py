@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tpugen.compiler.emit.emitter import Emitter
 from tpugen.compiler.graph.ir import MAX_SKETCHED_ELEMENTS, MAX_TENSOR_BYTES, Graph, check_structure
 from tpugen.compiler.graph.rewrites.affine import fold_affine
-from tpugen.compiler.graph.rewrites.calibration import calibrate, errors_against
+from tpugen.compiler.graph.rewrites.calibration import as_steps, calibrate, errors_against
 from tpugen.compiler.graph.rewrites.padding import fold_padding
 from tpugen.compiler.graph.rewrites.quantize import is_real, quantize
 from tpugen.compiler.graph.rewrites.tables import tabulate
@@ -35,7 +35,7 @@ def prepare(graph: Graph, samples: Arrays | None = None) -> tuple[Graph, dict[st
     if samples is None or not any(tensor.is_float for tensor in real.tensors.values()):
         prepared = real if is_real(real) else quantize(real, {})[0]
     else:
-        each = Samples(samples, real, "calibration input").each
+        each = as_steps(real, Samples(samples, real, "calibration input").each)
         prepared, twins = quantize(real, calibrate(real, each))
         errors = errors_against(real, prepared, twins, each)
     return dataclasses.replace(prepared, batching=graph.batching), errors

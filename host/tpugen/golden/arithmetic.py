@@ -30,6 +30,6 @@ def rescale(values: ArrayLike, multiplier: ArrayLike, exponent: ArrayLike) -> In
     return shift_right(multiply_high(shifted, multiplier), np.maximum(-power, 0))
 
 
-def clamp(values: Integers, low: int, high: int) -> Integers:
+def clamp(values: Integers, low: ArrayLike, high: ArrayLike) -> Integers:
     """`high` wins if the bounds cross."""
     return np.minimum(np.maximum(values, low), high)

@@ -70,7 +70,8 @@ def counted(config: Config) -> dict[str, int]:
         "luts": _LUTS_A_RAM * sum(memory.lut_rams for memory in own),
         "ffs": sum(memory.count * memory.bits for memory in own if memory.lut_rams),
         "dsps": 0,
-        "brams": sum(memory.blocks for memory in own) + _TABLE_BLOCKS * config.vector_lanes,
+        "brams": sum(memory.blocks for memory in own)
+        + _TABLE_BLOCKS * config.vector_lanes * config.bf16,
     }
 
 
@@ -93,7 +94,7 @@ def terms(config: Config) -> dict[str, Terms]:
         "lanes": _lanes(config),
         "floats": _floats(config),
         "rest": _memory_logic(memories(config)) | _control(config) | _options(config),
-        "pod": _pod(config),
+        "extras": _extras(config),
     }
 
 
@@ -125,7 +126,7 @@ def _lanes(config: Config) -> Terms:
     return {
         "lane": config.lanes * (1 - config.serial_rescale),
         "serial_lane": config.lanes * config.serial_rescale,
-        "vector_lane": config.vector_lanes,
+        "vector_lane": config.vector_lanes * config.bf16,
     }
 
 
@@ -164,7 +165,7 @@ def _floats(config: Config) -> Terms:
         "adder": config.bf16 * (config.rows + 1) * config.cols,
         "float_edge": config.bf16 * edges,
         "fp8_edge": config.fp8 * edges,
-        "vector_lane": config.vector_lanes,
+        "vector_lane": config.vector_lanes * config.bf16,
         "sparse_word": config.sparse * sparse.word_bytes(config) / 4,
     }
 
@@ -177,8 +178,8 @@ def _options(config: Config) -> Terms:
     }
 
 
-def _pod(config: Config) -> Terms:
-    """The links and CMEM."""
+def _extras(config: Config) -> Terms:
+    """The links, CMEM, int4, and a vector unit's lanes if they have no floats."""
     link_bytes, has_cmem = config.links * config.link_bytes, bool(config.cmem_bytes)
     return {
         "link_byte": link_bytes,
@@ -186,4 +187,6 @@ def _pod(config: Config) -> Terms:
         "link_adder": link_bytes / 4 * config.bf16,
         "cmem": has_cmem,
         "cmem_byte": has_cmem * cmem.word_bytes(config) * (2 + config.sparse),
+        "integer_lane": config.vector_lanes * (1 - config.bf16),
+        "int4_column": config.int4 * config.cols,
     }

@@ -110,6 +110,7 @@ def _vector_unit(config: Config) -> Iterator[Memory]:
     yield Memory(vector.BUNDLES, 125)
     yield Memory(vector.STREAMS, 80)
     yield Memory(vector.SUBLANES, 32, (vector.REGISTERS - 1) * config.vector_lanes)
+    yield Memory(isa.TABLE_ENTRIES, 32, config.vector_lanes)
 
 
 def _sparse_core(config: Config) -> Iterator[Memory]:

@@ -7,9 +7,10 @@ import pytest
 
 import tpugen
 from tests import tflite_draws
-from tests.common import ROOT, TRAIN, large
+from tests.common import EDGE, ROOT, TRAIN, large
 from tests.tflite_layout_draws import DRAWS
 from tests.tflite_models import Model, assert_same
+from tpugen.compiler.frontends.tflite import sequences
 from tpugen.compiler.frontends.tflite.reader import RULES
 
 OPERANDS = {
@@ -24,6 +25,7 @@ ON_BYTES = [
     for kind in kinds
     if draw in OPERANDS and kind.lower().endswith("int8")
 ]
+CORES = {"train": TRAIN, "edge": EDGE}
 WIDE = tpugen.Config(rows=32, cols=32, buffer_bytes=1 << 20)  # for the golden model's speed
 
 
@@ -31,16 +33,17 @@ def test_every_operator_is_drawn_and_documented():
     table = (ROOT / "docs/operators.md").read_text().split("\n\n")[2]
     cells = re.findall(r"^\| ([^|]*)\|", table, re.MULTILINE)[2:]
     documented = {op for cell in cells for op in re.findall(r"\b[A-Z][A-Z]\w+", cell)}
-    assert documented == set(DRAWS) == set(RULES)
+    assert documented == {*DRAWS, *sequences.RULES} == set(RULES)
 
 
 @pytest.mark.parametrize(
-    ("device", "core"), [("golden", "default"), large("rtl", "default"), large("golden", "train")]
+    ("device", "core"),
+    [("golden", "default"), large("rtl", "default"), *(large("golden", core) for core in CORES)],
 )
 @pytest.mark.parametrize("op", DRAWS)
 def test_random_options_and_open_batches(op, device, core, seeds, oracle, tmp_path):
     draw, kinds = DRAWS[op]
-    with tpugen.open(device, TRAIN if core == "train" else None) as tpu:
+    with tpugen.open(device, CORES.get(core)) as tpu:
         for seed in seeds(4 * len(kinds)):
             kind = kinds[seed % len(kinds)]
             model = Model(f"{op} {device} {core} {seed}", kind.lower())

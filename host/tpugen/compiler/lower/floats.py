@@ -1,12 +1,14 @@
 """Products of floats, and the vector unit's sliding windows."""
 
+import functools
 import math
+import operator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tpugen.compiler.expressions import Reduction
-from tpugen.compiler.expressions.integers import RANGES
+from tpugen.compiler.expressions.integers import RANGES, maximum
 from tpugen.compiler.expressions.values import Value
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.ir import Refusal, Tensor
@@ -21,6 +23,7 @@ from tpugen.compiler.lower.sliding import Group, slide
 from tpugen.golden import floats
 from tpugen.spec.formats import Format
 from tpugen.spec.ranges import pieces
+from tpugen.spec.vector import STREAMS
 
 
 def _format(context: Context, dtype: str) -> Format:
@@ -163,14 +166,24 @@ def _spread(context: Context, image: Lazy, axes: list[Axis]) -> tuple[Lazy, list
 def pool(context: Context, call: Call[ops.Pool], x: Lazy) -> Lazy:
     image, axes = x.through(call.op.channels_last), axes_of(call, call.op.window)
     largest = isinstance(call.op, ops.MaxPool)
-    least = RANGES[x.dtype][0] if x.dtype in RANGES else -math.inf
-    windows = _windows(context, image, axes, least if largest else 0)
+    windows = _windows(context, image, axes, -math.inf if largest else 0)
     result = reduced(context, windows, (4, 5), Reduction.MAXIMUM if largest else Reduction.SUM)
     result = result.through(lambda a: a[..., 0, 0])
     if not largest:
         counts = np.maximum(np.outer(*map(_taps_inside, axes)), 1)[..., None].astype(np.float32)
         result = context.apply(Value.__truediv__, result, Lazy.of(context.constant(counts)))
     return _as_result(call, result)
+
+
+def whole_max_pool(context: Context, call: Call[ops.MaxPool], x: Lazy) -> Lazy:
+    """Of integers. Its operand is stored first, so that a product's epilogue may make it."""
+    image, axes = context.once(x).through(call.op.channels_last), axes_of(call, call.op.window)
+    windows = _windows(context, image, axes, RANGES[x.dtype][0])
+    if math.prod(call.op.window) >= STREAMS:
+        windows = reduced(context, windows, (4, 5), Reduction.MAXIMUM)
+    places = np.ndindex(*windows.shape[4:])
+    taps = (windows.through(operator.itemgetter((..., *place))) for place in places)
+    return _as_result(call, functools.reduce(functools.partial(context.apply, maximum), taps))
 
 
 def _taps_inside(axis: Axis) -> np.ndarray:

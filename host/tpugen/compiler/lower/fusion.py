@@ -9,6 +9,7 @@ from tpugen.compiler.kernels import Buffer, Contraction, Kernel, Lookup, Map, Pa
 from tpugen.compiler.kernels.work import buffers, depend
 from tpugen.compiler.lower.joining import in_shape_of, joined
 from tpugen.compiler.lower.overlaps import beside_exchanges, overlapped
+from tpugen.spec import isa
 from tpugen.spec.config import Config
 
 _LEAST_BUFFER = 4096  # bytes for each bank; with less, half the scratch might be too little
@@ -84,7 +85,7 @@ def _with_epilogues(kernels: list[Kernel], config: Config) -> list[Kernel]:
             users[buffer].add(number)
     fused: dict[int, Kernel] = dict(enumerate(kernels))
     for number, product in enumerate(kernels):
-        if not (isinstance(product, Contraction) and product.is_float):
+        if not (isinstance(product, Contraction) and product.mode is isa.Mode.RAW):
             continue
         if product.wants_company(config.rows):  # with an epilogue, each image has its own chunk
             continue

@@ -15,6 +15,7 @@ from tpugen.compiler.kernels import Lazy, NoView
 from tpugen.compiler.lower.context import Context
 from tpugen.spec import vector
 
+_FUSED = 4  # operations on integers; more are better done with every lane, or in an epilogue
 _STAGED_ELEMENTS = 1024  # for each lane, in a tile from outside the buffer
 
 
@@ -23,6 +24,8 @@ def _extreme(greatest: bool) -> Reduction:
 
 
 def reduction(context: Context, call: ops.Call[ops.Reduce], x: Lazy) -> Lazy:
+    if x.dtype in integers.RANGES and x.operations > _FUSED:
+        x = context.stored(x)
     if isinstance(call.op, ops.Extreme):
         return reduced(context, x, call.op.axes, _extreme(isinstance(call.op, ops.ReduceMax)))
     total = reduced(context, x, call.op.axes, Reduction.SUM)

@@ -58,8 +58,8 @@ def rule_for(call: ops.Call, config: Config) -> Rule | None:
         return _look_up(call, config)
     if isinstance(op, ops.Movement):
         return _moving(call, config)
-    rule = _on_array(call) or (_in_integers(call) if has_vector_unit(config) else None)
-    return rule or (_in_floats(call) if has_float_lanes(config) else None)
+    exact = _on_array(call) or (_in_integers(call) if has_vector_unit(config) else None)
+    return exact or (_in_floats(call) if has_float_lanes(config) else None)
 
 
 def _require_floats(call: ops.Call, config: Config) -> None:
@@ -153,10 +153,11 @@ def _in_fixed_point(form: fixed.Form, context: Context, call: ops.Call[ops.Point
     return context.apply(form, *map(context.lazy, call.operands), dtype=call.result.dtype)
 
 
-def _choice(context: Context, call: ops.Call[ops.Numeric]) -> Lazy:
+def _choice(context: Context, call: ops.Call) -> Lazy:
     """Among integers of one scale, which stay as they are."""
+    rule = floats.whole_max_pool if isinstance(call.op, ops.Pool) else _found(_ON_REALS, call.op)
     x, result = (
-        _found(_ON_REALS, call.op)(context, call, *map(context.lazy, call.operands)),
+        rule(context, call, *map(context.lazy, call.operands)),
         call.result,
     )
     if call.op.activation != ops.UNBOUNDED:

@@ -53,7 +53,12 @@ def in_stripes(stage: Kernels, config: Config, sketch: bool = False) -> Kernels:
 
 def _is_plain(kernel: Kernel) -> TypeGuard[Contraction]:
     """Whether it is one of bytes and constant weights, whose every output sees some input."""
-    if not isinstance(kernel, Contraction) or kernel.is_float or kernel.is_pushed:
+    if (
+        not isinstance(kernel, Contraction)
+        or kernel.is_float
+        or kernel.is_pushed
+        or kernel.epilogue
+    ):
         return False
     ends = ((axis, end) for axis in (0, 1) for end in (slice(1), slice(-1, None)))
     sees_inputs = all(inputs(kernel, axis, kernel.outputs[axis][end]) for axis, end in ends)

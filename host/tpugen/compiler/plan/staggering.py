@@ -41,7 +41,8 @@ def _is_whole(plan: Plan) -> bool:
 
 
 def _is_plain(kernel: Contraction) -> bool:
-    return not (kernel.is_float or kernel.is_pushed or kernel.source.on_host or kernel.fold > 1)
+    is_plain = not (kernel.is_float or kernel.is_pushed or kernel.epilogue)
+    return is_plain and not (kernel.source.on_host or kernel.fold > 1)
 
 
 def _cuts(channels: int, cols: int) -> list[int]:

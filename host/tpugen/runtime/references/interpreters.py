@@ -133,10 +133,12 @@ def _names(subgraph: Any) -> list[str]:
 def _made(subgraph: Any) -> Iterator[tuple[str, int]]:
     import tflite
 
-    names = _names(subgraph)
+    names, outputs = _names(subgraph), {*map(subgraph.Outputs, range(subgraph.OutputsLength()))}
     for operator in map(subgraph.Operators, range(subgraph.OperatorsLength())):
+        is_loop = operator.BuiltinOptionsType() == tflite.BuiltinOptions.WhileOptions
         for number in map(operator.Outputs, range(operator.OutputsLength())):
-            if subgraph.Tensors(number).Type() != tflite.TensorType.RESOURCE:
+            is_handle = subgraph.Tensors(number).Type() == tflite.TensorType.RESOURCE
+            if number in outputs or not (is_handle or is_loop):  # a loop drops what nothing reads
                 yield names[number], number
 
 

@@ -87,6 +87,8 @@ def _require_usable(runtime: str, model: Model) -> None:
         return
     if tflite.BuiltinOperator.SPACE_TO_BATCH_ND in operators:
         raise _Unusable("its SPACE_TO_BATCH_ND pads with 0, and not with the zero point")
+    if {tflite.BuiltinOperator.WHILE, tflite.BuiltinOperator.SLICE} <= set(operators):
+        raise _Unusable("its SLICE cannot change size from one turn of a loop to the next")
     for node in model.graph.nodes:
         if isinstance(node.op, ops.Detect) and (
             node.op.classes_per_box > 1 or not model.graph.operands(node)[0].is_float

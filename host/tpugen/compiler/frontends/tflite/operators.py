@@ -211,7 +211,6 @@ RULES: dict[str, Rule] = {name: partial(_plain, kind) for name, kind in ops.IN_T
     "MAXIMUM": partial(_choice, ops.Maximum()),
     "MINIMUM": partial(_choice, ops.Minimum()),
     "SELECT_V2": partial(_choice, ops.Select()),
-    "LOGICAL_AND": lambda o: o.emit(ops.BitwiseAnd()),
     "GREATER": lambda o: o.emit(ops.Less(), o.operands[::-1]),
     "GREATER_EQUAL": lambda o: o.emit(ops.LessEqual(), o.operands[::-1]),
     "NOT_EQUAL": _not_equal,

@@ -78,9 +78,7 @@ def _lstm(operator: Operator) -> None:
     of_input, of_hidden, bias = (
         _gates(operator, [given[n] for n in own]) for own in (_OF_INPUT, _OF_HIDDEN, _BIASES)
     )
-    # With no bias of its own, the second product is still rescaled as the first is.
-    nothing = [builder.constant("no bias", np.zeros(bias.shape, "int64"))] * (bias.dtype == "int64")
-    layer = Layer(builder, operator.result, Weights([of_input, bias], [of_hidden, *nothing]))
+    layer = Layer(builder, operator.result, Weights([of_input, bias], [of_hidden]))
     time_axis = int(not options.TimeMajor())
     sequence = builder.transposed(operator.source, (time_axis, 1 - time_axis, 2))
     shape = sequence.shape[1], of_hidden.shape[1]

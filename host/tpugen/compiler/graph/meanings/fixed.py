@@ -91,8 +91,11 @@ def _on_common_scale(
     call: ops.Call, scales: Scales, bits: int, *terms: Value
 ) -> tuple[float, list[Value]]:
     common = 2 * max(scales[:2])
-    pairs = zip(terms, scales, strict=False)
-    return common / (1 << bits), [_times(call, x << bits, scale / common) for x, scale in pairs]
+    scaled = [
+        x << bits - 1 if bits and 2 * scale == common else _times(call, x << bits, scale / common)
+        for x, scale in zip(terms, scales, strict=False)
+    ]
+    return common / (1 << bits), scaled
 
 
 def _add(call: ops.Call, scales: Scales, x: Value, y: Value) -> Value:

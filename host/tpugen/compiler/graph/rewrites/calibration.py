@@ -27,6 +27,20 @@ def covering(low: float, high: float) -> Quantization:
     return Quantization((scale,), (round(-low / scale) - 128,))
 
 
+def as_steps(graph: Graph, samples: Sequence[Sample]) -> list[Sample]:
+    """Each with any state that those before it leave."""
+    steps, state = [], dict(graph.first_state)
+    for sample in samples:
+        steps.append({**sample, **state})
+        made = (
+            {t.name: x for t, x in _values(graph, steps[-1]) if t.name in graph.outputs}
+            if state
+            else {}
+        )
+        state = {old: made[new] for old, new in graph.state.items()}
+    return steps
+
+
 @_on_one_core
 def calibrate(graph: Graph, samples: Sequence[Sample]) -> dict[str, Quantization]:
     """For each float tensor that stays finite, the scale that covers all its values."""
@@ -50,7 +64,7 @@ def calibrate(graph: Graph, samples: Sequence[Sample]) -> dict[str, Quantization
 def _require_variety(graph: Graph, samples: Sequence[Sample]) -> None:
     """One input among several may be constant, as a mask often is."""
     constant = {}
-    for name in graph.inputs:
+    for name in graph.given:
         these = f"the calibration samples of {name!r}"
         if not all(np.isfinite(sample[name]).all() for sample in samples):
             raise InputError(f"{these} hold NaN or infinity")
@@ -61,7 +75,7 @@ def _require_variety(graph: Graph, samples: Sequence[Sample]) -> None:
             raise InputError(f"{these} are {found}, which gives no range; {_ADVICE}")
         if low == high:
             constant[these] = f"all {low:g}" if low else "all zeros"
-    if len(constant) == len(graph.inputs):
+    if len(constant) == len(graph.given):
         these, found = constant.popitem()
         raise InputError(f"{these} are {found}, which gives no range; {_ADVICE}")
 
@@ -82,7 +96,7 @@ def errors_against(
     real: Graph, quantized: Graph, twins: Mapping[str, str], samples: Sequence[Sample]
 ) -> dict[str, float]:
     """The RMS error of each float tensor's twin, over the RMS of the tensor."""
-    for name in real.inputs:
+    for name in real.given:
         if twins.get(name) in quantized.tensors:
             _require_resolved(name, quantized.tensors[twins[name]], samples)
     sums: dict[str, Array] = {}

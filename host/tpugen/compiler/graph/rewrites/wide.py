@@ -67,8 +67,7 @@ class Steps:
             return self.rescaled(self.sums(op, source, weights, *bias), ratios, op.activation)
         offsets = sum((np.ravel(np.asarray(t.data)) for t in bias), np.zeros(channels, np.int64))
         high, low = self._two_passes(op, source, weights, offsets)
-        always_wide = isinstance(op, ops.DepthwiseConvolution | ops.TransposedConvolution)
-        if not (always_wide or any(tensor.dtype == "int64" for tensor in bias)):
+        if bias and bias[0].dtype == "int32":  # TFLite Micro then sums in that type
             return self.rescaled(self.step(ops.JoinSums(), high, low), ratios, op.activation)
         multipliers, exponents = fixed_points(node, ratios)
         if exponents.max() > 7:
