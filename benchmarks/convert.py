@@ -108,6 +108,8 @@ def application(name: str) -> Model:
     for layer in model.layers:
         layer.momentum = 0
     model(np.concatenate([x for (x,) in typical(model, 4)]), training=True)
+    last = [layer for layer in model.layers if layer.weights][-1]
+    last.kernel.assign(30 * last.kernel)  # TFLite's softmax aborts on 1,000 nearly equal values
     return chain((224, 224, 3), model)
 
 

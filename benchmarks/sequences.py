@@ -1,6 +1,6 @@
 """Cycles of whole models on the `edge` preset, beside Vela's. Each is checked as it runs.
 
-python -m benchmarks.sequences FOLDER, which has the large models of convert.py.
+python -m benchmarks.sequences FOLDER [NAME ...], where the folder has the large models of convert.py.
 """
 
 import sys
@@ -61,6 +61,7 @@ def row(tpu: tpugen.Tpu, name: str, kind: str, path: Path) -> str:
 
 def main() -> None:
     kinds = PUBLISHED | CONVERTED | dict.fromkeys(MODELS, "MLPerf Tiny")
+    kinds = {name: kinds[name] for name in sys.argv[2:] or kinds}
     print(f"| Model | Kind | tpugen (RTL) | {PEER} |")
     with tpugen.open("rtl", tpugen.Config.preset("edge")) as tpu:
         for name, kind in kinds.items():

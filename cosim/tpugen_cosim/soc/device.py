@@ -106,6 +106,7 @@ class SocDevice:
     def _require_ok(self, status: int) -> None:
         if not status:
             return
+        self._loaded = None  # as a failure unloads a model that has state
         text = self._machine.read(self._machine.call(_Command.STATUS_NAME, status), 32)
         name = text.partition(b"\0")[0].decode()
         if name == "TPU_FAULT":

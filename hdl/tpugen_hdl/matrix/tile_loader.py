@@ -39,7 +39,8 @@ class TileLoader(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         tile, has_row = self.tiles.payload, self.tiles.valid & self.fifo.available
-        parameters_sent, is_second = Signal(), Signal()  # of two rows that were packed into one
+        parameters_sent = Signal()
+        is_second = Signal()  # of two rows that were packed into one
         if packs := "packed" in tile.shape().members:
             has_row |= is_second
         at_parameters = tile.parameters & ~parameters_sent

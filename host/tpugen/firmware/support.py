@@ -102,7 +102,7 @@ def arena_bytes(image: Image) -> int:
         for number, row in enumerate(image.tensors)
         if number not in in_windows
         or layout.TYPES[row["type"]] == "uint8"
-        or row["role"] & (Role.STATE | Role.CONSTANT)
+        or row["role"] & Role.CONSTANT
     ]
     return _padded(areas, PAGE_BYTES) + _padded(apart, layout.ALIGNMENT) + 4 * len(image.tensors)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tpugen
-from tests.common import CONFIGS, DIGITS, SAMPLES, TRAIN
+from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES, TRAIN
 from tests.host.compiler.test_program_file import STORED
 from tests.host.firmware.system import Model, System, from_c, library, named
 from tests.networks import random_network
@@ -65,6 +65,12 @@ def test_state_goes_on_from_run_to_run_until_it_is_reset():
         for steps in range(3):
             np.testing.assert_array_equal(model.run(x)[0], (first + steps * x) * x)
         library().tpu_reset_state(model.state)
+
+
+def test_a_failed_run_unloads_a_model_with_state():
+    program = tpugen.compile(ROOT / "tests/converted/streaming.tflite")
+    model = Model(opened(), with_code(program, isa.ReadHost(host=1 << 30), isa.Halt()))
+    assert [model.run(), model.run()] == ["TPU_FAULT", "TPU_NOT_LOADED"]
 
 
 def test_a_constant_table_is_read_from_a_copy_of_the_weights():

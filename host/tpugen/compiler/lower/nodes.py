@@ -8,7 +8,8 @@ from tpugen.compiler.kernels import Lazy, Space, View
 from tpugen.compiler.lower import layout
 from tpugen.compiler.lower.context import Context
 from tpugen.compiler.lower.control import Control
-from tpugen.compiler.lower.rules import Rule, rule_for
+from tpugen.compiler.lower.lanes import Rule
+from tpugen.compiler.lower.rules import rule_for
 
 
 def lower_nodes(context: Context, made: Callable[[Tensor], None] = lambda tensor: None) -> None:

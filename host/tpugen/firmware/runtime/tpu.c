@@ -86,10 +86,10 @@ static uint32_t stage_bytes(const tpu_image *image, const tpu_stage *stage) {
     return extended(window_bytes(stage), weights, TPU_PAGE_BYTES);
 }
 
-/* A tensor lives in the first window that has it, unless it must be converted or kept. */
+/* A tensor lives in the first window that has it, unless it is converted or a constant. */
 static uint32_t home_in_window(const tpu_image *image, uint32_t number) {
     const tpu_tensor *tensor = (const tpu_tensor *)tpu_at(image, image->tensors) + number;
-    if (tensor->type == TPU_UINT8 || tensor->role & (TPU_STATE | TPU_CONSTANT)) return NO_HOME;
+    if (tensor->type == TPU_UINT8 || tensor->role & TPU_CONSTANT) return NO_HOME;
     uint32_t window = 0;
     EACH(tpu_stage, stage, image->stages) {
         for (int side = 0; side < 2 && stage->code.count; side++)
@@ -328,18 +328,22 @@ tpu_status tpu_run(tpu_model *model) {
     uint8_t *window = model->arena;
     if (!image) return TPU_NOT_LOADED;
     model->cycles = 0;
+    tpu_status status = TPU_OK;
     EACH(tpu_stage, stage, image->stages) {
-        const tpu_status status =
-            stage->code.count ? run_on_device(model, stage, window) : run_on_host(model, stage);
-        if (status) return status;
+        status = stage->code.count ? run_on_device(model, stage, window) : run_on_host(model, stage);
+        if (status) break;
         window += stage_bytes(image, stage);
     }
     const tpu_tensor *tensors = tpu_at(image, image->tensors);
-    for (uint32_t number = 0; number < image->tensors.count; number++)
-        if ((tensors[number].role & (TPU_STATE | TPU_INPUT)) == (TPU_STATE | TPU_INPUT))
+    for (uint32_t number = 0; number < image->tensors.count; number++) {
+        if ((tensors[number].role & (TPU_STATE | TPU_INPUT)) != (TPU_STATE | TPU_INPUT)) continue;
+        if (status) /* some of the state may have changed in place */
+            model->image = NULL;
+        else
             copy(tpu_tensor_data(model, number), tpu_tensor_data(model, tensors[number].partner),
                  tensors[number].bytes, 0);
-    return TPU_OK;
+    }
+    return status;
 }
 
 const char *tpu_status_name(tpu_status status) {

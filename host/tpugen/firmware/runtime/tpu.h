@@ -86,7 +86,7 @@ const void *tpu_output(const tpu_model *model, uint32_t n);
 /* The same for any tensor, by its number in the image. */
 void *tpu_tensor_data(const tpu_model *model, uint32_t number);
 
-/* One inference. It leaves the inputs as they are; and the state too, if it fails. */
+/* One inference. It leaves the inputs as they are. If it fails, a model with state is unloaded. */
 tpu_status tpu_run(tpu_model *model);
 
 /* Gives a model's state its first values again. */

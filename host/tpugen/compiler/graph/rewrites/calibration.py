@@ -29,7 +29,7 @@ def covering(low: float, high: float) -> Quantization:
 
 def as_steps(graph: Graph, samples: Sequence[Sample]) -> list[Sample]:
     """Each with any state that those before it leave."""
-    steps, state = [], dict(graph.first_state)
+    steps, state = list[Sample](), dict(graph.first_state)
     for sample in samples:
         steps.append({**sample, **state})
         made = (
