@@ -1,6 +1,6 @@
 """Cycles of whole models on the `edge` preset, beside Vela's. Each is checked as it runs.
 
-python -m benchmarks.sequences FOLDER [NAME ...], where the folder has the large models of convert.py.
+python -m benchmarks.sequences FOLDER [NAME ...]. The folder has convert.py's large models.
 """
 
 import sys

@@ -197,7 +197,9 @@ class Tpu(Closing):
         array_cycles = len(each) * program.macs // (self.config.rows * self.config.cols)
         weight_rows = len(each) * sum(len(b.weights) for b in program.binaries) // self.config.cols
         is_long = max(array_cycles, weight_rows) >= _WORTH_SPREADING
-        if not (is_long and len(each) > 1 and isinstance(self.device, Simulator)):
+        # With CMEM, the run that is measured must be one that finds its weights there.
+        is_worth_it = is_long and len(each) > 1 and not self.config.cmem_bytes
+        if not (is_worth_it and isinstance(self.device, Simulator)):
             return self._in_turn(program, each)
         with ThreadPoolExecutor(len(each)) as pool, self.device.twins(len(each) - 1) as twins:
             *shares, own = np.array_split(range(len(each)), len(twins) + 1)

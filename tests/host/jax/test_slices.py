@@ -148,7 +148,9 @@ def test_experts_on_other_slices_match_the_cpu(device):
         assert pipeline.mixture(pod, pipeline.Sizes(8, 12, 24)).error < 2**-6
 
 
-@pytest.mark.parametrize(("device", "orders"), [("golden", 100), ("rtl", 5), large("rtl", 1000)])
+@pytest.mark.parametrize(
+    ("device", "orders"), [("golden", 100), ("rtl", 5), large("golden", 1000), large("rtl", 1000)]
+)
 def test_two_clients_on_overlapping_slices_never_deadlock(device, orders):
     def mix(x):
         return lax.psum(x, "i") + lax.all_gather(x, "i").max(0)
