@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: formal soak coverage mutate
-.PHONY: demo test test-systems test-install test-bitstream test-netlist test-large lint
+.PHONY: demo test test-systems test-pods test-install test-bitstream test-netlist test-large lint
 .PHONY: resnet18 training flax minilm pod soc gpu accuracy bench bench-sequences bench-pods bench-soc bench-gpu bench-compile boards area toggles scaling plot verilog regress synth sweep docs clean
 
 demo: .venv/.base
@@ -16,10 +16,13 @@ demo: .venv/.base
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal \
-		-m "not install and not bitstream and not system and not large" $(PYTEST_FLAGS)
+		-m "not install and not bitstream and not system and not pod and not large" $(PYTEST_FLAGS)
 
 test-systems: .venv/.dev
 	$(BIN)/pytest -m "system and not large" $(PYTEST_FLAGS)
+
+test-pods: .venv/.dev
+	$(BIN)/pytest -m "pod and not large" $(PYTEST_FLAGS)
 
 test-install: .venv/.dev
 	$(BIN)/pytest -m install $(PYTEST_FLAGS)

@@ -25,7 +25,9 @@ class _Side:
     def __init__(self, h: Harness, hdl: Any, unit: Unit, field: str, other: Unit) -> None:
         m, config = h.m, Config()
         self.queue = block = hdl.UnitQueue(
-            unit_signature(unit, config), layout_of(isa.Queued, config)
+            unit_signature(unit, config),
+            layout_of(isa.Queued, config),
+            in_hand=depths.started_instructions(unit),
         )
         h.place(block, unit.name.lower())
         instruction, self.done = block.unit.instruction, block.unit.done

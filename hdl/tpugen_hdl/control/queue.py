@@ -23,9 +23,9 @@ class UnitQueue(wiring.Component):
         unit: wiring.Signature,
         header: data.StructLayout,
         *,
+        in_hand: int,
         index_bits: int = isa.INDEX_BITS,
         in_block_ram: bool = False,
-        in_hand: int = depths.STARTED_INSTRUCTIONS,
     ) -> None:
         self._in_hand = in_hand
         self._header, units, self._in_block_ram = header, header["wait"].width, in_block_ram

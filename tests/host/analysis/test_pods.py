@@ -9,6 +9,8 @@ import tpugen
 from benchmarks import pods as benchmark
 from tests.common import DIGITS, POD, ROOT
 
+pytestmark = pytest.mark.pod
+
 
 def test_the_model_nears_the_bound_of_four_links_on_a_large_all_reduce():
     result = tpugen.estimate(("all_reduce", 1 << 20), pod="4x4")

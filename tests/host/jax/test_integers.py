@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.common import TRAIN
+from tests.common import POD, TRAIN
 from tests.floats import assert_same_bits
 from tpugen.jax import jit, pmap
 from tpugen_cosim.programs.float_cases import awkward_floats, awkward_words
@@ -81,11 +81,12 @@ def test_every_cast():
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int8])
+@pytest.mark.pod
 def test_sums_on_a_pod(dtype):
     def fn(x):
         return lax.psum(x, "i"), lax.psum_scatter(x, "i"), lax.pmax(x, "i"), lax.psum(x > 0, "i")
 
     x = words((3, 3, 30), dtype)
-    with pmap(fn, "i", "3", config=TRAIN) as on_pod:
+    with pmap(fn, "i", "3", config=POD) as on_pod:
         for ours, theirs in zip(on_pod(x), jax.vmap(fn, axis_name="i")(x), strict=True):
             assert_same_bits(ours, theirs)

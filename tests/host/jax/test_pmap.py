@@ -15,6 +15,7 @@ from tests.floats import BF16, assert_same_bits
 from tpugen import Config, InputError
 from tpugen.jax import pmap
 
+pytestmark = pytest.mark.pod
 PRESET = Config.preset("pod")
 
 

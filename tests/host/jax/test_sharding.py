@@ -12,6 +12,7 @@ from tests.common import POD
 from tpugen import InputError
 from tpugen.jax import jit
 
+pytestmark = pytest.mark.pod
 MESH = AbstractMesh((2, 2), ("data", "model"))
 
 

@@ -23,6 +23,7 @@ from tpugen.jax import jit, pmap
 from tpugen.runtime.golden_fabric import GoldenFabric
 from tpugen.runtime.places import Place
 
+pytestmark = pytest.mark.pod
 DEVICES = ["golden", "rtl"]
 
 

@@ -19,6 +19,7 @@ from tpugen.timing import simulate
 from tpugen_cosim.shapes import SHAPES
 from tpugen_hdl import generate
 
+pytestmark = pytest.mark.pod
 SLOW = dataclasses.replace(POD, weight_bandwidth=25, weight_latency=64)  # half a byte a cycle
 
 

@@ -19,6 +19,7 @@ from tpugen_cosim.programs.assembly import binary_of
 from tpugen_cosim.programs.pod_programs import saturating
 from tpugen_cosim.rtl_fabric import RtlFabric
 
+pytestmark = pytest.mark.pod
 X = np.random.default_rng(0).normal(size=(6, 6, 80)).astype(np.float32)
 LONG_CABLES = dataclasses.replace(POD, link_latency=1000)  # which hold a whole inbox
 
