@@ -11,7 +11,7 @@ import tpugen
 from tests.common import TRAIN, large
 from tests.onnx_draws import DRAWS, Draw
 from tests.onnx_networks import between_scales
-from tests.onnx_page import FLOAT_PRODUCTS, LIMITS
+from tests.onnx_page import FLOAT_PRODUCTS, LIMITS, RECURRENT
 from tests.oracle import onnx_runtime_outputs
 
 # With a suitable axis, these can mix the samples of a batch, or need a batch of one size.
@@ -85,7 +85,8 @@ def check(tpu, draw, expected, path, *, folded):
 
 
 def test_every_operator_on_the_page_is_drawn():
-    assert DRAWS.keys() == LIMITS.keys()
+    """But for the recurrent ones, which test_sequences.py has."""
+    assert DRAWS.keys() == LIMITS.keys() - set(RECURRENT)
 
 
 @pytest.mark.parametrize("device", ["golden", large("rtl")])
@@ -93,7 +94,7 @@ def test_each_operator_equals_onnx_runtime(device, seeds, tmp_path, pytestconfig
     """On computed inputs on both cores, on constants, and between scales."""
     everything = device == "golden" and pytestconfig.getoption("--all-seeds")
     with tpugen.open(device) as plain, tpugen.open(device, TRAIN) as train:
-        for op, seed in itertools.product(LIMITS, seeds(20 if everything else 4)):
+        for op, seed in itertools.product(DRAWS, seeds(20 if everything else 4)):
             draw, expected = drawn(op, seed)
             for tpu, folded in ((plain, False), (train, False), (plain, True)):
                 check(tpu, draw, expected, tmp_path / "m.onnx", folded=folded)

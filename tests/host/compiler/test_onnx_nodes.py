@@ -11,7 +11,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import tpugen
 from tests.common import TRAIN, large
-from tests.onnx_page import FLOAT_PRODUCTS, LIMITS, PAGE
+from tests.onnx_page import FLOAT_PRODUCTS, LIMITS, PAGE, RECURRENT
 from tpugen import Config
 from tpugen.compiler.frontends.onnx.reader import RULES
 
@@ -29,6 +29,9 @@ IN_THE_ROW = {
         for kind in ("int", "uint")
     },
     "its axes must be a constant": ("Constant axes", "Constant bounds", "Constant widths"),
+    "its weights must be constants": ("Constant weights",),
+    "sequence_lens must be a constant": ("whole sequences",),
+    "no clip and no peepholes": ("No peepholes",),
     "its starts must be a constant": ("Constant bounds",),
     "its pads must be a constant": ("Constant widths",),
 }
@@ -96,6 +99,8 @@ def assert_right(op, case, outputs, config):
         if op == "MatMul" and not config.bf16:  # a step of each operand, times the other
             a, b = (np.abs(x).max() for x in given)
             slack = a * b * given[0].shape[-1] ** 0.5 / 100
+        elif op in RECURRENT and not config.bf16:  # each gate's sums are rounded to int8 too
+            slack = 5e-2 * np.abs(y).max()
         elif op in FLOAT_PRODUCTS and op != "MatMul":
             slack = 1e-2 * np.abs(y).max()
         np.testing.assert_allclose(

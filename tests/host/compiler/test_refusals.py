@@ -18,9 +18,9 @@ def compiled(content, tmp_path):
 
 def test_every_unsupported_operator_is_named(tmp_path):
     network = Network(0)
-    for op in ("SVDF", "TANH", "CUMSUM", "SVDF"):
+    for op in ("RFFT2D", "TANH", "CUMSUM", "RFFT2D"):
         network.node(op, [network.last], network.last.shape, network.last.quantization)
-    with pytest.raises(tpugen.InputError, match=r": CUMSUM 't3', SVDF 't1'\. Export"):
+    with pytest.raises(tpugen.InputError, match=r": CUMSUM 't3', RFFT2D 't1'\. Export"):
         tpugen.compile(network.save(tmp_path))
 
 
@@ -29,7 +29,7 @@ def test_every_unsupported_operator_is_named(tmp_path):
     [
         ("t0", {"quantization": None}, "CONV_2D 't2'.*'t0' has no quantisation scale; convert"),
         ("t0", {"dtype": "float32"}, "'t0' is float32, not int8"),
-        ("t0", {"dtype": "int16"}, "'t0' is int16, not int8"),
+        ("t0", {"dtype": "int16"}, "'t0' must be int8, or int16 with a zero point of 0"),
         ("t0", {"quantization": Quantization((0.0,), (0,))}, "not a positive number"),
         ("t0", {"shape": (1, 8, 8, 5)}, "differ in channels"),
         ("t0", {"shape": (1, 1 << 20, 1 << 20, 4)}, "268,435,456 elements"),

@@ -54,14 +54,19 @@ class Layer:
             gates, new = (
                 self._builder.apply(c, given) for c in ops.Slice.cuts(1, [2 * units, units])
             )
-            gates = apply(ops.Logistic(), apply(ops.Add(), gates, self._product(hidden, first)))
-            keeps, resets = self._parts(gates, 2)
+            update, reset = self._parts(apply(ops.Add(), gates, self._product(hidden, first)), 2)
+            # In int8, 1 − keeps would lose all that is near zero.
+            keeps, renews, resets = (
+                apply(ops.Logistic(), x) for x in (update, apply(ops.Neg(), update), reset)
+            )
             if resets_after:
                 recalled = apply(ops.Mul(), resets, self._product(hidden, last))
             else:
                 recalled = self._product(apply(ops.Mul(), resets, hidden), last)
             new = apply(ops.Tanh(), apply(ops.Add(), new, recalled))
-            hidden = apply(ops.Add(), new, apply(ops.Mul(), keeps, apply(ops.Sub(), hidden, new)))
+            new = apply(ops.Mul(), renews, new)
+            is_blank = hidden.data is not None and not hidden.data.any()  # zeros have no range
+            hidden = new if is_blank else apply(ops.Add(), apply(ops.Mul(), keeps, hidden), new)
             outputs.append(hidden)
         return outputs
 

@@ -113,7 +113,8 @@ class Node:
     outputs: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"{self.op} {self.outputs[0]!r}" if self.outputs else str(self.op)
+        name = next(filter(None, self.outputs), None)  # ONNX leaves one out by an empty name
+        return f"{self.op} {name!r}" if name else str(self.op)
 
     def refusal(self, reason: str) -> InputError:
         return InputError(f"cannot compile {self}: {reason}")

@@ -55,7 +55,9 @@ def _weights(operator: Operator, direction: int) -> Weights:
     order, arrays = _ORDERS[operator.kind], []
     for tensor in (operator.operand(1), operator.operand(2), operator.optional(3)):
         if tensor and tensor.data is None:
-            raise operator.node.refusal(f"its operand {tensor.name!r} must be a constant")
+            raise operator.node.refusal(
+                f"its weights must be constants, and {tensor.name!r} is not"
+            )
         arrays += [np.asarray(tensor.data)[direction]] if tensor else []
     arrays[2:] = np.split(arrays[2], 2) if arrays[2:] else []
     ordered = (x.reshape(len(order), -1)[order].reshape(x.shape) for x in arrays)
