@@ -99,8 +99,8 @@ def assert_right(op, case, outputs, config):
         if op == "MatMul" and not config.bf16:  # a step of each operand, times the other
             a, b = (np.abs(x).max() for x in given)
             slack = a * b * given[0].shape[-1] ** 0.5 / 100
-        elif op in RECURRENT and not config.bf16:  # each gate's sums are rounded to int8 too
-            slack = 5e-2 * np.abs(y).max()
+        elif op in RECURRENT and not config.bf16:  # two steps of the gates' sums, as int8
+            slack = 2 * np.abs(np.tensordot(*given[:2], (-1, -1))).max() / 127
         elif op in FLOAT_PRODUCTS and op != "MatMul":
             slack = 1e-2 * np.abs(y).max()
         np.testing.assert_allclose(
