@@ -24,6 +24,8 @@ def with_batching(read: Callable[[int], Graph]) -> Graph:
         if all(isinstance(n, InputError) and n.args == one.args for n in (two, _attempt(read, 8))):
             raise one  # the batch is not the cause
         raise InputError(f"{one}. That is for a batch of 1; for another, give --shape NAME=8x16")
+    if one.state:  # its samples are steps
+        return one
     if isinstance(two, InputError):
         # Its operators fix the batch at 1 after all, unless they spread the sample over the axis.
         spread = (name for name in one.outputs if one.tensors[name].shape[:1] not in ((), (1,)))
