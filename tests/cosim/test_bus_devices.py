@@ -8,6 +8,7 @@ from benchmarks import dma
 from tests.common import CONFIGS, DIGITS, ROOT, SAMPLES, int8s, run_model
 from tpugen.spec import registers
 
+pytestmark = pytest.mark.system
 STALLS = {"latency": 9, "stall_percent": 30, "seed": 5}
 ROUGH_PCIE = STALLS | {"latency": 60, "reorder": True}
 SHELLS = [
@@ -53,7 +54,6 @@ def test_a_small_network_is_exact_under_stalls_and_reordering(name):
     assert result.outputs.argmax() == 7
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("name", ["wishbone", "pcie:ultrascale"])
 def test_the_other_devices_multiply(name):
     a, b = int8s((4, 7)), int8s((7, 5), seed=1)
