@@ -14,6 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 import tpugen
 from benchmarks.models import MODELS, model_file
 from benchmarks.vela import Ethos
+from tpugen.compiler.frontends.tflite.reader import nibbles
 from tpugen.runtime.random_inputs import random_inputs
 
 PEER = Ethos("U55", 64, 8)
@@ -37,8 +38,8 @@ def with_int8_weights(path: Path) -> bytes:
     model = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
     for tensor in model.subgraphs[0].tensors:
         if tensor.type == schema.TensorType.INT4:
-            pairs = (buffer := model.buffers[tensor.buffer]).data.view(np.int8)
-            values = np.stack([pairs << 4 >> 4, pairs >> 4], -1).ravel()[: np.prod(tensor.shape)]
+            buffer = model.buffers[tensor.buffer]
+            values = nibbles(buffer.data.tobytes())[: np.prod(tensor.shape)]
             tensor.type, buffer.data = schema.TensorType.INT8, values.view(np.uint8)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")

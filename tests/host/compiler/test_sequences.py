@@ -113,6 +113,16 @@ def test_float_layers_and_loops_agree_with_litert(name):
     assert "agree with LiteRT's in float" in result.references[-1].detail and not program.host_ops
 
 
+def test_a_float_svdf_agrees_with_litert(tmp_path):
+    m = Model(0, "float32")
+    x, weights = m.input((2, 5)), [m.constant(m.values(s) / 8) for s in ((6, 5), (6, 4), (3,))]
+    m.op("SVDF", x, *weights, m.variable((2, 24), "float32", None), rank=2, activation="RELU")
+    program = m.compiled(tmp_path, TRAIN)
+    with tpugen.open("golden", TRAIN) as tpu:
+        result = tpugen.check(tpu, program, steps_for(program, 6))
+    assert "agree with LiteRT's in float" in result.references[-1].detail and not program.host_ops
+
+
 @pytest.mark.parametrize("name", ["lstm_float", "gru_float"])
 def test_they_can_be_calibrated(name):
     path = CONVERTED / f"{name}.tflite"

@@ -108,7 +108,7 @@ class Subgraph:
         shape, dtype, values = listed(tensor.ShapeAsNumpy()), _type_name(tensor), None
         if data := self._data(tensor.Buffer()):
             if dtype == "int4":
-                dtype, values = "int8", _nibbles(data)[: math.prod(shape)].reshape(shape)
+                dtype, values = "int8", nibbles(data)[: math.prod(shape)].reshape(shape)
             elif dtype in USABLE:
                 values = np.frombuffer(data, dtype).reshape(shape)
             else:  # it is refused by the operator that uses it
@@ -168,7 +168,7 @@ def _type_name(tensor: Any) -> str:
     return f"sparse {name}" if tensor.Sparsity() else name
 
 
-def _nibbles(data: bytes) -> Array:
+def nibbles(data: bytes) -> Array:
     """Two signed values a byte, the low one first."""
     pairs = np.frombuffer(data, np.int8)
     return np.stack([pairs << 4 >> 4, pairs >> 4], -1).ravel()

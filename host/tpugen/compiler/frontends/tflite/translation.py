@@ -55,8 +55,8 @@ class Translation:
     ) -> list[Tensor]:
         refuse_unsupported(node for node in stored.nodes if str(node.op) not in RULES)
         builder, made = self._builder, {name for node in stored.nodes for name in node.outputs}
-        known = {n: t for n, t in stored.tensors.items() if t.data is not None and n not in made}
-        known = {n: t for n, t in known.items() if n not in {*stored.inputs, *variables}}
+        varying = {*made, *stored.inputs, *variables}
+        known = {n: t for n, t in stored.tensors.items() if t.data is not None and n not in varying}
         builder.tensors |= known
         known |= zip(stored.inputs, arguments, strict=True)
         variables = variables - made - known.keys()

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.ir import Array, Graph, Quantization, Tensor
-from tpugen.compiler.graph.meanings import results_of
+from tpugen.compiler.graph.meanings import results_of, run
 from tpugen.compiler.graph.quantization import from_real, to_real
 from tpugen.spec.errors import InputError
 from tpugen.spec.progress import counted
@@ -27,16 +27,14 @@ def covering(low: float, high: float) -> Quantization:
     return Quantization((scale,), (round(-low / scale) - 128,))
 
 
-def as_steps(graph: Graph, samples: Sequence[Sample]) -> list[Sample]:
+def as_steps(graph: Graph, samples: Sequence[Sample]) -> Sequence[Sample]:
     """Each with any state that those before it leave."""
-    steps, state = list[Sample](), dict(graph.first_state)
+    if not graph.state:
+        return samples
+    steps, state = [], dict(graph.first_state)
     for sample in samples:
-        steps.append({**sample, **state})
-        made = (
-            {t.name: x for t, x in _values(graph, steps[-1]) if t.name in graph.outputs}
-            if state
-            else {}
-        )
+        steps.append(step := {**sample, **state})
+        made = dict(zip(graph.outputs, run(graph, [step[n] for n in graph.inputs]), strict=True))
         state = {old: made[new] for old, new in graph.state.items()}
     return steps
 
