@@ -1,8 +1,11 @@
 """Runs jobs side by side, and gives each one's figures or its error as it ends."""
 
+import contextlib
+import signal
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent import futures
+from multiprocessing import resource_tracker
 from typing import Any
 
 from tpugen.analysis.measures import Figures, Job
@@ -10,6 +13,17 @@ from tpugen.spec.errors import InputError, ToolError
 
 Outcomes = Generator[tuple[Job, Figures | BaseException], None, None]
 _PATIENCE_SECONDS = 10
+
+
+@contextlib.contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A process started here never hears it, and so prints nothing before the sweep ends it."""
+    resource_tracker.ensure_running()  # as it starts, it unblocks the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def locally(jobs: Iterable[Job]) -> Outcomes:
@@ -27,7 +41,8 @@ def locally(jobs: Iterable[Job]) -> Outcomes:
         while waiting or running:
             while waiting and idle:
                 job, place = waiting.popleft(), idle.pop()
-                running[pools[place].submit(job.run)] = job, place
+                with _deaf_to_ctrl_c():
+                    running[pools[place].submit(job.run)] = job, place
             for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
                 job, place = running.pop(future)
                 idle.append(place)

@@ -202,6 +202,15 @@ def test_a_killed_process_fails_only_its_own_job():
     assert outcomes == {str(n): {"n": n} for n in range(4)}
 
 
+def test_workers_leave_ctrl_c_to_the_sweep():
+    def interrupted():
+        os.kill(os.getpid(), signal.SIGINT)
+        return {"blocked": signal.SIGINT in signal.sigpending()}
+
+    outcomes = workers.locally([Job(str(n), interrupted) for n in range(4)])
+    assert [outcome for _, outcome in outcomes] == [{"blocked": True}] * 4
+
+
 def test_a_dask_cluster_gives_the_same_rows(tmp_path):
     from distributed import LocalCluster
 
