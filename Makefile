@@ -4,11 +4,14 @@ HW ?=
 BOARD ?= ulx3s-85f
 ARRAYS ?= 2x2,4x4,8x8,16x16,32x32
 WORKLOADS ?= examples/digits/model.tflite
+MODEL ?= distilbert/distilgpt2
+export PROMPT ?= A computer spends most of its time waiting for memory. Engineers have known this for many years, and they have tried many ways to hide it. The simplest of them
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: formal soak coverage mutate
 .PHONY: demo test test-systems test-pods test-install test-bitstream test-netlist test-large lint
+.PHONY: generate bench-language language-answers
 .PHONY: resnet18 training flax minilm pod soc gpu accuracy bench bench-sequences bench-pods bench-soc bench-gpu bench-compile boards area toggles scaling plot verilog regress synth sweep docs clean
 
 demo: .venv/.base
@@ -61,6 +64,9 @@ flax: .venv/.training
 minilm: .venv/.minilm
 	$(BIN)/python -m examples.minilm.embed $(FLAGS)
 
+generate: .venv/.generate
+	$(BIN)/tpugen generate $(MODEL) --prompt "$$PROMPT" --tokens 8 $(HW) $(FLAGS)
+
 pod: .venv/.training
 	$(BIN)/python -m examples.pod.experts $(FLAGS)
 	$(BIN)/python -m examples.pod.pipeline $(FLAGS)
@@ -83,6 +89,12 @@ bench: .venv/.dev .venv/.bench .venv-scalesim/.made
 
 bench-sequences: .venv/.dev .venv/.bench build/converted/.made
 	$(BIN)/python -m benchmarks.sequences build/converted
+
+bench-language: .venv/.generate .venv-transformers/.made
+	$(BIN)/python -m benchmarks.language .venv-transformers/bin/python "$$PROMPT" $(FLAGS)
+
+language-answers: .venv-transformers/.made
+	.venv-transformers/bin/python -P benchmarks/transformers_oracle.py tests/language
 
 bench-pods: .venv/.dev
 	$(BIN)/python -m benchmarks.sparse
@@ -130,7 +142,7 @@ docs: .venv/.base
 	$(BIN)/python -m docs.tables
 
 clean:
-	rm -rf .venv .venv-scalesim build
+	rm -rf .venv .venv-scalesim .venv-transformers build
 
 build/converted/.made: benchmarks/convert.py
 	$(PYTHON) -m venv build/tensorflow
@@ -143,12 +155,17 @@ build/converted/.made: benchmarks/convert.py
 	.venv-scalesim/bin/python -m pip install --quiet --disable-pip-version-check scalesim==3.0.0 'numpy<2.3'
 	touch $@
 
+.venv-transformers/.made:
+	$(PYTHON) -m venv .venv-transformers
+	.venv-transformers/bin/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 transformers==5.27.1
+	touch $@
+
 .venv/.base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tpugen needs Python 3.11 or later; name one with make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -e .
 	touch $@
 
-$(addprefix .venv/.,synth soc resnet18 training minilm bench dev): .venv/.%: .venv/.base
+$(addprefix .venv/.,synth soc resnet18 training minilm generate bench dev): .venv/.%: .venv/.base
 	$(INSTALL) -e ".[$*]"
 	touch $@

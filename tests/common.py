@@ -8,6 +8,7 @@ from tpugen_cosim.shapes import SHAPES
 
 ROOT = Path(__file__).parents[1]
 DIGITS = ROOT / "examples/digits/model.tflite"
+LANGUAGE = ROOT / "tests/language"
 MLP0 = ROOT / "examples/topologies/mlp0.csv"
 SAMPLES = ROOT / "examples/digits/samples.npy"
 

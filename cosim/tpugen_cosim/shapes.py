@@ -26,7 +26,8 @@ SHAPES = {
     "16x16": Config(rows=16, cols=16),
     "wide": Config(rows=2, cols=11, lanes=11, sum_latency=2, host_port_bytes=16, buffer_latency=5),
     "train": Config.preset("train"),
-    "train3x2": Config.preset("train", rows=3, cols=2, accumulator_rows=64, buffer_bytes=8192),
+    "train3x2": Config.preset("llm", rows=3, cols=2, accumulator_rows=64, buffer_bytes=8192),
+    "llm": Config.preset("llm"),
     "pod3x2": Config.preset(
         "pod", rows=3, cols=2, accumulator_rows=64, buffer_bytes=32768, cmem_bytes=49152
     ),

@@ -7,6 +7,7 @@ from tpugen.analysis.estimate import Estimate, estimate
 from tpugen.analysis.sweep import sweep
 from tpugen.analysis.timeline import save_timeline
 from tpugen.firmware.export import export
+from tpugen.language.generation import Generation, generate
 from tpugen.program import Program, compile, load
 from tpugen.runtime.check import check
 from tpugen.runtime.device import Device, Memory
@@ -28,6 +29,7 @@ __all__ = [
     "DeviceFault",
     "DeviceTimeout",
     "Estimate",
+    "Generation",
     "InputError",
     "Memory",
     "Pod",
@@ -42,6 +44,7 @@ __all__ = [
     "compile",
     "estimate",
     "export",
+    "generate",
     "load",
     "open",
     "open_pod",

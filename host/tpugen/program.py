@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from tpugen.compiler.image.reader import is_program, unpack
 from tpugen.compiler.image.stage import Contents, DeviceStage, HostStage
 from tpugen.compiler.image.text import image_text, labelled
 from tpugen.compiler.image.writer import pack
-from tpugen.compiler.pipeline import no_dump, plan, prepare
+from tpugen.compiler.pipeline import no_dump, plan, plan_together, prepare
 from tpugen.compiler.plan.allocation import PORTABLE, Deployment
 from tpugen.spec.config import Config, optimized
 from tpugen.spec.errors import InputError
@@ -46,6 +46,7 @@ class Program(Contents):
     model: Model | None = field(default=None, repr=False)
     sources: tuple[Path, ...] = field(default=(), repr=False)
     together: "Program | None" = field(default=None, repr=False)
+    leader: "Program | None" = field(default=None, repr=False)  # whose state it shares
 
     @property
     def batch(self) -> int:
@@ -97,6 +98,13 @@ def compile_graph(
 ) -> Program:
     stages = plan(graph, config, keep_layers=keep_layers, sketch=sketch, deployment=deployment)
     return Program(config, graph, keep_layers, stages, {})
+
+
+def compile_together(graphs: Sequence[Graph], config: Config) -> list[Program]:
+    """For graphs with the same state. A device then holds it, and their weights, once for all."""
+    stages = zip(graphs, plan_together(graphs, config), strict=True)
+    first, *others = (Program(config, graph, False, (stage,), {}) for graph, stage in stages)
+    return [first, *(dataclasses.replace(other, leader=first) for other in others)]
 
 
 def recompiled(program: Program, config: Config, *, keep_layers: bool = False) -> Program:

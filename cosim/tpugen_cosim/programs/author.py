@@ -182,7 +182,7 @@ class Author:
             depthwise=int(depthwise),
             vertical=int(vertical),
             maximum=int(pick.random() < 0.2 and not op.is_float),
-            packed=int(config.int4 and not (depthwise or op.is_float) and pick.random() < 0.5),
+            packed=int(config.int4 and not (depthwise or op.weight_format) and pick.random() < 0.5),
         )
         yield from self._weights(op, source)
         yield Step(op, reads=(Region(False, address, span),))

@@ -279,6 +279,8 @@ def _optional_faults(config: Config) -> dict[str, tuple]:
             faults[f"the {slot} slot"] = (illegal, isa.SetBundle(**{f"{slot}_to": 1}))
     if config.int4:
         faults["a packed filter"] = (illegal, isa.Matmul(packed=1, depthwise=1))
+    if config.int4 and config.bf16:
+        faults["packed floats"] = (illegal, isa.Matmul(packed=1, weight_format=Format.BF16))
     if config.vector:
         faults["a loop that ends before it starts"] = (illegal, isa.Vector(loop_first=1, last=1))
         faults["a jump past the program"] = (Cause.JUMP_RANGE, isa.Branch(words=2))

@@ -50,7 +50,7 @@ class FloatAuthor(Author):
             yield from super()._weights(op, source)
             return
         cols, pick = self.config.cols, self.random
-        rows = op.groups * sum(tile.rows for tile in op.tiles)
+        rows = op.groups * sum(map(op.fifo_rows, op.tiles))
         for part in self._parts(rows):
             if pick.random() < 0.5:
                 wide = int((op.weight_format == Format.BF16) != (pick.random() < 0.1))

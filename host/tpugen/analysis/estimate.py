@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from tpugen.analysis.serving import TokenFigures
 from tpugen.analysis.timeline import chrome_trace
-from tpugen.analysis.workloads import Source, Workload, read_workload
+from tpugen.analysis.workloads import Source, Workload, read_workload, require_language
 from tpugen.compiler.graph.ir import Graph, Node, Shapes
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.stage import HostStage
-from tpugen.compiler.plan.allocation import Deployment
+from tpugen.compiler.plan.allocation import SHARED, Deployment
+from tpugen.language.schedule import require_core
 from tpugen.physical.area import Area, area_of
 from tpugen.physical.energy import Energy, energy_of, read_table
 from tpugen.program import Calibration, Program, compile_graph, input_files
@@ -21,6 +23,8 @@ from tpugen.spec.config import Config, optimized
 from tpugen.spec.files import PathLike, replacing, require_outputs
 from tpugen.spec.registers import Counters
 from tpugen.timing import Cost, Timing, simulate
+
+LayerOf = Callable[[str], tuple[str, int]]  # a tensor's layer, and how many that stands for
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class Estimate(Work):
     cost: Cost = dataclasses.field(repr=False)
     pod: str | None = None
     notes: tuple[str, ...] = ()  # on what the workload has, and its figures leave out
+    language: TokenFigures | None = None  # of a language model, whose run makes one token of each
 
     @property
     def area(self) -> Area:
@@ -107,6 +112,7 @@ class Estimate(Work):
             "energy_uj": dataclasses.asdict(self.energy),
             "area": dataclasses.asdict(self.area) | {"mm2": self.area.mm2},
             "notes": self.notes,
+            **(dataclasses.asdict(self.language) if self.language else {}),
             "layers": [layer.as_json() for layer in self.layers],
         }
 
@@ -117,6 +123,8 @@ def estimate(
     *,
     batch: int = 1,
     pod: str | None = None,
+    context: int | None = None,
+    weights: str | None = None,
     calibration: Calibration = None,
     shapes: Shapes | None = None,
     optimize: str | None = None,
@@ -127,12 +135,15 @@ def estimate(
 
     A fourth item of that, such as "bf16", gives its format. On a `pod` the chips share the batch,
     and the workload can also be a collective and its bytes, such as ("all_reduce", 65536).
+    A language model has prompts of `context` tokens, and a format of `weights`. A pod splits it.
     The compiler chooses by "cycles" or by "energy", as `optimize` says. `energy` names a table of
     energy for each operation, and `timeline` a Chrome trace to write.
     """
     if timeline is not None:
         require_outputs([timeline], input_files(workload, calibration, energy))
-    table, read = read_table(energy), read_workload(workload, batch, calibration, shapes, pod)
+    require_language([workload], context, weights)
+    table = read_table(energy)
+    read = read_workload(workload, batch, calibration, shapes, pod, context, weights)
     config = optimized(config or read.config or Config(), optimize)
     if timeline is None:
         return model(read, config, table)[0]
@@ -142,45 +153,89 @@ def estimate(
     return result
 
 
+class _Modelled(NamedTuple):
+    macs: int
+    counters: Counters
+    cost: Cost
+    layers: list[Layer]
+    host_ops: list[str]
+    runs: list[tuple[Binary, Activity]]
+
+
 def model(
     workload: Workload, config: Config, table: dict[str, float], *, watch: bool = False
 ) -> tuple[Estimate, list[tuple[Binary, Activity]]]:
-    paired = Deployment(paired=bool(workload.pod and workload.pod.paired))
-    program = compile_graph(workload.graph, config, sketch=not watch, deployment=paired)
-    graph, nodes = program.graph, _nodes_by_layer(program)
-    layers, runs, total, spent = [], [], Counters(), Cost()
-    for binary in program.binaries:
-        starts, peers = dict(binary.labels), binary.peers
-        timing = simulate(binary.code, config, starts, watch=watch, peers=peers, times=binary.times)
-        for name, (counters, cost) in _by_layer(binary, timing).items():
-            own, limiter = nodes.pop(name, []), _limiter(counters, cost, config)
-            work = name, config, sum(map(graph.macs_of, own)), counters, limiter
-            layers.append(Layer(*work, *_described(graph, own), cost.tiles))
-        runs.append((binary, timing.activity))
-        total, spent = total + timing.counters, spent + timing.cost
+    serving, figures = workload.serving, None
+    if serving:
+        require_core(config, serving.format)
+    if serving and not watch:
+        whole = _model(serving.graph(sampled=True), config, SHARED, serving.layer_of)
+    else:
+        whole = _model(workload.graph, config, workload.deployment, watch=watch)
+    if serving:
+        figures = serving.figures(
+            config,
+            whole.counters.cycles,
+            lambda graph: _model(graph, config, SHARED, serving.layer_of).counters.cycles,
+        )
     result = Estimate(
         name=workload.name,
         config=config,
-        macs=program.macs,
-        counters=total,
-        limiter=_longest_limiter(layers),
+        macs=whole.macs,
+        counters=whole.counters,
+        limiter=_longest_limiter(whole.layers),
         batch=workload.batch,
-        host_ops=program.host_ops,
-        layers=layers,
-        energy=energy_of(total.cycles, spent, config, table),
-        cost=spent,
+        host_ops=whole.host_ops,
+        layers=whole.layers,
+        energy=energy_of(whole.counters.cycles, whole.cost, config, table),
+        cost=whole.cost,
         pod=str(workload.pod) if workload.pod else None,
         notes=workload.notes,
+        language=figures,
     )
-    return result, runs
+    return result, whole.runs
 
 
-def _by_layer(binary: Binary, timing: Timing) -> dict[str, tuple[Counters, Cost]]:
+def _model(
+    graph: Graph,
+    config: Config,
+    deployment: Deployment,
+    layer_of: LayerOf = lambda name: (name, 1),
+    *,
+    watch: bool = False,
+) -> _Modelled:
+    program = compile_graph(graph, config, sketch=not watch, deployment=deployment)
+    nodes, layers, runs, spent = defaultdict[str, list[Node]](list), [], [], Cost()
+    for name, own in _nodes_by_layer(program).items():
+        nodes[layer_of(name)[0]] += own
+
+    def macs(some: Iterable[Node]) -> int:
+        return sum(graph.macs_of(node) * layer_of(node.outputs[0])[1] for node in some)
+
+    for binary in program.binaries:
+        starts, peers = dict(binary.labels), binary.peers
+        timing = simulate(binary.code, config, starts, watch=watch, peers=peers, times=binary.times)
+        for name, (counters, cost) in _by_layer(binary, timing, layer_of).items():
+            own, limiter = nodes.pop(name, []), _limiter(counters, cost, config)
+            work = name, config, macs(own), counters, limiter
+            layers.append(Layer(*work, *_described(graph, own), cost.tiles))
+            spent += cost
+        runs.append((binary, timing.activity))
+    total = sum((layer.counters for layer in layers), Counters())
+    return _Modelled(macs(graph.nodes), total, spent, layers, program.host_ops, runs)
+
+
+def _by_layer(
+    binary: Binary, timing: Timing, layer_of: LayerOf
+) -> dict[str, tuple[Counters, Cost]]:
     """Layers that run in stripes take turns, so each has many stretches."""
     totals: dict[str, tuple[Counters, Cost]] = {}
-    for (_, name), (counters, cost) in zip(binary.labels, timing.stretches, strict=False):
+    for (_, label), (counters, cost) in zip(
+        binary.labels or [(0, "")], timing.stretches, strict=True
+    ):
+        name, times = layer_of(label)
         before, total = totals.get(name, (Counters(), Cost()))
-        totals[name] = before + counters, total + cost
+        totals[name] = sum([counters] * times, before), sum([cost] * times, total)
     return totals
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from tpugen.analysis.estimate import model
 from tpugen.analysis.workloads import Workload
+from tpugen.compiler.plan.allocation import PORTABLE, SHARED
 from tpugen.physical.energy import read_table
 from tpugen.program import compile_graph
 from tpugen.runtime.pods import open_pod
@@ -67,11 +68,14 @@ def job(measure: Callable[..., Figures], *arguments: Workload | Config | str | b
 def modelled(workload: Workload, config: Config) -> Figures:
     result = model(workload, config, read_table())[0]
     figures, names = result.as_json(), ("macs", "counters", "limiter", "layers", "host_ops")
-    return {name: figures[name] for name in names} | {"cost": dataclasses.asdict(result.cost)}
+    own = {"cost": dataclasses.asdict(result.cost)}
+    own |= {"language": dataclasses.asdict(result.language)} if result.language else {}
+    return {name: figures[name] for name in names} | own
 
 
 def simulated(workload: Workload, config: Config) -> Figures:
-    binaries = compile_graph(workload.graph, config).binaries
+    deployment = SHARED if workload.serving else PORTABLE
+    binaries = compile_graph(workload.graph, config, deployment=deployment).binaries
     if workload.uses_links:
         with open_pod(str(workload.pod), "rtl", config) as pod:
             return dataclasses.asdict(slowest(pod.execute(*binaries)))

@@ -10,6 +10,7 @@ from typing import Any
 from tpugen.analysis import measures
 from tpugen.analysis.estimate import Work
 from tpugen.analysis.measures import Figures, Job, job
+from tpugen.analysis.serving import TokenFigures
 from tpugen.analysis.workloads import Workload
 from tpugen.physical.area import area_of
 from tpugen.physical.energy import energy_of
@@ -39,6 +40,7 @@ COLUMNS = (
     *(name for name in PARAMETERS if name not in ("rows", "cols")),
     *("area_mm2", *(f"model_{name}" for name in CELLS), "fits_board"),
     *("cell_area", "delay_ns", "macro_bits", "plan", "host_ops", "notes"),
+    *(field.name for field in dataclasses.fields(TokenFigures)),
     "format_version",
 )
 
@@ -128,6 +130,7 @@ class Point:
             energy = energy_of(counters.cycles, Cost(**model["cost"]), self.config, table)
             figures = vars(counters) | work.as_json()
             self.layers = model["layers"]
+            self.row |= model.get("language", {})
             self.row |= {name: figures[name] for name in COLUMNS if name in figures} | {
                 "cycles_from": "rtl" if "rtl" in found else "model",
                 "model_cycles": model["counters"]["cycles"],

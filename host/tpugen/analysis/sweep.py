@@ -17,7 +17,13 @@ from tpugen.analysis import workers
 from tpugen.analysis.findings import number_plans
 from tpugen.analysis.measures import Figures, Job
 from tpugen.analysis.points import COLUMNS, Measures, Point, Row, grid
-from tpugen.analysis.workloads import Source, Workload, read_workload
+from tpugen.analysis.workloads import (
+    Source,
+    Workload,
+    read_workload,
+    require_language,
+    usual_settings,
+)
 from tpugen.compiler.graph.ir import Shapes
 from tpugen.physical.energy import read_table
 from tpugen.program import Calibration, input_files
@@ -51,6 +57,8 @@ def sweep(
     vary: Mapping[str, Sequence[int]] | None = None,
     settings: Mapping[str, Any] | None = None,
     batch: int = 1,
+    context: int | None = None,
+    weights: str | None = None,
     calibration: Calibration = None,
     shapes: Shapes | None = None,
     rtl: bool = False,
@@ -74,13 +82,17 @@ def sweep(
 
     inputs = input_files(*workloads, calibration, energy, area)
     _require_own_files(folder, inputs)
+    require_language(workloads, context, weights)
     table = read_table(energy)
     read = []
     for pod in dict.fromkeys(pods) or [None]:
         read += _named(
-            {str(w): read_workload(w, batch, calibration, shapes, pod) for w in workloads}
+            {
+                str(w): read_workload(w, batch, calibration, shapes, pod, context, weights)
+                for w in workloads
+            }
         )
-    base: dict[str, Any] = {"preset": "pod"} if any(each.uses_links for each in read) else {}
+    base = usual_settings(workloads, on_pod=bool(pods))
     wanted = _measures(rtl, area, board)
     base |= _preset_of(board) | dict(settings or {})
     if optimize is not None:

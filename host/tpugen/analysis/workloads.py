@@ -1,18 +1,20 @@
-"""What can be estimated: a model, a program, a SCALE-Sim topology, a product or a collective."""
+"""What can be estimated: a model, a program, a topology, a product or a collective."""
 
 import dataclasses
 import functools
 import hashlib
 import pickle
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
+from tpugen.analysis.serving import Serving
 from tpugen.analysis.topology import left_out, topology_graph
 from tpugen.analysis.topology_file import read_topology
 from tpugen.compiler.frontends import is_model
+from tpugen.compiler.frontends.language.files import CONFIG, is_language_model
 from tpugen.compiler.graph import operators as ops
 from tpugen.compiler.graph.builder import matmul_graph
 from tpugen.compiler.graph.ir import (
@@ -26,13 +28,16 @@ from tpugen.compiler.graph.ir import (
     zeros,
 )
 from tpugen.compiler.image.reader import is_program, unpack
+from tpugen.compiler.plan.allocation import SHARED, Deployment
+from tpugen.language.schedule import PRESET
 from tpugen.program import Calibration, read_graph
-from tpugen.spec.config import KIB, MIB, Config, unknown_name
+from tpugen.spec.config import KIB, MIB, PRESETS, Config, from_settings, unknown_name
 from tpugen.spec.errors import InputError
 from tpugen.spec.files import PathLike, read_bytes
 from tpugen.spec.topology import Topology
 
 MAX_BATCH = 1 << 16
+_OF_LINKS = ("links", "dma_fifo_words")
 Gemm = tuple[int, int, int] | tuple[int, int, int, str]  # M, K, N, and a format other than int8
 Collective = tuple[str, int]  # such as "all_reduce", and its bytes on each chip
 Source = PathLike | Gemm | Collective
@@ -50,11 +55,18 @@ class Workload:
     pod: Topology | None = None
     uses_links: bool = False
     notes: tuple[str, ...] = ()
+    serving: Serving | None = None  # if it is a language model, whose graph has the whole batch
+
+    @property
+    def deployment(self) -> Deployment:
+        return SHARED if self.serving else Deployment(paired=bool(self.pod and self.pod.paired))
 
     @property
     def graph(self) -> Graph:
         """One chip's share."""
         graph = self.one_sample()
+        if self.serving:
+            return graph
         share = 1 if self.uses_links else -(-self.batch // (self.pod.chips if self.pod else 1))
         batched = {
             name: dataclasses.replace(t, shape=(share * t.shape[0], *t.shape[1:]))
@@ -83,12 +95,26 @@ def is_collective(source: Source) -> TypeGuard[Collective]:
     return isinstance(source, tuple) and len(source) == 2
 
 
+def is_language(source: Source) -> TypeGuard[PathLike]:
+    return not isinstance(source, tuple) and is_language_model(source)
+
+
+def usual_settings(sources: Sequence[Source], *, on_pod: bool) -> dict[str, Any]:
+    """Those of a core that can run them all."""
+    if any(map(is_language, sources)):
+        has_links = on_pod or any(map(is_collective, sources))
+        return {"preset": PRESET} | {name: PRESETS["pod"][name] for name in _OF_LINKS if has_links}
+    return {"preset": "pod"} if any(map(is_collective, sources)) else {}
+
+
 def read_workload(
     source: Source,
     batch: int = 1,
     calibration: Calibration = None,
     shapes: Shapes | None = None,
     pod: str | None = None,
+    context: int | None = None,
+    weights: str | None = None,
 ) -> Workload:
     topology = None if pod is None else Topology.parse(pod)
     if not 1 <= batch <= MAX_BATCH:
@@ -98,6 +124,8 @@ def read_workload(
     elif isinstance(source, tuple):
         name = " ".join(["gemm {}x{}x{}".format(*source), *source[3:]])
         workload = Workload(name, name, functools.partial(_gemm, *source), batch)
+    elif is_language(source):
+        workload = _language(source, Serving.read(source, weights, context, batch, topology))
     else:
         workload = _from_file(Path(source), batch, calibration, shapes)
     workload = dataclasses.replace(workload, pod=topology)
@@ -116,6 +144,19 @@ def _collective(name: str, nbytes: int, pod: Topology | None) -> Workload:
     return Workload(title, title, make, 1, Config.preset("pod"), uses_links=True)
 
 
+def _language(source: PathLike, serving: Serving) -> Workload:
+    path = Path(source).absolute()
+    name = path.parent.name if path.name == CONFIG else path.name.removesuffix(".json")
+    config = from_settings(usual_settings([source], on_pod=bool(serving.pod)))
+    known = name, repr(serving), serving.graph, serving.sequences, config
+    return Workload(*known, uses_links=bool(serving.pod), serving=serving)
+
+
+def require_language(sources: Sequence[Source], context: int | None, weights: str | None) -> None:
+    if (context, weights) != (None, None) and not any(map(is_language, sources)):
+        raise InputError("a context and a format of weights are only for language models")
+
+
 def _from_file(path: Path, batch: int, calibration: Calibration, shapes: Shapes | None) -> Workload:
     content, config, notes = read_bytes(path), None, tuple[str, ...]()
     if is_program(content):
@@ -130,7 +171,7 @@ def _from_file(path: Path, batch: int, calibration: Calibration, shapes: Shapes 
     else:
         raise InputError(
             f"{path} is not a model, a tpugen program or a .csv file; "
-            "give a .tflite, .onnx or .tpu file, or a SCALE-Sim topology"
+            "give a .tflite, .onnx or .tpu file, a SCALE-Sim topology or a language model"
         )
     name = path.absolute().parent.name if path.stem == "model" else path.stem
     return Workload(name, hashlib.sha256(content).hexdigest(), make, batch, config, notes=notes)

@@ -18,6 +18,7 @@ from tpugen.cli import (
     doctor,
     estimate,
     export,
+    generate,
     regress,
     run,
     selftest,
@@ -33,7 +34,7 @@ from tpugen.spec.progress import log
 from tpugen.spec.signals import Stopped, raising_stopped
 
 _COMMANDS = (
-    *(verilog, compile, run, export, disasm, regress, estimate, sweep),
+    *(verilog, compile, run, generate, export, disasm, regress, estimate, sweep),
     *(compare, synth, selftest, doctor),
 )
 # A sweep, a synthesis and an export write into a `folder`, and know their own files there.

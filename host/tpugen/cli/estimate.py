@@ -3,6 +3,8 @@
 import argparse
 
 import tpugen
+from tpugen.analysis.serving import TokenFigures
+from tpugen.analysis.workloads import usual_settings
 from tpugen.cli import flags
 from tpugen.cli.report import Report, aligned, shortened, table
 from tpugen.physical.energy import Energy
@@ -12,7 +14,7 @@ from tpugen.spec.errors import InputError
 def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_workloads(parser)
     flags.add_hardware(parser)
-    parser.add_argument("--pod", metavar="4x4", help="chips that share the batch or the collective")
+    parser.add_argument("--pod", metavar="4x4", help="chips that share the work")
     parser.add_argument("--timeline", metavar="FILE.json", help="write a Chrome trace")
 
 
@@ -23,9 +25,11 @@ def execute(arguments: argparse.Namespace) -> Report:
         )
     result = tpugen.estimate(
         sources[0],
-        flags.config(arguments, "pod" if arguments.collective else "default"),
+        flags.config(arguments, usual_settings(sources, on_pod=bool(arguments.pod))),
         batch=arguments.batch,
         pod=arguments.pod,
+        context=arguments.context,
+        weights=arguments.weights,
         energy=arguments.energy,
         **flags.model_options(arguments),
         timeline=arguments.timeline,
@@ -68,6 +72,17 @@ def _energy(energy: Energy) -> str:
     return table([("Energy, µJ", "TPU", "SIMT core"), *rows], text_columns=1)
 
 
+def _tokens(figures: TokenFigures) -> list[tuple[str, str]]:
+    turn = f"at a batch of {figures.ridge_batch or 0:,}"
+    return [
+        ("prefill", f"{figures.prefill_cycles:,} cycles, for a context of {figures.context:,}"),
+        ("first token", f"{figures.first_token_ms:,.1f} ms"),
+        ("tokens a second", f"{figures.tokens_per_second:,.2f}, with {figures.weights} weights"),
+        ("memory needs", f"{figures.memory_cycles:,} cycles, for a step's weights and caches"),
+        ("roofline turns", turn if figures.ridge_batch else "at no batch, as the caches grow too"),
+    ]
+
+
 def _summary(result: tpugen.Estimate) -> str:
     config, area = result.config, result.area
     pod = [
@@ -89,6 +104,7 @@ def _summary(result: tpugen.Estimate) -> str:
             ("area", f"{area.mm2:.2f} mm² at 45 nm"),
             ("on an ECP5", f"{area.luts:,} LUTs, {area.dsps:,} DSPs, {area.brams:,} block RAMs"),
             *(pod if result.pod else []),
+            *(_tokens(result.language) if result.language else []),
             ("limited by", result.limiter),
             ("on the host", ", ".join(result.host_ops) or "nothing"),
             *(("note", note) for note in result.notes),

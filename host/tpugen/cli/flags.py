@@ -2,9 +2,12 @@
 
 import argparse
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from tpugen.analysis.serving import USUAL_CONTEXT
 from tpugen.analysis.workloads import Source, collective_size, gemm_shape
+from tpugen.compiler.frontends.language.formats import FORMATS
 from tpugen.spec.config import (
     OBJECTIVES,
     PARAMETERS,
@@ -53,14 +56,14 @@ def add_clock(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def config(arguments: argparse.Namespace, preset: str = "default") -> Config | None:
-    """None if no flag was given."""
+def config(arguments: argparse.Namespace, usual: Mapping[str, Any] = {}) -> Config | None:
+    """Over the `usual` settings, or None if no flag was given."""
     given = settings(arguments)
     if "memory" in arguments and (arguments.board, arguments.memory) != (None, None):
         from tpugen_synth.boards import on_board  # Amaranth is slow to load
 
-        given = on_board({"preset": preset} | given, arguments.board, arguments.memory)
-    return from_settings({"preset": preset} | given) if given else None
+        given = on_board({"preset": "default", **usual, **given}, arguments.board, arguments.memory)
+    return from_settings({**usual, **given}) if given else None
 
 
 def settings(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -128,12 +131,19 @@ def require_no_objective(arguments: argparse.Namespace) -> None:
         raise InputError(f"{arguments.model} is compiled already; give --optimize to `compile`")
 
 
+def add_weights(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights", choices=FORMATS, help="the format of a language model's (default: bf16)"
+    )
+
+
 def add_workloads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "workloads",
         metavar="WORKLOAD",
         nargs="*",
-        help="a .tflite or .onnx model, a program or a SCALE-Sim topology .csv",
+        help="a .tflite or .onnx model, a program, a SCALE-Sim topology .csv, or a language "
+        "model: its folder, its config.json or its name on Hugging Face",
     )
     parser.add_argument(
         "--gemm",
@@ -150,6 +160,13 @@ def add_workloads(parser: argparse.ArgumentParser) -> None:
         help="as a workload on a pod: all_reduce, reduce_scatter, all_gather or all_to_all",
     )
     parser.add_argument("--batch", metavar="N", type=int, default=1, help="(default: 1)")
+    parser.add_argument(
+        "--context",
+        metavar="N",
+        type=int,
+        help=f"tokens in a language model's prompt (default: {USUAL_CONTEXT})",
+    )
+    add_weights(parser)
     add_model(parser)
     parser.add_argument("--energy", metavar="FILE.toml", help="picojoules for each operation")
 

@@ -19,6 +19,11 @@ _FIGURES = {
     "mm²": ("area_mm2", ",.2f"),
     "Plan": ("plan", ""),
 }
+_TOKEN_FIGURES = {
+    "First token, ms": ("first_token_ms", ",.1f"),
+    "Tokens/s": ("tokens_per_second", ",.2f"),
+    "Ridge batch": ("ridge_batch", ","),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +76,8 @@ def execute(arguments: argparse.Namespace) -> Report:
         vary=vary,
         settings=flags.settings(arguments),
         batch=arguments.batch,
+        context=arguments.context,
+        weights=arguments.weights,
         rtl=arguments.rtl,
         area=arguments.area,
         board=arguments.board,
@@ -109,10 +116,12 @@ def _remarks(rows: list[Row], varied: list[str], board: str | None) -> Iterator[
 
 
 def _table(rows: list[Row], varied: list[str]) -> str:
-    lines = [["Workload", "Limited by", "From", "Array", *varied, *_FIGURES]]
+    shown = _FIGURES | (_TOKEN_FIGURES if any(row["context"] for row in rows) else {})
+    lines = [["Workload", "Limited by", "From", "Array", *varied, *shown]]
     for row in rows:
         figures = [
-            format(row[key], form) if row["cycles"] else "" for key, form in _FIGURES.values()
+            "" if row[key] is None or not row["cycles"] else format(row[key], form)
+            for key, form in shown.values()
         ]
         texts = [shortened(row["model"]), row["limiter"] or "", row["cycles_from"] or ""]
         array = f"{row['rows'] or ''}x{row['cols'] or ''}"

@@ -57,6 +57,11 @@ def _magnitudes(format: Format) -> NDArray[np.float64]:
 
 
 @functools.cache
+def _ties(format: Format) -> NDArray[np.float64]:
+    return (_magnitudes(format)[:-1] + _magnitudes(format)[1:]) / 2
+
+
+@functools.cache
 def _values(format: Format) -> Floats:
     way = ENCODINGS[format]
     values = np.full(1 << way.sign_bit, np.nan)
@@ -70,7 +75,7 @@ def widen(data: NDArray[np.int8], format: Format) -> Floats:
     """The numbers in the bytes along the last axis."""
     data = np.ascontiguousarray(data)
     if format in ENCODINGS:
-        return _values(format)[data.view(f"<u{format.itemsize}")]
+        return _values(format).take(data.view(f"<u{format.itemsize}"))
     return data.view(format.dtype).astype(np.float32)
 
 
@@ -78,9 +83,8 @@ def narrow(values: Floats, format: Format, *, saturate: bool = False) -> NDArray
     """Their bytes. An integer keeps the low bytes of an int32."""
     codes = np.ascontiguousarray(values).view(np.uint32)
     if way := ENCODINGS.get(format):
-        steps, size = _magnitudes(format), np.abs(flushed(values))
-        ties = (steps[:-1] + steps[1:]) / 2
-        below, above = (np.searchsorted(ties, size, side) for side in ("left", "right"))
+        size = np.abs(flushed(values))
+        below, above = (np.searchsorted(_ties(format), size, side) for side in ("left", "right"))
         nearest = np.where(below % 2, above, below)
         if saturate:
             nearest = np.where(np.isinf(size), nearest, np.minimum(nearest, way.largest))
@@ -89,10 +93,26 @@ def narrow(values: Floats, format: Format, *, saturate: bool = False) -> NDArray
     return codes.astype(f"<u{format.itemsize}").view(np.int8)
 
 
-def dot(x: Floats, tiles: Floats) -> Floats:
-    """[..., M, R] by [..., R, C], added as the array does: from +0, and from the top row down."""
-    total = np.zeros((), np.float32)
-    with np.errstate(all="ignore"):
-        for row in range(x.shape[-1]):
-            total = flushed(total + flushed(x[..., row, None] * tiles[..., None, row, :]))
-    return total
+def add_passes(total: Floats, x: Floats, tiles: Floats) -> Floats:
+    """Adds [pass, M, R] by [pass, R, C] to [M, C] as the array does, and one pass after another.
+
+    A pass starts from +0, and goes from the top row down. Operands have at most bf16's precision.
+    """
+    (least_x, most_x), (least_weight, most_weight) = _sizes(x), _sizes(tiles)
+    # Such products are exact, and they and all sums are multiples of the least normal number.
+    is_plain = least_x * least_weight >= 2.0**-110 and most_x * most_weight < 2.0**127
+    if is_plain and _sizes(total)[0] >= 2.0**-102 and tiles.shape[-1] > 1:
+        with np.errstate(all="ignore"):  # with several columns, einsum adds the rows in turn
+            return flushed(functools.reduce(np.add, np.einsum("pmr,prc->pmc", x, tiles), total))
+    sums = np.zeros((), np.float32)
+    for row in range(x.shape[-1]):
+        sums = add(sums, multiply(x[..., row, None], tiles[..., None, row, :]))
+    return functools.reduce(add, sums, total)
+
+
+def _sizes(values: Floats) -> tuple[float, float]:
+    """Just under the smallest that is not zero, and the largest, which may be NaN."""
+    doubled = values.view(np.uint32) << 1  # without the sign; less one, a zero wraps to the top
+    ends = min(int((doubled - np.uint32(1)).min()) >> 1, INFINITY), int(doubled.max()) >> 1
+    least, most = np.array(ends, np.uint32).view(np.float32).tolist()
+    return least, most

@@ -41,7 +41,7 @@ class Machine:
     def begin(self, window: Bytes, weights: Bytes, *, warm: bool = False) -> None:
         """Start a run on this DMA window and these weight rows, which it changes in place."""
         self.warm = warm
-        self.weight_fifo: deque[Bytes] = deque()
+        self.weight_fifo: deque[Bytes] = deque()  # in blocks of rows
         self.chunks: deque[tuple[NDArray[np.int32], NDArray[np.void]]] = deque()
         self.tokens: Counter[tuple[isa.Unit, isa.Unit]] = Counter()
         self.counts: Counter[str] = Counter()  # those counters that do not depend on timing
@@ -162,7 +162,7 @@ class Machine:
         rows = self.memories.read_rows(op.first, op.rows).reshape(op.rows >> op.wide, -1)
         if self.config.bf16 and not op.wide:
             rows = np.hstack([rows, np.zeros_like(rows)])
-        self.weight_fifo.extend(rows)
+        self.weight_fifo.append(rows)
 
     def _fill_cmem(self, op: isa.FillCmem) -> None:
         self.memories.rows_at(op.first, op.rows)  # which it checks in any run
@@ -174,12 +174,17 @@ class Machine:
         row = np.arange(self.config.fifo_row_bytes)
         for group in range(op.groups):
             addresses = self._span(starts + group * op.group_stride, 1) + row
-            self.weight_fifo.extend(self.buffer.take(addresses, mode="wrap"))
+            self.weight_fifo.append(self.buffer.take(addresses, mode="wrap"))
 
     def _pop_weights(self, rows: int, itemsize: int = 1) -> Bytes:
-        self._require(len(self.weight_fifo) >= rows, Cause.DEADLOCK)
-        popped = np.array([self.weight_fifo.popleft() for _ in range(rows)])
-        return popped[:, : self.config.cols * itemsize]
+        popped = []
+        while rows:
+            self._require(self.weight_fifo, Cause.DEADLOCK)
+            if len(block := self.weight_fifo.popleft()) > rows:
+                self.weight_fifo.appendleft(block[rows:])
+            popped.append(block[:rows, : self.config.cols * itemsize])
+            rows -= len(popped[-1])
+        return np.concatenate(popped)
 
     def _groups(self, op: isa.Matmul | isa.Activate) -> Iterator[tuple[int, int]]:
         """Each group's first channel and its number of channels."""

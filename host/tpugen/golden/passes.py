@@ -1,5 +1,6 @@
 """MATMUL's passes: what each reads from the buffer, and what it adds to a chunk's sums."""
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -30,10 +31,7 @@ class Passes:
         op = self._op
         for number, tile in enumerate(self._tiles):
             line, step = divmod(number, op.passes)
-            weights = pop(op.fifo_rows(tile), 1)
-            if op.packed:
-                weights = np.hstack([weights << 4 >> 4, weights >> 4]).reshape(-1, sums.shape[1])
-            weights = weights[: tile.rows].astype(np.int64)
+            weights = self._popped(pop, 1, tile.rows)[0].astype(np.int64)
             along = step * op.pass_stride + self._inner * op.inner_stride
             across = line * op.line_stride + self._outer * op.outer_stride
             if op.depthwise:
@@ -45,19 +43,33 @@ class Passes:
             sums[:] = wrap(result)
 
     def add_floats(self, sums: NDArray[np.float32], pop: Pop) -> None:
-        op = self._op
-        format, weight_format = Format(op.format), Format(op.weight_format)
+        op, format = self._op, Format(self._op.weight_format)
         total = sums if op.accumulate else np.full_like(sums, -0.0)
+        for x in self._float_vectors:
+            tiles = self._popped(pop, len(x), x.shape[-1], format.itemsize)
+            total = floats.add_passes(total, x, floats.widen(tiles, format))
+        sums[:] = total
+
+    @functools.cached_property
+    def _float_vectors(self) -> list[NDArray[np.float32]]:
+        """[pass, output, row] for each run of passes of one size. All groups read the same."""
+        op, format, vectors = self._op, Format(self._op.format), []
         runs = [(range(op.passes - 1), op.tile_rows), ([op.passes - 1], op.last_rows)]
         for line, (steps, rows) in itertools.product(range(op.lines), runs[op.passes == 1 :]):
-            tiles = pop(len(steps) * rows, weight_format.itemsize)
             along = np.reshape(steps, (-1, 1, 1)) * op.pass_stride + self._inner * op.inner_stride
             across = line * op.line_stride + self._outer * op.outer_stride
             x = self._read(along, across, 0, rows * format.itemsize).astype(np.int8)
-            weights = floats.widen(tiles, weight_format).reshape(len(steps), rows, -1)
-            for result in floats.dot(floats.widen(x, format), weights):
-                total = floats.add(total, result)
-        sums[:] = total
+            vectors.append(floats.widen(x, format))
+        return vectors
+
+    def _popped(self, pop: Pop, count: int, rows: int, itemsize: int = 1) -> Bytes:
+        """So many tiles, each of so many rows of bytes."""
+        packed = self._op.packed
+        tiles = pop(count * (rows + packed >> packed), itemsize)
+        width = tiles.shape[1]
+        if packed:
+            tiles = np.hstack([tiles << 4 >> 4, tiles >> 4])
+        return tiles.reshape(count, -1, width)[:, :rows]
 
     def _windows(self, tile: Tile, along: Integers, across: Integers, channel: int) -> Integers:
         """By output, tap and channel. The taps of a tile's last line come first."""

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +14,36 @@ from tpugen.golden.slots import logic, special
 from tpugen.spec import isa, vector
 from tpugen.spec.config import Config
 from tpugen.spec.formats import SIGN, Format
+from tpugen.spec.ranges import overlap, pieces
 from tpugen.spec.vector import Access, Logic, Special
 
 Span = Callable[[Integers, int], Integers]  # the addresses of runs of bytes, once they are checked
+
+
+class _Reach(NamedTuple):
+    """Of a stream: its bytes, and the stride and the count of its rows, columns and steps."""
+
+    span: range
+    size: int
+    loops: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, stream: isa.SetStream, op: isa.Vector) -> "_Reach":
+        size = Format(stream.format).itemsize
+        loops = (stream.row_stride, op.rows), (0 if stream.broadcast else size, op.width)
+        loops += ((stream.step_stride, op.steps),) * bool(stream.step_stride)
+        reaches = [stride * (count - 1) for stride, count in loops]
+        start = stream.address + sum(min(reach, 0) for reach in reaches)
+        return cls(range(start, start + sum(map(abs, reaches)) + size), size, loops)
+
+    @property
+    def is_one_to_one(self) -> bool:
+        covered = self.size
+        for stride, count in sorted((abs(s), count) for s, count in self.loops if count > 1):
+            if stride < covered:
+                return False
+            covered += stride * (count - 1)
+        return True
 
 
 class VectorUnit:
@@ -25,7 +53,7 @@ class VectorUnit:
         self.bundles = [isa.SetBundle()] * vector.BUNDLES
         self.streams = [isa.SetStream()] * vector.STREAMS
         self._lanes, self._buffer, self._span = config.vector_lanes, buffer, span
-        self._registers = [self._filled(0)] * vector.REGISTERS
+        self._registers: list[Floats] = []
         self._late: dict[int, Floats] = {}  # the slow results of the bundle before
 
     def run(self, op: isa.Vector, table: Integers) -> None:
@@ -33,21 +61,34 @@ class VectorUnit:
         loop = range(op.loop_first, op.loop_last + 1)
         order += [(n, step) for step in range(op.steps) for n in loop]
         order += [(n, 0) for n in range(op.loop_last + 1, op.last + 1)]
-        tops, lefts = range(0, op.rows, vector.SUBLANES), range(0, op.width, self._lanes)
-        for top, left in itertools.product(tops, lefts):
-            rows = np.arange(top, min(top + vector.SUBLANES, op.rows))[:, None]
-            columns = range(left, min(left + self._lanes, op.width))
+        # No register outlives a block, so blocks that share no bytes can be taken as one.
+        height, width = (
+            (op.rows, op.width) if self._are_apart(op) else (vector.SUBLANES, self._lanes)
+        )
+        for rows, columns in itertools.product(
+            pieces(range(op.rows), height), pieces(range(op.width), width)
+        ):
+            self._registers = [np.zeros((len(rows), len(columns)), np.float32)] * vector.REGISTERS
+            self._late, down = {}, np.array(rows)[:, None]
             for number, step in order:
-                self._execute(self.bundles[number], rows, columns, step, table)
+                self._execute(self.bundles[number], down, columns, step, table)
 
-    def _filled(self, bits: int) -> Floats:
-        return np.full((vector.SUBLANES, self._lanes), bits, np.uint32).view(np.float32)
+    def _are_apart(self, op: isa.Vector) -> bool:
+        """Whether each byte that is stored belongs to one element, in all streams that reach it."""
+        bundles = [bundle for bundle in self.bundles[: op.last + 1] if bundle.access != Access.NONE]
+        used = {bundle.stream: _Reach.of(self.streams[bundle.stream], op) for bundle in bundles}
+        stored = (used[bundle.stream] for bundle in bundles if bundle.access == Access.STORE)
+        return all(
+            own.is_one_to_one
+            and all(other == own or not overlap(own.span, other.span) for other in used.values())
+            for own in stored
+        )
 
     def _execute(
         self, op: isa.SetBundle, rows: Integers, columns: range, step: int, table: Integers
     ) -> None:
         read, results, late = self._registers, self._late, {}
-        read[vector.IMMEDIATE] = self._filled(op.immediate)
+        read[vector.IMMEDIATE] = np.full(read[0].shape, op.immediate, np.uint32).view(np.float32)
         if op.add_to:
             b = (read[op.add_b].view(np.uint32) ^ SIGN * op.subtract).view(np.float32)
             results[op.add_to] = floats.add(read[op.add_a], b)
@@ -57,17 +98,17 @@ class VectorUnit:
             a, b, c = (read[n] for n in (op.logic_a, op.logic_b, op.logic_c))
             results[op.logic_to] = logic(Logic(op.logic), a, b, c, table)
         if op.access != Access.NONE:
-            stream, block = self.streams[op.stream], np.s_[: len(rows), : len(columns)]
+            stream = self.streams[op.stream]
             format, count = Format(stream.format), 1 if stream.broadcast else len(columns)
             starts = stream.address + rows * stream.row_stride + step * stream.step_stride
             starts += 0 if stream.broadcast else columns.start * format.itemsize
             addresses = self._span(starts, count * format.itemsize)
             if op.access == Access.STORE:
-                stored, saturate = read[op.data][: len(rows), :count], bool(stream.saturate)
+                stored, saturate = read[op.data][:, :count], bool(stream.saturate)
                 self._buffer[addresses] = floats.narrow(stored, format, saturate=saturate)
             else:
-                late[op.data] = self._filled(0)
-                late[op.data][block] = _loaded(self._buffer[addresses], format)
+                loaded = _loaded(self._buffer[addresses], format)
+                late[op.data] = loaded.repeat(len(columns) // count, axis=1)
         if op.special_to:
             late[op.special_to] = special(Special(op.special), read[op.special_a], read[op.logic_c])
         for register, values in results.items():

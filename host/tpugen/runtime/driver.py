@@ -5,12 +5,10 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from tpugen.compiler.image.binary import Binary
-from tpugen.compiler.image.entries import far_rows
 from tpugen.runtime.device import WAIT_CYCLES, Device, Memory
 from tpugen.spec import depths, isa, registers
 from tpugen.spec.config import Config
 from tpugen.spec.errors import DeviceError, InputError
-from tpugen.spec.far import FAR
 from tpugen.spec.faults import Cause, DeviceFault
 from tpugen.spec.progress import bar
 from tpugen.spec.registers import Command, Counters, Event, Register
@@ -49,11 +47,14 @@ class Driver:
         return [values[place] for place in places]
 
     def holds(self, binary: Binary) -> bool:
+        """Whether it is loaded, or was compiled together with the one that is."""
+        if self._loaded and binary.is_resident:
+            return binary.weights is self._loaded.weights
         return binary is self._loaded
 
     def load(self, binary: Binary) -> None:
-        """Upload `binary` and grant it its memory, unless it is there already."""
-        if self.holds(binary):
+        """Upload `binary`, unless it is there already, and grant it its memory."""
+        if binary is self._loaded:
             return
         rows, most = rows_of(binary, self.config), 1 << self.config.offset_bits
         if max(binary.window_bytes, rows) > most:
@@ -62,30 +63,23 @@ class Driver:
                 f"weights, and with offset_bits={self.config.offset_bits} the core reaches "
                 f"{most:,} of each"
             )
-        self._loaded = self._warm = None
-        self._window = self.device.reserve(binary.window_bytes, rows * self.config.cols)
-        self.upload(binary)
+        is_there, self._loaded, self._warm = self.holds(binary), None, None
+        if not is_there:
+            self._window = self.device.reserve(binary.window_bytes, len(binary.weights))
+            self.upload(binary)
         self.grant(binary, self._window, rows)
         self._loaded = binary
 
     def upload(self, binary: Binary, window: int = 0, first_row: int = 0) -> None:
         self.fill_window(binary, window)
-        weights = binary.weights
-        if binary.is_resident:
-            used = len(weights) // self.config.cols * self.config.far_row_bytes
-            code = bytes(_far_code(binary, self.config).start - used) + binary.code
-            weights += far_rows(
-                code + bytes(-len(binary.code) % registers.PROGRAM_ALIGNMENT), self.config
-            )
-        self.device.write_memory(Memory.WEIGHTS, first_row * self.config.cols, weights)
+        self.device.write_memory(Memory.WEIGHTS, first_row * self.config.cols, binary.weights)
 
     def grant(self, binary: Binary, window_address: int, rows: int) -> None:
-        far_offset = FAR + _far_code(binary, self.config).start
         for register, value in {
             registers.WINDOW_LOW: window_address % (1 << 32),
             registers.WINDOW_HIGH: window_address >> 32,
             registers.WINDOW_BYTES: binary.window_bytes,
-            registers.PROGRAM_OFFSET: far_offset if binary.is_resident else binary.code_offset,
+            registers.PROGRAM_OFFSET: binary.entry or binary.code_offset,
             registers.PROGRAM_WORDS: len(binary.code) // isa.WORD_BYTES,
             registers.WEIGHT_ROWS: rows,
             registers.EVENT_ENABLE: Event.DONE | Event.FAULT,
@@ -180,16 +174,4 @@ class Driver:
 
 def rows_of(binary: Binary, config: Config) -> int:
     """Of weight memory that it takes."""
-    if binary.is_resident:
-        return _far_code(binary, config).stop // config.far_row_bytes
     return len(binary.weights) // config.cols
-
-
-def _far_code(binary: Binary, config: Config) -> range:
-    """The far bytes, after its weights, from which a resident binary runs."""
-    used, step = (
-        len(binary.weights) // config.cols * config.far_row_bytes,
-        registers.PROGRAM_ALIGNMENT,
-    )
-    start = used + -used % step
-    return range(start, start + len(binary.code) + -len(binary.code) % step)

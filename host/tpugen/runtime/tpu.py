@@ -101,7 +101,7 @@ class Tpu(Closing):
 
     def reset_state(self, program: Program) -> None:
         """Its next step starts from its first values."""
-        self._states.pop(program, None)
+        self._states.pop(program.leader or program, None)
 
     def reset(self) -> None:
         """Stop whatever runs, and leave the device as it is after power-up, with no state."""
@@ -211,7 +211,7 @@ class Tpu(Closing):
             return [*(run for job in jobs for run in job.result()), *last]
 
     def _state(self, program: Program) -> Values:
-        return self._states.get(program) or _values(program.graph.first_state)
+        return self._states.get(program.leader or program) or _values(program.graph.first_state)
 
     def _step(self, runner: Runner, program: Program, values: Values) -> None:
         """The program's state is among the `values` only while it runs."""
@@ -220,7 +220,9 @@ class Tpu(Closing):
         values |= self._state(program)
         self._measure(runner.run([[values]]))
         pairs = program.graph.state
-        self._states[program] = {old: values.pop(new) for old, new in pairs.items()}
+        self._states[program.leader or program] = {
+            old: values.pop(new) for old, new in pairs.items()
+        }
         for name in pairs:
             del values[name]
 

@@ -71,6 +71,8 @@ PRESETS: dict[str, dict[str, int]] = {
 }
 # Instructions are fetched behind the loads in flight, and a collective needs them sooner.
 PRESETS["pod"] = PRESETS["train"] | {"links": 6, "dma_fifo_words": 128}
+# A prompt keeps the array busy only if a batch of its tokens stays in the buffer.
+PRESETS["llm"] = PRESETS["train"] | {"int4": 1, "buffer_bytes": MIB}
 
 
 def _parameter(low: int, high: int, doc: str, default: int | None = None) -> Any:

@@ -57,4 +57,16 @@ def test_narrowing_that_saturates(format):
 
 def test_a_column_adds_from_the_top():
     a, b = flush(narrowed(awkward_floats(np.random.default_rng(1), 3000), BF16)).reshape(2, 5, -1)
-    assert_same_bits(floats.dot(a.T, b), product(a.T, b, rows=5))
+    zeros = np.full((300, 300), -0.0, np.float32)
+    assert_same_bits(floats.add_passes(zeros, a.T[None], b[None]), product(a.T, b, rows=5))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 64, 1), (3, 1, 64, 2), (5, 7, 33, 16), (1, 40, 256, 3)])
+@pytest.mark.parametrize("scale", [1, 2.0**-56, 2.0**-62, 2.0**62])
+def test_so_it_does_for_ordinary_numbers_and_those_near_either_end(shape, scale):
+    (passes, outputs, rows, cols), dice = shape, np.random.default_rng(2)
+    a, b = (dice.normal(0, scale, s) for s in ((outputs, passes * rows), (passes * rows, cols)))
+    a, b = (flush(narrowed(x.astype(np.float32), BF16)) for x in (a, b))
+    x, tiles = a.reshape(outputs, passes, rows).swapaxes(0, 1), b.reshape(passes, rows, cols)
+    zeros = np.full((outputs, cols), -0.0, np.float32)
+    assert_same_bits(floats.add_passes(zeros, x.copy(), tiles), product(a, b, rows=rows))

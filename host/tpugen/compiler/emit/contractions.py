@@ -117,7 +117,10 @@ class TiledContraction:
         if not (ends["keep"] or kernel.is_float):  # the MATMUL that closes a chunk takes them first
             parameters = kernel.parameters(index, outputs.cs)
         same_scale = self._has_one_scale(parameters)
-        yield from self._feed(parameters, addend.weights, walk, same_scale)
+        if self._is_part_of_matrix(taps, outputs):
+            yield Step(self._weights.part_of(kernel, taps.cs, outputs.cs))
+        else:
+            yield from self._feed(parameters, addend.weights, walk, same_scale)
         matmul = isa.Matmul(
             **self._groups(outputs),
             **where,
@@ -142,6 +145,12 @@ class TiledContraction:
             weight_format=TYPES[kernel.weights.dtype] if kernel.is_float else Format.INT8,
         )
         yield Step(matmul, reads)
+
+    def _is_part_of_matrix(self, taps: Box, outputs: Box) -> bool:
+        kernel, config = self._kernel, self._config
+        is_matrix = kernel.weights.shape[:-2] == (1, 1) and not (kernel.is_pushed or self._cached)
+        is_aligned = not (taps.cs.start % config.rows or outputs.cs.start % config.cols)
+        return kernel.is_float and is_matrix and is_aligned
 
     def _has_one_scale(self, parameters: Array) -> bool:
         """Whether every group has the scales of the first, and there are several."""

@@ -16,7 +16,7 @@ from tpugen.compiler.emit.tokens import place_tokens
 from tpugen.compiler.emit.transfers import Slots
 from tpugen.compiler.emit.transpositions import transposition_tiles
 from tpugen.compiler.emit.trials import Trials
-from tpugen.compiler.emit.weights import BlankWeights, WeightMemory
+from tpugen.compiler.emit.weights import WeightMemory
 from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.kernels import Contraction, Kernel, Kernels, Map, work
 from tpugen.compiler.plan.allocation import Allocation, side_scratch
@@ -34,12 +34,15 @@ class Emitter:
     """A `sketch` has no weights, and a sample of each loop. It can be modelled, but not run."""
 
     def __init__(
-        self, stage: Kernels, allocation: Allocation, config: Config, sketch: bool
+        self,
+        stage: Kernels,
+        allocation: Allocation,
+        weights: WeightMemory,
+        config: Config,
+        sketch: bool,
     ) -> None:
         self._stage, self._allocation, self._config = stage, allocation, config
-        self._weights = (BlankWeights if sketch else WeightMemory)(
-            config, allocation.far, allocation.cached
-        )
+        self._weights = weights
         self._sketch, self._vector = sketch, VectorProgram(config.vector_lanes)
         pairs = itertools.pairwise(work.flattened(stage.body))
         self._following = {
@@ -61,6 +64,7 @@ class Emitter:
         return Steps(steps, tuple(labels))
 
     def link(self, steps: Steps) -> Binary:
+        """It lacks its weights, as other stages may yet add to them."""
         config, allocation, exposed = self._config, self._allocation, self._stage.exposed.items()
         instructions = place_tokens(steps.steps, config.buffer_bytes, sketch=self._sketch)
         tables = {n: self._weights.table(v) * config.cols for n, v in exposed if not v.on_host}
@@ -72,7 +76,6 @@ class Emitter:
             code_offset=allocation.host_bytes,
             instructions=len(program),
             constants=allocation.constants,
-            weights=self._weights.content(),
             offsets={name: view.start for name, view in exposed if view.on_host},
             tables=tables,
             peers=self._peers.entries,

@@ -1,5 +1,7 @@
 """The contents of weight memory."""
 
+import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -7,12 +9,16 @@ from fractions import Fraction
 import numpy as np
 
 from tpugen.compiler.graph.ir import Array
+from tpugen.compiler.image.binary import Binary
 from tpugen.compiler.image.entries import far_rows, packed, table_bytes
-from tpugen.compiler.kernels import View
-from tpugen.compiler.plan.caching import Cached
-from tpugen.compiler.plan.walks import Walk
+from tpugen.compiler.kernels import Contraction, View
+from tpugen.compiler.plan.allocation import Allocation
+from tpugen.compiler.plan.walks import Walk, walk_of
 from tpugen.spec import cmem, isa
 from tpugen.spec.config import Config
+from tpugen.spec.errors import InputError
+from tpugen.spec.far import FAR
+from tpugen.spec.registers import PROGRAM_ALIGNMENT
 
 Tiles = tuple[Walk, Array]  # and the weights that it walks
 
@@ -23,14 +29,31 @@ class WeightMemory:
     The rows that CMEM is to hold come last, so that one instruction copies them all.
     """
 
-    def __init__(self, config: Config, far: bytes = b"", cached: Cached | None = None) -> None:
-        """It starts with what lies at `far` addresses."""
-        self._config, self._cached = config, cached or Cached()
+    def __init__(self, config: Config, allocation: Allocation | None = None) -> None:
+        self._config, self._allocation = config, allocation or Allocation({}, b"", 0)
+        self._cached = self._allocation.cached
         self._rows: dict[object, list[range]] = {}
-        self._outer, self._inner = bytearray(far_rows(far, config) if far else b""), bytearray()
+        self._matrices: dict[object, tuple[int, View]] = {}  # each view keeps its key its own
+        self._outer, self._inner = bytearray(self._far_rows()), bytearray()
 
-    def content(self) -> bytes:
-        return b"".join([self._outer, self._inner])
+    def _far_rows(self) -> bytes:
+        """They come first."""
+        constants, size = self._allocation.far_constants, self._allocation.far_bytes
+        return far_rows(constants.ljust(size, b"\0"), self._config) if size else b""
+
+    def given_to(self, binaries: list[Binary]) -> list[Binary]:
+        """Those that use far addresses also run from here, so their code follows the weights."""
+        config, entries = self._config, list[int | None]()
+        content = self._outer + self._inner
+        for binary in binaries if self._allocation.far_bytes else ():
+            used = len(content) // config.cols * config.far_row_bytes
+            before, after = (bytes(-n % PROGRAM_ALIGNMENT) for n in (used, len(binary.code)))
+            content += far_rows(before + binary.code + after, config)
+            entries.append(FAR + used + len(before))
+            if used + len(before + binary.code + after) > FAR:
+                raise InputError(f"the model needs more than {FAR:,} bytes of weight memory")
+        weights, pairs = bytes(content), itertools.zip_longest(binaries, entries)
+        return [dataclasses.replace(each, weights=weights, entry=entry) for each, entry in pairs]
 
     def fill(self) -> list[isa.Instruction]:
         """For the start of the program."""
@@ -43,7 +66,7 @@ class WeightMemory:
         ]
 
     def table(self, view: View) -> int:
-        """Its first row. Nothing else shares it, so a program may write there."""
+        """Its first row. Unless it is a constant, a program may write there."""
         buffer, entries, config = view.buffer, view.shape[0], self._config
         if buffer in self._cached.tables:
             return self._cached.tables[buffer]
@@ -51,7 +74,11 @@ class WeightMemory:
             size = table_bytes(entries, view.nbytes // entries, config)
             fits = buffer in self._cached.shares and size // config.cols <= self._room
             content = packed(view.array, config) if view.is_constant else bytes(size)
-            self._append(buffer, content, size // config.cols * fits)
+            # No program changes a constant, so equal ones can be one.
+            key = (content, fits) if view.is_constant and self._allocation.far_bytes else buffer
+            if key not in self._rows:
+                self._append(key, content, size // config.cols * fits)
+            self._rows[buffer] = self._rows[key]
             buffer.address = self._rows[buffer][0].start * config.cols
         return self._rows[buffer][0].start
 
@@ -83,6 +110,34 @@ class WeightMemory:
         for part in self._rows[key]:
             yield isa.ReadWeights(first=part.start, rows=len(part), wide=size - 1)
 
+    def part_of(self, kernel: Contraction, rows: range, columns: range) -> isa.ReadWeights:
+        """Of a matrix of floats: whole groups, or whole tiles of one.
+
+        It is stored whole, so programs that cut it in different ways still share it.
+        """
+
+        def walk(depth: int) -> Walk:
+            return walk_of(kernel, (1, 1, 1), (1, 1, depth), self._config)
+
+        size, cols, whole = kernel.weights.itemsize, self._config.cols, walk(kernel.window.size)
+        before = columns.start // cols * whole.weight_rows
+        before += walk(rows.start).weight_rows if rows.start else 0
+        return isa.ReadWeights(
+            first=self._matrix(kernel.weights, whole) + before * size,
+            rows=-(-len(columns) // cols) * walk(len(rows)).weight_rows * size,
+            wide=size - 1,
+        )
+
+    def _matrix(self, weights: View, walk: Walk) -> int:
+        """Its first row."""
+        array = weights.array
+        if (
+            key := (array.ctypes.data, array.shape, array.strides, array.dtype, walk)
+        ) not in self._matrices:
+            (read,) = self.stream(np.zeros((0, 0)), Fraction(0), (walk, array))
+            self._matrices[key] = read.first, weights
+        return self._matrices[key][0]
+
     @property
     def _room(self) -> int:
         return len(self._cached.rows) - len(self._inner) // self._config.cols
@@ -102,6 +157,12 @@ class WeightMemory:
 
 class BlankWeights(WeightMemory):
     """Gives instructions of the right lengths, and holds nothing, for a program that never runs."""
+
+    def _far_rows(self) -> bytes:
+        return b""
+
+    def _matrix(self, weights: View, walk: Walk) -> int:
+        return 0
 
     def fill(self) -> list[isa.Instruction]:
         return [isa.FillCmem(), isa.Sync()] if self._cached.shares else []

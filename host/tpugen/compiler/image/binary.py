@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from tpugen.spec.far import FAR
 from tpugen.spec.parties import Peer
 
 MAX_WINDOW_BYTES = 1 << 30
@@ -19,6 +18,7 @@ class Binary:
     instructions: int
     constants: bytes = field(default=b"", repr=False)
     weights: bytes = field(default=b"", repr=False)
+    entry: int | None = None  # the far address of `code`, if that is among the weights instead
     offsets: Mapping[str, int] = field(default_factory=dict)  # of the tensors that the host uses
     tables: Mapping[str, int] = field(default_factory=dict)  # of those in weight memory instead
     labels: tuple[tuple[int, str], ...] = ()  # where each layer's instructions start
@@ -29,8 +29,8 @@ class Binary:
     @property
     def is_resident(self) -> bool:
         """Whether it keeps state at far addresses. Its code then runs from weight memory too."""
-        return any(offset >= FAR for offset in self.offsets.values())
+        return self.entry is not None
 
     @property
     def window_bytes(self) -> int:
-        return self.code_offset + len(self.code)
+        return self.code_offset + len(self.code) * (not self.is_resident)

@@ -12,10 +12,11 @@ from tpugen.spec import isa
 from tpugen.spec.config import Config
 
 
-def lower(graph: Graph, config: Config) -> Kernels:
+def lower(graph: Graph, config: Config, state: dict[str, View]) -> Kernels:
+    """`state` has that of the stages which share it, and gains any that is new."""
     graph = longer_last(fuse_bags(graph))
     context = Context(graph, config)
-    exposed = {name: _input(context, graph.tensors[name]) for name in graph.inputs}
+    exposed = {name: _input(context, graph.tensors[name], state) for name in graph.inputs}
     results = set(graph.outputs) - set(graph.state.values())
 
     def made(tensor: Tensor) -> None:
@@ -28,10 +29,12 @@ def lower(graph: Graph, config: Config) -> Kernels:
     return Kernels(fuse(context.kernels, config), exposed)
 
 
-def _input(context: Context, tensor: Tensor) -> View:
+def _input(context: Context, tensor: Tensor, state: dict[str, View]) -> View:
     """One that is only indexed goes straight to weight memory."""
     view = View.fresh(tensor.name, tensor.dtype, tensor.shape)
     view.buffer.role = Role.STATE if tensor.name in context.graph.state else Role.INPUT
+    if view.buffer.role is Role.STATE:
+        view = state.setdefault(tensor.name, view)
     if tables.only_indexed(context, tensor):
         view = context.tables[tensor.name] = tables.as_table(view)
     else:

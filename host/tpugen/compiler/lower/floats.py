@@ -17,7 +17,7 @@ from tpugen.compiler.graph.quantization import along_axis, to_real
 from tpugen.compiler.kernels import Lazy, View
 from tpugen.compiler.lower.context import Context, has_vector_unit, held
 from tpugen.compiler.lower.layout import padded
-from tpugen.compiler.lower.products import multiply
+from tpugen.compiler.lower.products import has_four_bits, multiply
 from tpugen.compiler.lower.reductions import reduced
 from tpugen.compiler.lower.sliding import Group, slide
 from tpugen.golden import floats
@@ -33,7 +33,7 @@ def _format(context: Context, dtype: str) -> Format:
 
 def _operand(context: Context, source: Lazy, format: Format) -> View:
     """Each of its rows is one run of bytes."""
-    if (view := source.view) and view.is_constant and format is Format.INT8:
+    if (view := source.view) and view.is_constant and view.dtype == format.dtype.name:
         return view
     if view and view.is_constant:
         data = floats.narrow(view.array.astype(np.float32), format, saturate=True)
@@ -81,6 +81,25 @@ def matmul(context: Context, call: Call[ops.MatrixProduct]) -> Lazy:
     left = _operand(context, context.reshaped(x, shape, format.dtype.name), format)
     right = _operand(context, weights, _format(context, weights.dtype))
     return _finished(context, call, Lazy.of(multiply(context, left, right, "float32")), scales)
+
+
+def scaled_matmul(context: Context, call: Call[ops.ScaledMatMul]) -> Lazy:
+    """Each group is a product of its own, whose epilogue scales its sums and adds them in place."""
+    call.op.check(call)
+    x, weights, scales = map(context.lazy, call.operands)
+    left = _operand(context, x, _format(context, x.dtype))
+    right = _operand(context, weights, _format(context, weights.dtype))
+    is_packed = bool(context.config.int4) and right.dtype == "int8" and has_four_bits(right)
+    total, so_far = None, context.fresh("float32", call.result.shape)
+    for number, rows in enumerate(pieces(range(right.shape[0]), call.op.group)):
+        if total:
+            context.write(total, so_far)
+        sums = multiply(context, left[:, rows], right[rows,], "float32", is_packed=is_packed)
+        own = scales.through(operator.itemgetter(slice(number, number + 1)))
+        total = context.apply(Value.__mul__, Lazy.of(sums), own)
+        total = context.apply(Value.__add__, total, Lazy.of(so_far)) if number else total
+    assert total
+    return total
 
 
 def _windows(context: Context, image: Lazy, axes: list[Axis], fill: float) -> Lazy:

@@ -171,11 +171,11 @@ def arithmetic(context: Context, call: ops.Call[Any], weights: View) -> tuple[Vi
         "weight_zeros": None if weights.is_constant else zeros,
         "pad": int(input_zeros[0]),
         "clamp": clamp,
-        "is_packed": bool(context.config.int4) and _has_four_bits(weights),
+        "is_packed": bool(context.config.int4) and has_four_bits(weights),
     }
 
 
-def _has_four_bits(weights: View) -> bool:
+def has_four_bits(weights: View) -> bool:
     """An estimate's weights are all zeros, which stand for any bytes."""
     values = weights.array
     return weights.is_constant and -8 <= values.min() <= values.max() <= 7 and bool(values.any())

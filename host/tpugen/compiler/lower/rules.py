@@ -43,6 +43,10 @@ def rule_for(call: ops.Call, config: Config) -> Rule | None:
         _require_floats(call, config)
         rule: Callable[[Context, ops.Call], Lazy] = floats.convolution if slides else floats.matmul
         return lambda context, call: finished(context, call, rule(context, call))
+    if isinstance(op, ops.ScaledMatMul) and has_float_lanes(config):
+        return lambda context, call: finished(context, call, floats.scaled_matmul(context, call))
+    if isinstance(op, ops.Update):
+        return tables.update if has_float_lanes(config) and call.result.dtype in TYPES else None
     if isinstance(op, ops.Collective):
         _require_floats(call, config)
         return functools.partial(on_reals, exchange)

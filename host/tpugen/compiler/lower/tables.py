@@ -1,4 +1,4 @@
-"""GATHER and SCATTER: look-ups for the SparseCore, or for one computed index a copy by the DMA."""
+"""Indexing: look-ups for the SparseCore, or for one computed index a copy by the DMA."""
 
 import math
 from typing import Any
@@ -91,12 +91,32 @@ def gather(context: Context, call: ops.Call[ops.Gather]) -> Lazy:
 
 def _one_entry(context: Context, source: Tensor, index: Tensor) -> Lazy:
     whole = context.in_order(context.lazy(source), source.dtype)
-    first, last = whole[0,], source.shape[0] - 1
-    chosen = context.apply(lambda n: integers.clip(n, 0, last), context.lazy(index))
-    place = context.apply(lambda n: integers.multiply(n, first.nbytes), chosen)
-    entry, offset = context.fresh(source.dtype, first.shape), context.in_order(place, "int32")
+    first, offset = whole[0,], _offset(context, whole, index, 1)
+    entry = context.fresh(source.dtype, first.shape)
     context.add(Copy(context.name, first, entry, offset=offset))
     return Lazy.of(entry.reshaped(*index.shape, *first.shape))
+
+
+def _offset(context: Context, whole: View, index: Tensor, count: int) -> View:
+    """In bytes, of so many entries from that index on, or else of the nearest that there are."""
+    chosen = context.apply(
+        lambda n: integers.clip(n, 0, whole.shape[0] - count), context.lazy(index)
+    )
+    place = context.apply(lambda n: integers.multiply(n, whole[0,].nbytes), chosen)
+    return context.in_order(place, "int32")
+
+
+def update(context: Context, call: ops.Call[ops.Update]) -> Lazy:
+    """State that nothing else reads is changed where it lies."""
+    call.op.check(call)
+    (table, entries, start), dtype = call.operands, call.result.dtype
+    is_replaced = context.graph.state.get(table.name) == call.result.name
+    in_place = is_replaced and context.readers[table.name] == [call.node]
+    whole = (context.in_order if in_place else context.laid_out)(context.lazy(table), dtype)
+    new, count = context.in_order(context.lazy(entries), dtype), entries.shape[0]
+    offset = _offset(context, whole, start, count)
+    context.add(Copy(context.name, whole[:count,], new, stores=True, offset=offset))
+    return Lazy.of(whole)
 
 
 def scatter(context: Context, call: ops.Call[ops.Scatter]) -> View:

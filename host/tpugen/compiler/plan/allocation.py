@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tpugen.compiler.kernels import (
@@ -20,7 +20,7 @@ from tpugen.compiler.kernels import (
 )
 from tpugen.compiler.kernels.work import buffers, flattened
 from tpugen.compiler.plan.caching import Cached, Caching
-from tpugen.spec import cmem, isa
+from tpugen.spec import cmem, depths, isa
 from tpugen.spec.config import Config
 from tpugen.spec.far import FAR
 from tpugen.spec.registers import PROGRAM_ALIGNMENT
@@ -37,9 +37,11 @@ class Deployment:
     far_state: bool = False  # its state lies at far addresses, if the core has them
     far_edges: bool = False  # and so do all its inputs and outputs
     paired: bool = False  # it runs on both cores of a chip, which share their CMEM
+    # It shares weight memory with others. Its speed must not depend on which, so it has no CMEM.
+    shared: bool = False
 
 
-PORTABLE = Deployment()
+PORTABLE, SHARED = Deployment(), Deployment(far_state=True, shared=True)
 
 
 @dataclass(frozen=True)
@@ -47,26 +49,30 @@ class Allocation:
     scratch: dict[Kernel, range]  # the part of the unified buffer where each may stage its tiles
     constants: bytes  # the start of the DMA window
     host_bytes: int  # the window up to where the instructions go
-    far: bytes = b""  # the first contents of all that lies at far addresses
+    far_constants: bytes = b""  # the start of what lies at far addresses
+    far_bytes: int = 0
     cached: Cached = field(default_factory=Cached)
 
 
-def allocate(stage: Kernels, config: Config, deployment: Deployment = PORTABLE) -> Allocation:
+def allocate(stages: Sequence[Kernels], config: Config, deployment: Deployment) -> Allocation:
     """Sets the `space` and the `address` of every buffer but those in weight memory."""
-    scratch, kernels = place_scratch(stage.body, config), list(_in_turn(stage.body))
-    exposed = [view.buffer for view in stage.exposed.values() if view.on_host]
+    body = [kernel for stage in stages for kernel in stage.body]
+    edges = [view for stage in stages for view in stage.exposed.values()]
+    scratch, kernels = place_scratch(body, config), list(_in_turn(body))
+    exposed = [view.buffer for view in edges if view.on_host]
     lives, turns, cached = _lives(kernels), len(kernels), Cached()
-    if config.cmem_bytes:
-        caching = Caching(stage.body, config, paired=deployment.paired)
+    if config.cmem_bytes and not deployment.shared:
+        caching = Caching(body, config, paired=deployment.paired)
         free = _place_in_cmem(lives, turns, caching.room_for_activations(), config)
-        cached = caching.choose(free, stage.exposed.values())
+        cached = caching.choose(free, edges)
     state = [buffer for buffer in exposed if buffer.role is Role.STATE and deployment.far_state]
     if not ((far := exposed if deployment.far_edges else state) and config.far_row_bytes):
         return Allocation(scratch, *_place_on_host(lives, exposed, turns), cached=cached)
     # With its state in weight memory, a program leaves the host's port to its inputs and outputs.
-    constants, far_bytes = _place_on_host(lives, far, turns, FAR)
-    _, host_bytes = _place_on_host({}, [buffer for buffer in exposed if buffer not in far], turns)
-    return Allocation(scratch, b"", host_bytes, constants.ljust(far_bytes, b"\0"), cached)
+    step = depths.BURST_BEATS * config.host_port_bytes if deployment.shared else PROGRAM_ALIGNMENT
+    in_far = _place_on_host(lives, far, turns, FAR, step)
+    near = [buffer for buffer in exposed if buffer not in far]
+    return Allocation(scratch, *_place_on_host({}, near, turns, 0, step), *in_far, cached)
 
 
 def place_scratch(body: list[Kernel], config: Config) -> dict[Kernel, range]:
@@ -189,15 +195,17 @@ def useful_scratch(kernel: Contraction, on_host: Callable[[View], bool], config:
     return size if on_host(kernel.source) and size <= config.buffer_bytes else 0
 
 
-def _gaps(residents: Iterable[Buffer], start: int, stop: int) -> Iterator[range]:
+def _gaps(
+    residents: Iterable[Buffer], start: int, stop: int, step: int = PROGRAM_ALIGNMENT
+) -> Iterator[range]:
     for buffer in sorted(residents, key=lambda buffer: buffer.address):
         yield range(start, buffer.address)
-        start = max(start, buffer.address + _room(buffer))
+        start = max(start, buffer.address + _room(buffer, step))
     yield range(start, stop)
 
 
-def _room(buffer: Buffer) -> int:
-    return buffer.nbytes + -buffer.nbytes % PROGRAM_ALIGNMENT * (buffer.space is not Space.UNIFIED)
+def _room(buffer: Buffer, step: int = PROGRAM_ALIGNMENT) -> int:
+    return buffer.nbytes + -buffer.nbytes % step * (buffer.space is not Space.UNIFIED)
 
 
 def _largest_gap(live: list[Buffer], config: Config) -> range:
@@ -205,26 +213,35 @@ def _largest_gap(live: list[Buffer], config: Config) -> range:
     return max(_gaps(residents, 0, config.buffer_bytes), key=len)
 
 
-def _first_fit(lives: list[list[Buffer]], size: int, start: int = 0) -> int:
+def _first_fit(
+    lives: list[list[Buffer]], size: int, start: int = 0, step: int = PROGRAM_ALIGNMENT
+) -> int:
     others = {buffer for live in lives for buffer in live}
-    return next(gap.start for gap in _gaps(others, start, 1 << 62) if len(gap) >= size)
+    return next(gap.start for gap in _gaps(others, start, 1 << 62, step) if len(gap) >= size)
 
 
 def _place_on_host(
-    lives: Lives, exposed: list[Buffer], turns: int, base: int = 0
+    lives: Lives, exposed: list[Buffer], turns: int, base: int = 0, step: int = PROGRAM_ALIGNMENT
 ) -> tuple[bytes, int]:
-    """Constants, then what the host uses, then the scratch that found no room in the buffer."""
-    constants, fixed = bytearray(), 0
-    for buffer in dict.fromkeys([*(b for b in lives if b.role is Role.CONSTANT), *exposed]):
-        buffer.address = base + fixed
-        if buffer.role is Role.CONSTANT:
-            constants += bytes(fixed - len(constants)) + buffer.memory.tobytes()
-        fixed += _room(buffer)
+    """Constants, then what the host uses, then the scratch that found no room in the buffer.
+
+    Each starts at a multiple of `step`, and equal constants are stored once.
+    """
+    constants, places = bytearray(), dict[bytes, int]()
+    for buffer in (buffer for buffer in lives if buffer.role is Role.CONSTANT):
+        if (content := buffer.memory.tobytes()) not in places:
+            constants += bytes(-len(constants) % step)
+            places[content] = base + len(constants)
+            constants += content
+        buffer.address = places[content]
+    fixed = len(constants) + -len(constants) % step
+    for buffer in dict.fromkeys(exposed):
+        buffer.address, fixed = base + fixed, fixed + _room(buffer, step)
     end, residents = fixed, [list[Buffer]() for _ in range(turns)]
     for buffer in _spilled(lives):
-        life = residents[lives[buffer].start : lives[buffer].stop]
-        buffer.address = _first_fit(life, _room(buffer), base + fixed)
-        end = max(end, buffer.address - base + _room(buffer))
+        life, size = residents[lives[buffer].start : lives[buffer].stop], _room(buffer, step)
+        buffer.address = _first_fit(life, size, base + fixed, step)
+        end = max(end, buffer.address - base + size)
         for live in life:
             live.append(buffer)
     return bytes(constants), end

@@ -151,7 +151,11 @@ def _pace(kernel: Contraction, tiling: Tiling, bundles: int, config: Config) -> 
     turns["weights"] = 1 / math.prod(counts) if slices == counts[2] == 1 else slices
     moves = {role: cycles * turns[role] for role, cycles in moves.items()}
     feeding = max(multiply, streaming)
-    feeding += max(after - 2 * feeding / groups, 0)  # both banks may fill while an epilogue runs
+    held = max(after - 2 * feeding / groups, 0)  # both banks may fill while an epilogue runs
+    if kernel.is_float and streaming > multiply:  # the weight FIFO then fills, and is soon emptied
+        ahead = config.weight_fifo_rows * kernel.weights.itemsize * depths.row_cycles(config)
+        held = max(held - min(ahead, streaming - multiply), 0)
+    feeding += held
     working = max(feeding, groups * drain + _ACTIVATE + after)
     # Weights from the host cross the buffer's second port twice, and hold up its other users.
     moving = sum(moves.values()) + groups * vectors

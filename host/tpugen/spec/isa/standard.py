@@ -200,7 +200,7 @@ class Matmul(Queued):
         yield functools.reduce(operator.or_, fits, self.depthwise == 0)
         yield (self.is_float == 0) | (self.depthwise | self.maximum == 0)
         if config.int4:
-            yield (self.packed == 0) | (self.is_float == 0) & (self.depthwise == 0)
+            yield (self.packed == 0) | (self.weight_format == 0) & (self.depthwise == 0)
 
 
 class Activate(Queued):

@@ -80,3 +80,22 @@ class Scatter(Indexing, name="SCATTER"):
         else:
             table[entries[counts]] = rows[counts]
         return table
+
+
+class Update(Primitive, name="DYNAMIC_UPDATE_SLICE"):
+    """The table, with other entries from a computed index on. That is clipped so that they fit."""
+
+    def shape(self, table: Tensor, entries: Tensor, start: Tensor) -> Shape:
+        return table.shape
+
+    def check(self, call: Call[Any]) -> None:
+        table, entries, start = call.operands
+        are_alike = (entries.shape[1:], entries.dtype) == (table.shape[1:], table.dtype)
+        if not are_alike or entries.size > table.size or (start.size, start.dtype) != (1, "int32"):
+            raise call.node.refusal("it must have entries that fit its table, and one int32")
+        call.require_shape(table.shape)
+
+    def compute(self, call: Call[Any], x: Array, entries: Array, start: Array) -> Array:
+        table, first = x.copy(), min(max(start.item(), 0), len(x) - len(entries))
+        table[first : first + len(entries)] = entries
+        return table

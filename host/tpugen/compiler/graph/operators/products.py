@@ -140,3 +140,28 @@ class MatMul(MatrixProduct, name="BATCH_MATMUL"):
             raise call.node.refusal("its operands differ in depth")
         call.require_shape(self.shape(*call.operands[:2]))
         return shape, weights
+
+
+class ScaledMatMul(Numeric, name="SCALED_MATMUL"):
+    """[M, K] floats times [K, N] narrow constants, of which each `group` of rows has N scales."""
+
+    group: int
+
+    def shape(self, x: Tensor, weights: Tensor, scales: Tensor) -> Shape:
+        return x.shape[0], weights.shape[1]
+
+    def macs(self, operands: Sequence[Tensor], result: Tensor) -> int:
+        return result.size * operands[0].shape[-1]
+
+    def check(self, call: Call[Any]) -> None:
+        x, weights, scales = call.operands
+        (_, depth), (rows, units) = x.shape, weights.shape
+        if depth != rows or scales.shape != (-(-depth // self.group), units):
+            raise call.node.refusal("its weights do not suit its input or its scales")
+        if weights.data is None:
+            raise call.node.refusal("its weights must be constants")
+        call.require_shape(self.shape(*call.operands))
+
+    def on_reals(self, call: Call[Any], x: Array, weights: Array, scales: Array) -> Array:
+        spread = scales.astype(np.float32).repeat(self.group, axis=0)[: len(weights)]
+        return x @ (weights.astype(np.float32) * spread)

@@ -1,0 +1,1 @@
+"""Generates text: cuts it into steps, compiles those together, and runs them."""
