@@ -84,7 +84,12 @@ def save_small_models(folder: Path) -> None:
         model.to(torch.float16 if name == "gpt2" else torch.bfloat16)
         model.save_pretrained(folder / name, max_shard_size=shard)
         tokenizer.save_pretrained(folder / name)
-        answer(str(folder / name), PROMPT, TEXT * (5 if name == "llama" else 1), folder / name / "answers.json")
+        answer(
+            str(folder / name),
+            PROMPT,
+            TEXT * (5 if name == "llama" else 1),
+            folder / name / "answers.json",
+        )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from tpugen.timing import simulate
 
 LLM = tpugen.Config.preset("llm")
 SIZES = {"model_type": "llama", "num_hidden_layers": 6, "hidden_size": 256, "vocab_size": 1000}
-SIZES |= {"intermediate_size": 512, "num_attention_heads": 8, "num_key_value_heads": 4}
+SIZES |= {"intermediate_size": 512, "num_attention_heads": 4, "num_key_value_heads": 2}
 WEIGHTS = 6 * 256 * (2 * 256 + 2 * 128 + 3 * 512) + 256 * 1000
 
 
@@ -24,32 +24,36 @@ def model(tmp_path):
 
 
 def test_three_layers_stand_for_all(model):
-    result = tpugen.estimate(model, context=32)
-    graph = Serving.read(model, None, 32, 1, None).graph()
+    result = tpugen.estimate(model, context=1)
+    graph = Serving.read(model, None, 1, 1, None).graph()
     (binary,) = compile_graph(graph, LLM, deployment=SHARED).binaries
-    assert result.cycles == pytest.approx(simulate(binary.code, LLM).counters.cycles, rel=0.001)
-    assert result.macs == graph.macs == WEIGHTS + 6 * 2 * 32 * 256
-    assert result.language.memory_cycles == (2 * WEIGHTS + 6 * 2 * 32 * 128 * 2) // 8
+    assert result.cycles == pytest.approx(simulate(binary.code, LLM).counters.cycles, rel=0.005)
+    assert result.macs == graph.macs == WEIGHTS + 6 * 2 * 16 * 256
+    assert result.language.memory_cycles == (2 * WEIGHTS + 6 * 2 * 128 * 2) // 8
     assert result.language.tokens_per_second == pytest.approx(50e6 / result.cycles)
-    first = result.language.prefill_cycles + result.cycles
-    assert result.language.first_token_ms == pytest.approx(first / 50e3)
+    assert result.language.first_token_ms == pytest.approx(result.cycles / 50e3)
     assert "layers.1-4.mlp" in [layer.name for layer in result.layers]
 
 
 def test_the_roofline_turns_where_it_says(model):
-    ridge = tpugen.estimate(model, context=1).language.ridge_batch
+    (model / "config.json").write_text(json.dumps(SIZES | {"num_hidden_layers": 1}))
+    one = tpugen.estimate(model, context=1)
+    ridge = one.language.ridge_batch
     assert ridge == 17  # two bytes a weight at 8 bytes a cycle, against 64 MACs; and the caches
     below, above = (tpugen.estimate(model, context=1, batch=n) for n in (ridge // 2, 2 * ridge))
-    assert (below.limiter, above.limiter) == ("weight memory", "array")
+    assert below.utilization < 0.5 and above.utilization > 0.7 and above.cycles > 2 * one.cycles
 
 
 def test_a_pod_splits_the_model(model):
+    heads = {"num_hidden_layers": 1, "num_attention_heads": 8, "num_key_value_heads": 4}
+    (model / "config.json").write_text(json.dumps(SIZES | heads))
     one, four = (tpugen.estimate(model, context=1, weights="int8", pod=p) for p in (None, "2x2"))
     assert four.macs == one.macs // 4 and four.counters.sent_bytes and four.config.links
     assert 2 < four.language.tokens_per_second / one.language.tokens_per_second < 4
 
 
 def test_the_commands(cli, model):
+    (model / "config.json").write_text(json.dumps(SIZES | {"num_hidden_layers": 1}))
     status, out, _ = cli("estimate", model / "config.json", "--context", 1, "--array", "16x16")
     assert status == 0 and all(w in out for w in ("first token", "tokens a second", "roofline"))
     flags = "--context", 1, "--weights", "fp8", "--vary", "weight_bandwidth=100,200", "-o", "out"

@@ -49,17 +49,18 @@ def test_and_on_the_rtl_where_each_takes_its_estimate():
     expected = answers("llama")
     made = tpugen.generate(LANGUAGE / "llama", expected["prompt"], TRAIN, tokens=8)
     assert made.tokens == expected["tokens"]
-    first = len(made.prompt_tokens)
-    estimates = [tpugen.estimate(LANGUAGE / "llama", TRAIN, context=n) for n in (first, first + 7)]
-    assert made.cycles_per_token[::7] == pytest.approx([e.cycles for e in estimates], rel=0.01)
-    assert made.prefill_cycles == pytest.approx(estimates[0].language.prefill_cycles, rel=0.02)
+    modelled = tpugen.estimate(LANGUAGE / "llama", TRAIN, context=len(made.prompt_tokens))
+    assert made.cycles_per_token == pytest.approx([modelled.cycles] * 8, rel=0.01)
+    assert made.prefill_cycles == pytest.approx(modelled.language.prefill_cycles, rel=0.02)
 
 
 @pytest.mark.parametrize("name", SMALL)
 def test_each_position_of_a_text_agrees_over_two_batches(name):
     expected = answers(name)
     rows = 2 * -(-len(expected["top"]) // 2)
-    config = tpugen.Config.preset("llm", rows=32, cols=32, accumulator_rows=rows, buffer_bytes=1 << 22)
+    config = tpugen.Config.preset(
+        "llm", rows=32, cols=32, accumulator_rows=rows, buffer_bytes=1 << 22
+    )
     with tpugen.open("golden", config) as tpu:
         choices, chances = predictions(network(name), expected["read"], tpu)
     np.testing.assert_allclose(chances, expected["log_chances"], atol=0.04)
@@ -91,17 +92,21 @@ def test_cycles_depend_on_the_position_alone():
     assert long.cycles_per_token[0] < long.cycles_per_token[1]  # the cache has passed 16 places
 
 
+@pytest.mark.parametrize("rtl", [False, large(True)], ids=["modelled", "rtl"])
 @pytest.mark.parametrize("weights", ["bf16", "int8", "int4"])
-def test_a_token_takes_little_more_than_its_memory_needs(weights, altered, tmp_path):
-    folder = altered(hidden_size=256, intermediate_size=384, head_dim=32, num_hidden_layers=1)
-    bandwidth = {"bf16": 0, "int8": 70, "int4": 30}[weights]
-    settings = dataclasses.asdict(TRAIN) | {"weight_bandwidth": bandwidth}
-    (row,) = tpugen.sweep(
-        [folder], tmp_path, settings=settings, context=16, weights=weights, rtl=True
-    )
-    assert row["cycles_from"] == "rtl" and row["limiter"] == "weight memory"
-    assert row["memory_cycles"] < row["cycles"] <= 1.1 * row["memory_cycles"]
-    assert row["model_cycles"] == pytest.approx(row["cycles"], rel=0.01)
+def test_a_token_takes_little_more_than_its_memory_needs(weights, rtl, altered, tmp_path):
+    sizes = {"hidden_size": 256, "intermediate_size": 1024, "head_dim": 64, "num_hidden_layers": 1}
+    config = dataclasses.replace(LLM, weight_bandwidth=150 * (weights == "int4"))
+    folder, asked = altered(**sizes), {"context": 1, "weights": weights}
+    modelled = tpugen.estimate(folder, config, **asked)
+    cycles, needed = modelled.cycles, modelled.language.memory_cycles
+    if rtl:
+        (row,) = tpugen.sweep(
+            [folder], tmp_path, settings=dataclasses.asdict(config), rtl=True, **asked
+        )
+        cycles = row["cycles"]
+        assert row["cycles_from"] == "rtl" and modelled.cycles == pytest.approx(cycles, rel=0.01)
+    assert modelled.limiter == "weight memory" and needed < cycles <= 1.1 * needed
 
 
 def test_int4_on_the_rtl_gives_the_golden_models_logits():

@@ -1,5 +1,7 @@
 """Schedules an expression into VLIW bundles, and gives its values registers."""
 
+import dataclasses
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -61,6 +63,34 @@ def compile_values(
     results: Sequence[tuple[Value, str]], reduction: Reduction | None = None, copies: int = 1
 ) -> Routine:
     """`copies` work on different elements, and each fills the slots that the others leave."""
+    every, loads = (
+        Value("all", None, tuple(value for value, _ in results)).parts(),
+        dict[View, int](),
+    )
+    numbers = {part: number for number, part in enumerate(every)}
+
+    def outlined(part: Value) -> tuple:
+        if part.slot == "load":
+            return loads.setdefault(part.detail, len(loads)), part.detail.dtype
+        return part.slot, part.detail, *map(numbers.__getitem__, part.operands)
+
+    known = _known(tuple(map(outlined, every)), tuple(d for _, d in results), reduction, copies)
+    if not known:
+        routine = _compiled(results, reduction, copies)
+        known.append((dataclasses.replace(routine, views=[]), [loads[v] for v in routine.views]))
+    (routine, order), views = known[0], list(loads)
+    return dataclasses.replace(routine, views=[views[number] for number in order])
+
+
+@functools.lru_cache(maxsize=4096)
+def _known(*outline: object) -> list[tuple[Routine, list[int]]]:
+    """A place for the routine and its order of loads, as many tiles differ only in their views."""
+    return []
+
+
+def _compiled(
+    results: Sequence[tuple[Value, str]], reduction: Reduction | None, copies: int
+) -> Routine:
     roots = []
     for number, (value, dtype) in enumerate(results):
         value = value.with_loads(lambda view: decoded(Value("load", view), view.dtype))
