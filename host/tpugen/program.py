@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpugen.compiler.frontends import is_model, is_tflite, read_model
+from tpugen.compiler.frontends.language.files import CONFIG
 from tpugen.compiler.graph.ir import Graph, Shapes
 from tpugen.compiler.graph.samples import Arrays, read_arrays
 from tpugen.compiler.image.binary import Binary
@@ -117,9 +118,10 @@ def recompiled(program: Program, config: Config, *, keep_layers: bool = False) -
 
 
 def input_files(*sources: object) -> list[Path]:
-    """Those that are paths, and the files in which any ONNX model among them keeps its weights."""
+    """Those that are paths, with any ONNX model's external data, and any folder's CONFIG."""
     paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
     for path in list(paths):
+        paths += [path / CONFIG] * path.is_dir()
         if is_model(start := opening(path)) and not is_tflite(start):
             from tpugen.compiler.frontends.onnx.external import external_files  # slow to load
 

@@ -111,4 +111,4 @@ class Serving:
         chosen = np.unique(np.linspace(0, len(steps) - 1, _BATCHES).round().astype(int))
         each = [count(self.graph(steps[n], sampled=True)) / steps[n].tokens for n in chosen]
         paces = np.interp(range(len(steps)), chosen, each)
-        return round(paces @ [step.tokens for step in steps])
+        return round(float(paces @ [step.tokens for step in steps]))

@@ -30,8 +30,8 @@ class _Reach(NamedTuple):
     @classmethod
     def of(cls, stream: isa.SetStream, op: isa.Vector) -> "_Reach":
         size = Format(stream.format).itemsize
-        loops = (stream.row_stride, op.rows), (0 if stream.broadcast else size, op.width)
-        loops += ((stream.step_stride, op.steps),) * bool(stream.step_stride)
+        steps = stream.step_stride, op.steps if stream.step_stride else 1
+        loops = (stream.row_stride, op.rows), (0 if stream.broadcast else size, op.width), steps
         reaches = [stride * (count - 1) for stride, count in loops]
         start = stream.address + sum(min(reach, 0) for reach in reaches)
         return cls(range(start, start + sum(map(abs, reaches)) + size), size, loops)

@@ -9,6 +9,7 @@ from tpugen.compiler.frontends.language.network import Network
 from tpugen.compiler.graph.ir import Array
 from tpugen.language.schedule import batches, require_core
 from tpugen.program import compile_together
+from tpugen.runtime.runner import Firmware
 from tpugen.runtime.tpu import Result, Tpu
 from tpugen.spec.errors import InputError
 from tpugen.spec.far import FAR
@@ -19,6 +20,8 @@ class Decoder:
 
     def __init__(self, network: Network, steps: Iterable[Step], tpu: Tpu) -> None:
         require_core(tpu.config, network.parameters.format)
+        if isinstance(tpu.device, Firmware):
+            raise InputError("a language model runs from Python, and not from a device's own CPU")
         distinct = list(dict.fromkeys(steps))
         capacity = max(step.length for step in distinct)
         graphs = [network.graph(step, capacity) for step in distinct]

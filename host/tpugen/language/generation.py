@@ -8,6 +8,7 @@ from typing import Any
 from tpugen.compiler.frontends.language.architecture import read_architecture
 from tpugen.compiler.frontends.language.files import Files
 from tpugen.compiler.frontends.language.formats import weight_format
+from tpugen.compiler.frontends.language.layers import Step
 from tpugen.compiler.frontends.language.network import Network
 from tpugen.compiler.frontends.language.parameters import Blanks, Checkpoint
 from tpugen.language import schedule
@@ -62,6 +63,7 @@ def generate(
     text = vocabulary.tokens_of(prompt)
     last, count = len(text) - 1, _count(tokens, len(text), sizes.context, files.name)
     network, read = Network(sizes, Checkpoint(files, sizes, format)), vocabulary.reader(text)
+    network.graph(Step(1, 1), 1)  # so that a faulty file is found at once
 
     with open_tpu(device, config, **options) as tpu, contextlib.ExitStack() as streaming:
         opening = list(schedule.batches(last, sizes, tpu.config))

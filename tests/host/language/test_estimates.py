@@ -62,6 +62,7 @@ def test_the_commands(cli, model):
         slow, fast = (float(row["tokens_per_second"]) for row in csv.DictReader(file))
     assert fast == pytest.approx(2 * slow, rel=0.05)
     assert "from 1 to its length of 2,048" in cli("estimate", model, "--context", 2049)[2]
+    assert "also the input" in cli("estimate", model, "--timeline", model / "config.json")[2]
     assert "only for language models" in cli("estimate", DIGITS, "--weights", "int8")[2]
 
 

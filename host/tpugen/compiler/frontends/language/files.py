@@ -42,6 +42,8 @@ class Files:
         is_config = path.suffix.lower() == ".json"
         self._folder = None if is_on_hub(model) else path.parent if is_config else path
         self.config = path.name if is_config else CONFIG
+        if is_config and not path.is_file():
+            raise InputError(f"there is no file {path}")
         if self._folder and not self._folder.is_dir():
             raise InputError(
                 f"there is no folder {self._folder}; give a model's folder, or its whole name on "

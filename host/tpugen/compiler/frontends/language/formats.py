@@ -39,7 +39,7 @@ class WeightFormat:
         """It takes almost no memory, and compiles as a real one does."""
         if not self.largest:
             return Matrix(zeros((inputs, outputs), self.dtype))
-        values = np.zeros((inputs, outputs), self.dtype)
+        values: Array = np.zeros((inputs, outputs), self.dtype)
         values[0, 0] = self.largest
         return Matrix(values, varied((self._groups(inputs), outputs)).astype(BF16))
 
