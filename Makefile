@@ -43,6 +43,7 @@ test-large: .venv/.dev
 formal: .venv/.base
 	$(BIN)/python -m tpugen_cosim.formal $(FLAGS)
 
+soak: .venv/.dask
 soak coverage mutate: .venv/.base
 	$(BIN)/python -m tpugen_cosim.signoff.$@ $(FLAGS)
 
@@ -138,8 +139,9 @@ synth: .venv/.synth
 sweep: .venv/.synth
 	$(BIN)/tpugen sweep $(WORKLOADS) --arrays $(ARRAYS) $(HW) -o build/sweep
 
-docs: .venv/.base
+docs: .venv/.docs
 	$(BIN)/python -m docs.tables
+	$(BIN)/python -m docs.site build/site
 
 clean:
 	rm -rf .venv .venv-scalesim .venv-transformers build
@@ -166,6 +168,6 @@ build/converted/.made: benchmarks/convert.py
 	$(INSTALL) -e .
 	touch $@
 
-$(addprefix .venv/.,synth soc resnet18 training minilm generate bench dev): .venv/.%: .venv/.base
+$(addprefix .venv/.,synth soc resnet18 training minilm generate dask docs bench dev): .venv/.%: .venv/.base
 	$(INSTALL) -e ".[$*]"
 	touch $@

@@ -1,4 +1,4 @@
-"""Rewrites the tables in these pages that derive from the spec. `make docs` runs it."""
+"""Rewrites the tables that derive from the spec, and the RTL's figure. `make docs` runs it."""
 
 import dataclasses
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 from amaranth.hdl import UnusedElaboratable
 from amaranth.lib.wiring import Out
 
+from tpugen.analysis import multiply
 from tpugen.spec import isa, registers
 from tpugen.spec.config import PRESETS, Config
 from tpugen.spec.encoding import format_of
@@ -17,6 +18,7 @@ from tpugen_hdl.generator import top_of
 from tpugen_hdl.parts import ports_of
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))
+FIGURE = Path(__file__).parent / "tutorial/multiply.svg"
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -102,5 +104,6 @@ def refreshed(page: Path) -> str:
 
 
 if __name__ == "__main__":
+    FIGURE.write_text(multiply.picture(multiply.record()), encoding="utf-8")
     for page in PAGES:
         page.write_text(refreshed(page), encoding="utf-8")

@@ -27,6 +27,18 @@ def test_a_failure_gives_a_command_that_replays_it(tmp_path, monkeypatch, capsys
     assert (tmp_path / "random-3.fst").stat().st_size > 10_000
 
 
+def test_it_resumes_and_runs_on_a_dask_cluster(tmp_path, capsys):
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=1, processes=False, dashboard_address=None) as cluster:
+        assert soak.soak("random", range(3, 4), tmp_path, cluster.scheduler_address)
+    assert "1 equal the golden model" in capsys.readouterr().out
+    (kept,) = tmp_path.iterdir()
+    kept.write_text('{"tally": {"FAIL": 1}, "failures": ["as it was kept"]}')
+    assert not soak.soak("random", range(3, 4), tmp_path)
+    assert "as it was kept" in capsys.readouterr().out
+
+
 def test_no_register_of_a_simulated_core_has_a_first_value():
     registers = [
         line

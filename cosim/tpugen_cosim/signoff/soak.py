@@ -1,17 +1,20 @@
-"""Runs random programs against the golden model, and mutated ones, on every processor."""
+"""Runs random programs against the golden model, and mutated ones, on all processors or on Dask."""
 
 import argparse
 import functools
+import importlib
 import random
 import sys
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
-from tqdm import tqdm
-
+from tpugen.jobs.job import Figures, Job, code_digest
+from tpugen.jobs.store import outcomes_of
 from tpugen.spec.config import Config
-from tpugen.spec.errors import CheckError, DeviceError
+from tpugen.spec.errors import CheckError, DeviceError, explained
+from tpugen.spec.files import make_folder
+from tpugen.spec.ranges import pieces
 from tpugen_cosim.programs.mutated_programs import mutated_program
 from tpugen_cosim.programs.random_programs import random_program
 from tpugen_cosim.programs.token_programs import token_program
@@ -20,6 +23,7 @@ from tpugen_cosim.sources import Variant, simulated_verilog
 from tpugen_cosim.testbed import Testbed
 
 CONFIGS = tuple(SHAPES.values())
+_SHARE = 100  # programs in a job
 
 
 @functools.cache
@@ -59,14 +63,27 @@ def run_case(kind: str, seed: int, trace: str | None = None) -> tuple[bool, str]
         return False, f"seed {seed} fails on {config}: {error}\n  For its waveform: {replay}"
 
 
-def soak(kind: str, seeds: range) -> bool:
-    tally: Counter[str] = Counter()
-    with ProcessPoolExecutor() as pool:
-        results = pool.map(functools.partial(run_case, kind), seeds, chunksize=5)
-        for passed, text in tqdm(results, f"{kind} programs", len(seeds), disable=None):
-            tally[text if passed else "FAIL"] += 1
-            if not passed:
-                tqdm.write(text)
+def _share(kind: str, seeds: range) -> Figures:
+    results = [run_case(kind, seed) for seed in seeds]
+    tally = Counter(text if passed else "FAIL" for passed, text in results)
+    return {"tally": tally, "failures": [text for passed, text in results if not passed]}
+
+
+def soak(kind: str, seeds: range, store: Path, scheduler: str | None = None) -> bool:
+    """Runs those seeds, but for the shares that `store` has from this version of tpugen."""
+    step, tally = len(CONFIGS), Counter[str]()
+    # A share keeps to one configuration, so that a worker seldom needs another simulator.
+    shares = [own for n in range(step) for own in pieces(seeds[n::step], _SHARE)]
+    names = (f"{kind}-{own.start}-{len(own)}-{code_digest()[:16]}" for own in shares)
+    jobs = [
+        Job(n, functools.partial(_share, kind, own)) for n, own in zip(names, shares, strict=True)
+    ]
+    for job, outcome in outcomes_of(jobs, store, scheduler, f"{kind} programs").items():
+        if isinstance(outcome, BaseException):
+            outcome = {"tally": {"FAIL": 1}, "failures": [f"{job.key}: {explained(outcome)}"]}
+        tally.update(outcome["tally"])
+        for text in outcome["failures"]:
+            print(text)
     print(f"Of {len(seeds):,} {kind} programs, on {min(len(seeds), len(CONFIGS))} configurations:")
     for text, count in tally.most_common():
         print(f"{count:9,} {text}", flush=True)
@@ -79,6 +96,8 @@ def main() -> None:
     parser.add_argument("--random", metavar="N", type=int, default=10_000)
     parser.add_argument("--mutated", metavar="N", type=int, default=1_000)
     parser.add_argument("--replay", choices=CASES, help="run one program, and write its waveform")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
+    parser.add_argument("--folder", default="build/soak", help="give it again to resume")
     arguments = parser.parse_args()
     first = arguments.seed
     if arguments.replay:
@@ -86,10 +105,12 @@ def main() -> None:
         print(f"{'It passes' if passed else text.splitlines()[0]}\nThe waveform is {trace}")
     else:
         counts = {kind: getattr(arguments, kind) for kind in CASES}
-        verdicts = [soak(kind, range(first, first + n)) for kind, n in counts.items() if n]
+        where = make_folder(arguments.folder), arguments.scheduler
+        verdicts = [soak(kind, range(first, first + n), *where) for kind, n in counts.items() if n]
         passed = all(verdicts)
     sys.exit(not passed)
 
 
 if __name__ == "__main__":
-    main()
+    # Workers find a job's function by its module's name.
+    importlib.import_module(__spec__.name).main()

@@ -35,12 +35,12 @@ class ProcessingElement(wiring.Component):
                 "sum_out": Out(total),  # downwards, `sum_latency` cycles after `sum_in`
             }
         )
+        self.shadow = Signal.like(self.weight_in, reset_less=True)
+        self.weight = Signal.like(self.weight_in, reset_less=True)
 
     @emitted_once
     def elaborate(self, platform: object) -> Module:
-        m = Module()
-        shadow = Signal.like(self.weight_in, reset_less=True)
-        weight = Signal.like(self.weight_in, reset_less=True)
+        m, shadow, weight = Module(), self.shadow, self.weight
         with m.If(self.load_in):
             m.d.sync += shadow.eq(self.weight_in)
         next_weight = Mux(self.swap_in, shadow, weight)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tpugen.analysis.measures import Figures
 from tpugen.analysis.points import Point, Row
+from tpugen.jobs.job import Figures
 from tpugen.spec.config import CORE_PARAMETERS, PARAMETERS
 
 T = TypeVar("T")

@@ -3,55 +3,21 @@
 import dataclasses
 import functools
 import hashlib
-import importlib.util
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tpugen.analysis.estimate import model
 from tpugen.analysis.workloads import Workload
 from tpugen.compiler.plan.allocation import PORTABLE, SHARED
+from tpugen.jobs.job import Figures, Job, code_digest
 from tpugen.physical.energy import read_table
 from tpugen.program import compile_graph
 from tpugen.runtime.pods import open_pod
 from tpugen.runtime.runner import slowest
 from tpugen.runtime.tpu import open as open_tpu
 from tpugen.spec.config import Config
-from tpugen.spec.errors import ToolError
 from tpugen.spec.registers import Counters
-from tpugen.spec.signals import stoppable
-
-Figures = dict[str, Any]
-_PACKAGES = ("tpugen", "tpugen_hdl", "tpugen_cosim", "tpugen_synth")
-
-
-@functools.cache
-def code_digest() -> str:
-    """Changes with any edit to tpugen, so that one sweep never mixes two versions' figures."""
-    content = hashlib.sha256()
-    for spec in map(importlib.util.find_spec, _PACKAGES):
-        assert spec and spec.origin
-        for file in sorted(Path(spec.origin).parent.rglob("*")):
-            if file.suffix in (".py", ".cpp", ".h", ".toml"):
-                content.update(file.read_bytes())
-    return content.hexdigest()
-
-
-@dataclass(frozen=True)
-class Job:
-    """Two that have the same `key` give the same figures."""
-
-    key: str
-    measure: Callable[[], Figures] = dataclasses.field(compare=False)
-    code: str = dataclasses.field(default_factory=code_digest)
-
-    @stoppable()
-    def run(self) -> Figures:
-        if self.code != code_digest():
-            raise ToolError("the worker has another version of tpugen; install the same on all")
-        return self.measure()
 
 
 def _name(argument: object) -> object:

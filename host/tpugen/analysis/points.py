@@ -9,9 +9,10 @@ from typing import Any
 
 from tpugen.analysis import measures
 from tpugen.analysis.estimate import Work
-from tpugen.analysis.measures import Figures, Job, job
+from tpugen.analysis.measures import job
 from tpugen.analysis.serving import TokenFigures
 from tpugen.analysis.workloads import Workload
+from tpugen.jobs.job import Figures, Job
 from tpugen.physical.area import area_of
 from tpugen.physical.energy import energy_of
 from tpugen.spec.config import (

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from importlib import metadata
 
-import jinja2
-
 from tpugen.analysis import findings
 from tpugen.analysis.findings import Measure
-from tpugen.analysis.measures import code_digest
+from tpugen.analysis.pages import rendered
 from tpugen.analysis.plots import Charts, array_of
 from tpugen.analysis.points import CELLS, Point, Row
+from tpugen.jobs.job import code_digest
 
 # An ECP5-85F has this many LUTs for each DSP, and for each block RAM.
 _DSP_LUTS, _BRAM_LUTS = 536, 402
@@ -49,14 +48,8 @@ def report_html(
             **{f"Cycles against {name}": draw.against_parameter(name) for name in varied},
             "Roofline": draw.roofline(),
         }
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tpugen.analysis", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("report.html.jinja").render(
+    return rendered(
+        "report.html.jinja",
         version=f"{metadata.version('tpugen')} ({code_digest()[:12]})",
         command=command,
         points=points,

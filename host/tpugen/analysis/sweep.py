@@ -1,10 +1,8 @@
 """Runs workloads over many configurations, and writes a table and a report."""
 
-import contextlib
 import csv
 import dataclasses
 import inspect
-import json
 import os
 import re
 import reprlib
@@ -13,9 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tpugen.analysis import workers
 from tpugen.analysis.findings import number_plans
-from tpugen.analysis.measures import Figures, Job
 from tpugen.analysis.points import COLUMNS, Measures, Point, Row, grid
 from tpugen.analysis.workloads import (
     Source,
@@ -25,6 +21,7 @@ from tpugen.analysis.workloads import (
     usual_settings,
 )
 from tpugen.compiler.graph.ir import Shapes
+from tpugen.jobs.store import outcomes_of
 from tpugen.physical.energy import read_table
 from tpugen.program import Calibration, input_files
 from tpugen.spec.config import Config, optimized
@@ -36,7 +33,6 @@ from tpugen.spec.files import (
     require_outputs,
     require_own,
 )
-from tpugen.spec.progress import bar, log
 from tpugen.spec.signals import stoppable
 
 RESULTS, REPORT = "results.csv", "report.html"
@@ -105,7 +101,7 @@ def sweep(
     points = [Point.of(w, each, wanted) for w in read for each in configurations]
     store = make_folder(Path(folder, "points"))
     jobs = dict.fromkeys(job for point in points for job in point.jobs.values())
-    outcomes = _measure(list(jobs), store, scheduler)
+    outcomes = outcomes_of(list(jobs), store, scheduler, "Sweeping")
     for point in points:
         point.fill(outcomes, table)
     number_plans(points)
@@ -173,28 +169,6 @@ def _mark_fitting(points: list[Point], board: str) -> None:
     for row, config in ((point.row, point.config) for point in points if point.config):
         is_built = row["board_luts"] is not None and row["meets_clock"] is not False
         row["fits_board"] = is_built if row["board"] else fit.fits(family, config)
-
-
-def _measure(
-    jobs: list[Job], store: Path, scheduler: str | None
-) -> dict[Job, Figures | BaseException]:
-    """Only figures are stored, so a job that failed is tried again."""
-    outcomes: dict[Job, Figures | BaseException] = {}
-    for job in jobs:
-        with contextlib.suppress(OSError, ValueError):
-            outcomes[job] = json.loads((store / f"{job.key}.json").read_bytes())
-    if outcomes:
-        log.info("Resuming: %d of %d measurements are in %s", len(outcomes), len(jobs), store)
-    left = [job for job in jobs if job not in outcomes]
-    ending = workers.locally(left) if scheduler is None else workers.on_cluster(left, scheduler)
-    with contextlib.closing(ending), bar("Sweeping", total=len(left)) as progress:
-        for job, outcome in ending:
-            outcomes[job] = outcome
-            if not isinstance(outcome, BaseException):
-                with replacing(store / f"{job.key}.json") as partial:
-                    partial.write_text(json.dumps(outcome))
-            progress.update()
-    return outcomes
 
 
 def _write_csv(path: Path, rows: list[Row]) -> None:

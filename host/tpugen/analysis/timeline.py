@@ -24,14 +24,23 @@ Slice = tuple[str, str, Span, dict[str, Any]]  # its track, name, cycles and det
 def save_timeline(tpu: Tpu, program: Program, path: PathLike) -> None:
     """Of the last run, which must have been of `program`, on `rtl` opened with `watch=True`."""
     require_outputs([path], program.sources)
+    runs = watched_runs(tpu, program)
+    with replacing(path) as partial:
+        partial.write_text(chrome_trace(runs, tpu.config, "RTL"))
+
+
+def watched_runs(tpu: Tpu, program: Program) -> list[tuple[Binary, Activity]]:
     runs = list(zip(program.binaries, tpu.activities, strict=False))
     if len(runs) != len(program.binaries) or not all(_agree(*run, tpu.config) for run in runs):
         raise InputError(
             'for a timeline, first run the program on open("rtl", watch=True); '
             "the path that it takes must not depend on its data"
         )
-    with replacing(path) as partial:
-        partial.write_text(chrome_trace(runs, tpu.config, "RTL"))
+    return runs
+
+
+def tracks_of(config: Config) -> list[str]:
+    return [*_TRACKS, *(unit.name for unit in isa.units(config) if unit.name not in _TRACKS)]
 
 
 def _agree(binary: Binary, activity: Activity, config: Config) -> bool:
@@ -50,10 +59,10 @@ def chrome_trace(runs: list[tuple[Binary, Activity]], config: Config, source: st
     """Stages follow each other without the host's time. `source` says whose figures they are."""
     title = f"tpugen {config.array} at {config.clock_mhz} MHz ({source})"
     events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "args": {"name": title}}]
-    tracks = [*_TRACKS, *(unit.name for unit in isa.units(config) if unit.name not in _TRACKS)]
+    tracks = tracks_of(config)
     for number, track in enumerate(tracks, 1):
         events.append({"ph": "M", "name": "thread_name", "tid": number, "args": {"name": track}})
-    for track, name, (start, stop), details in _end_to_end(runs, config):
+    for track, name, (start, stop), details in end_to_end(runs, config):
         # In whole nanoseconds, so that no viewer rounds two neighbours into an overlap.
         begin, end = (cycle * 1000 // config.clock_mhz for cycle in (start, stop))
         place = {"tid": tracks.index(track) + 1, "ts": begin / 1000, "dur": (end - begin) / 1000}
@@ -63,7 +72,7 @@ def chrome_trace(runs: list[tuple[Binary, Activity]], config: Config, source: st
     return json.dumps({"displayTimeUnit": "ns", "traceEvents": trace})
 
 
-def _end_to_end(runs: list[tuple[Binary, Activity]], config: Config) -> Iterator[Slice]:
+def end_to_end(runs: list[tuple[Binary, Activity]], config: Config) -> Iterator[Slice]:
     end = 0
     for binary, activity in runs:
         origin = end

@@ -39,7 +39,7 @@ _COMMANDS = (
 )
 # A sweep, a synthesis and an export write into a `folder`, and know their own files there.
 _READ = ("model", "input", "calibration", "config", "energy")
-_WRITTEN = ("output", "state", "header", "trace", "timeline", "junit")
+_WRITTEN = ("output", "state", "header", "trace", "timeline", "view", "junit")
 
 
 def _parser() -> argparse.ArgumentParser:

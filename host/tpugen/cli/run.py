@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import tpugen
+from tpugen.analysis.view import view_html
 from tpugen.cli import flags
 from tpugen.cli.report import Report, about, shortened
 from tpugen.compiler.graph.samples import Arrays, Samples, read_arrays
@@ -59,10 +60,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeline", metavar="FILE.json", help="write the rtl units' overlap as a Chrome trace"
     )
+    parser.add_argument(
+        "--view",
+        metavar="FILE.html",
+        help="write a page that shows the array and the units at work",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> Report:
-    for flag in ("trace", "timeline"):
+    for flag in ("trace", "timeline", "view"):
         if getattr(arguments, flag) is not None and arguments.device != "rtl":
             raise InputError(f"--{flag} needs --device rtl")
     config = flags.config(arguments)
@@ -78,18 +84,21 @@ def execute(arguments: argparse.Namespace) -> Report:
     require_match(program.config, config or program.config)
     if arguments.batch is not None and arguments.batch < 1:
         raise InputError(f"--batch must be 1 or more, not {arguments.batch}")
-    if arguments.timeline is not None and (arguments.batch or 1) > 1:
-        raise InputError("--timeline shows one inference; leave out --batch")
+    for flag in ("timeline", "view"):
+        if getattr(arguments, flag) is not None and (arguments.batch or 1) > 1:
+            raise InputError(f"--{flag} shows one inference; leave out --batch")
     if arguments.state is not None and not program.graph.state:
         raise InputError(f"--state needs a program that has state, and {arguments.model} has none")
     require_admissible(program, samples := Samples(x, program.graph))
     with contextlib.ExitStack() as stack:
-        output, state, trace, timeline = (
-            None if path is None else stack.enter_context(replacing(path))
-            for path in (arguments.output, arguments.state, arguments.trace, arguments.timeline)
+        output, state, trace, timeline, view = (
+            None
+            if (path := getattr(arguments, name)) is None
+            else stack.enter_context(replacing(path))
+            for name in ("output", "state", "trace", "timeline", "view")
         )
         options: dict[str, Any] = {"trace": trace} if trace else {}
-        options |= {"watch": True} if timeline else {}
+        options |= {"watch": True} if timeline or view else {}
         options |= flags.device_options(arguments)
         with tpugen.open(arguments.device, config or program.config, **options) as tpu:
             may_change = config is None or config.core == tpu.config.core
@@ -101,6 +110,8 @@ def execute(arguments: argparse.Namespace) -> Report:
                 _save(state, tpu.state(program))
             if timeline:
                 tpugen.save_timeline(tpu, program, timeline)
+            if view:
+                view.write_text(view_html(tpu, program, arguments.model), "utf-8", "replace")
         if output:
             _save(output, result.outputs)
     return _report(
@@ -111,7 +122,7 @@ def execute(arguments: argparse.Namespace) -> Report:
 def _most_at_once(arguments: argparse.Namespace) -> int | None:
     """A board has little memory, and its link sets the pace. The golden model has no cycles."""
     gains = arguments.device.partition(":")[0] in ("rtl", "pcie", "axi", "wishbone") and not (
-        arguments.trace or arguments.timeline
+        arguments.trace or arguments.timeline or arguments.view
     )
     return arguments.batch or (None if gains else 1)
 

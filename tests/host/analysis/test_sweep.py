@@ -16,9 +16,9 @@ import tpugen
 from tests.common import DIGITS
 from tests.liberty import FLIP_FLOP_AREA, GATE_NS, small_library
 from tpugen import Config
-from tpugen.analysis import workers
 from tpugen.analysis.findings import pareto_front
-from tpugen.analysis.measures import Job
+from tpugen.jobs import workers
+from tpugen.jobs.job import Job
 from tpugen.physical.area import area_of
 from tpugen.spec.config import PARAMETERS
 from tpugen_synth import BOARDS

@@ -38,8 +38,9 @@ class Files:
     """`model` is a name, a folder, or a folder's configuration. A file is fetched when needed."""
 
     def __init__(self, model: PathLike) -> None:
-        self.name, path = str(model), Path(model)
+        path = Path(model)
         is_config = path.suffix.lower() == ".json"
+        self.name = str(path.absolute().parent if is_config else model)
         self._folder = None if is_on_hub(model) else path.parent if is_config else path
         self.config = path.name if is_config else CONFIG
         if is_config and not path.is_file():

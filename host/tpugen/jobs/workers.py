@@ -8,7 +8,7 @@ from concurrent import futures
 from multiprocessing import resource_tracker
 from typing import Any
 
-from tpugen.analysis.measures import Figures, Job
+from tpugen.jobs.job import Figures, Job
 from tpugen.spec.errors import InputError, ToolError
 
 Outcomes = Generator[tuple[Job, Figures | BaseException], None, None]
@@ -71,5 +71,5 @@ def on_cluster(jobs: Iterable[Job], scheduler: str) -> Outcomes:
         running = {client.submit(job.run, pure=False): job for job in jobs}
         for future in distributed.as_completed(running, loop=client.loop):
             if future.cancelled():
-                raise ToolError(f"lost the scheduler at {scheduler}; run the sweep again to resume")
+                raise ToolError(f"lost the scheduler at {scheduler}; run it again to resume")
             yield running.pop(future), future.exception() or future.result()

@@ -1,0 +1,1 @@
+"""Spreads long work over processes or a Dask cluster, and resumes it."""
