@@ -1,4 +1,4 @@
-"""Compile networks for a generated TPU and run them. These names are the public API."""
+"""Compiles networks for a generated TPU, and runs them. The names here are the public API."""
 
 import importlib
 
@@ -54,7 +54,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`tpugen.jax` is loaded at its first use, as JAX is an extra, and slow to load."""
+    """Loads `tpugen.jax` at its first use, as JAX is an optional extra and is slow to load."""
     if name == "jax":
         return importlib.import_module("tpugen.jax")
     raise AttributeError(f"module 'tpugen' has no attribute {name!r}")

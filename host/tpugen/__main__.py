@@ -1,4 +1,4 @@
-"""`python -m tpugen`."""
+"""Runs the command line as `python -m tpugen`."""
 
 import sys
 

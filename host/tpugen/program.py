@@ -1,4 +1,4 @@
-"""A compiled model, and the ways to get one."""
+"""Defines `Program`, a compiled model, and the functions that compile or load one."""
 
 import dataclasses
 import os
@@ -28,7 +28,7 @@ Calibration = Arrays | PathLike | None
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A model's file as it was when it was compiled, and what the front end made of it."""
+    """Holds a model's file as it was when it was compiled, and the graph that was read from it."""
 
     path: Path
     content: bytes
@@ -37,11 +37,14 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class Program(Contents):
-    """A model compiled for `config`. Make one with `tpugen.compile` or `tpugen.load`.
+    """Holds a model compiled for `config`. Make one with `tpugen.compile` or `tpugen.load`.
 
-    If it was calibrated, `quantization_error` has each layer's RMS error over its RMS in float.
-    Its file holds neither its `model` nor its `sources`, the files that it was made from, nor the
-    program that `tpugen.batched` adds, which takes several samples `together`.
+    If the model was calibrated, `quantization_error` gives each layer's RMS error, divided by that
+    layer's RMS in float.
+
+    `model` is the original model, and `sources` lists the files that the program was made from.
+    `together` is the program that `tpugen.batched` adds, which takes several samples at once. None
+    of these three is saved in the program's file.
     """
 
     model: Model | None = field(default=None, repr=False)
@@ -51,32 +54,40 @@ class Program(Contents):
 
     @property
     def batch(self) -> int:
-        """Samples that the device takes at once, when a run has several."""
+        """Returns how many samples the device takes at once, when a run has several."""
         return self.together.graph.tensors[self.graph.inputs[0]].shape[0] if self.together else 1
 
     @property
     def macs(self) -> int:
-        """Multiply-accumulates in one inference of the model."""
+        """Returns the number of multiply-accumulates in one inference of the model."""
         return self.graph.macs
 
     @property
     def host_ops(self) -> list[str]:
-        """The operators that are left to the host."""
+        """Returns the names of the operators that run on the host, and not on the device."""
         graphs = (stage.graph for stage in self.stages if isinstance(stage, HostStage))
         return [str(node.op) for graph in graphs for node in graph.nodes]
 
     @property
     def binaries(self) -> list[Binary]:
+        """Returns the code and weights of each stage that runs on the device, in order."""
         return [stage.binary for stage in self.stages if isinstance(stage, DeviceStage)]
 
     def save(self, path: PathLike) -> None:
+        """Writes the program to a file that `tpugen.load` can read.
+
+        It refuses to replace a file that the program was compiled or loaded from.
+        """
         require_outputs([path], self.sources)
         content = pack(self)
         with replacing(path) as partial:
             partial.write_bytes(content)
 
     def disassemble(self) -> str:
-        """A line for each instruction, under the name of the tensor that it helps to make."""
+        """Returns a listing of the program, with a line for each instruction.
+
+        Each instruction is listed under the name of the tensor that it helps to make.
+        """
         lines = [f"; for {self.config}"]
         for stage in self.stages:
             if isinstance(stage, HostStage):
@@ -102,14 +113,17 @@ def compile_graph(
 
 
 def compile_together(graphs: Sequence[Graph], config: Config) -> list[Program]:
-    """For graphs with the same state. A device then holds it, and their weights, once for all."""
+    """Compiles graphs that have the same state into programs that share it.
+
+    A device then holds the state and the weights only once for all the programs.
+    """
     stages = zip(graphs, plan_together(graphs, config), strict=True)
     first, *others = (Program(config, graph, False, (stage,), {}) for graph, stage in stages)
     return [first, *(dataclasses.replace(other, leader=first) for other in others)]
 
 
 def recompiled(program: Program, config: Config, *, keep_layers: bool = False) -> Program:
-    """For another core, and still by its own objective."""
+    """Compiles a program again for another core, and keeps its objective: cycles or energy."""
     config = dataclasses.replace(config, save_energy=program.config.save_energy)
     stages = plan(program.graph, config, keep_layers=keep_layers)
     return dataclasses.replace(
@@ -118,7 +132,10 @@ def recompiled(program: Program, config: Config, *, keep_layers: bool = False) -
 
 
 def input_files(*sources: object) -> list[Path]:
-    """Those that are paths, with any ONNX model's external data, and any folder's CONFIG."""
+    """Returns the files that these sources stand for, ignoring any source that is not a path.
+
+    The list includes an ONNX model's external data, and the CONFIG file in any folder.
+    """
     paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
     for path in list(paths):
         paths += [path / CONFIG] * path.is_dir()
@@ -132,7 +149,10 @@ def input_files(*sources: object) -> list[Path]:
 def read_graph(
     content: bytes, name: str, calibration: Calibration = None, shapes: Shapes | None = None
 ) -> tuple[Graph, Mapping[str, float], Model | None]:
-    """Of a model or a program, for any configuration; and its layers' errors against float."""
+    """Reads the graph of a model or a program, in a form that suits any configuration.
+
+    It also returns each layer's error against float, and the `Model` unless the file is a program.
+    """
     if is_program(content):
         stored = unpack(content, name)
         return stored.graph, stored.quantization_error, None
@@ -152,13 +172,15 @@ def compile(
     optimize: str | None = None,
     dump: PathLike | None = None,
 ) -> Program:
-    """Compile a TFLite or ONNX file, by default for the `default` preset.
+    """Compiles a TFLite or ONNX file for `config`, which by default is the `default` preset.
 
-    A float model is quantised by `calibration`: typical inputs, as for `tpu.run` or in a file.
-    Without it, it runs in bf16 on a core that has that. `shapes` fixes inputs' open sizes.
-    With `keep_layers` the program also copies each operator's output to the host, which is slower.
-    It chooses by "cycles" or by "energy", as `optimize` says. `dump` is a folder, for the text of
-    each of the compiler's levels.
+    A float model is quantised by `calibration`, which holds typical inputs. Give them as for
+    `tpu.run`, or in a file. Without calibration, a float model runs in bf16 on a core that has
+    bf16. `shapes` fixes any sizes that the model's inputs leave open, by the name of the input.
+
+    With `keep_layers`, the program also copies each operator's output to the host, which is slower.
+    `optimize` says whether the compiler minimises "cycles" or "energy". `dump` names a folder in
+    which to write each of the compiler's levels as text.
     """
     config = optimized(config or Config(), optimize)
     sources = tuple(path.absolute() for path in input_files(model, calibration))
@@ -173,7 +195,7 @@ def compile(
 
 
 def load(path: PathLike) -> Program:
-    """Read a saved program. One of an older format or instruction set is compiled again."""
+    """Reads a saved program. One of an older format or instruction set is compiled again."""
     stored = unpack(read_bytes(path), str(path))
     stages = stored.stages or plan(stored.graph, stored.config, keep_layers=stored.keep_layers)
     contents = dataclasses.replace(stored, stages=stages)

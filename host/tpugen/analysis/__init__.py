@@ -1,1 +1,1 @@
-"""Estimates, sweeps and timelines. Amaranth and matplotlib are loaded only where they are used."""
+"""Makes estimates, sweeps and timelines. It loads Amaranth and matplotlib only when needed."""

@@ -1,4 +1,4 @@
-"""Compiles a model of one sample for several at once, if that takes fewer cycles for each."""
+"""Compiles a model of one sample for several at once, if each sample then takes fewer cycles."""
 
 import dataclasses
 import math
@@ -17,11 +17,14 @@ _FEW = 8  # if the largest batch no longer fits the buffer, this one is tried to
 
 
 def batched(program: Program, samples: int, batch: int | None = None) -> Program:
-    """The program, made ready for runs of that many samples. Its results stay the same.
+    """Returns the program, set to take runs of that many `samples` in batches if that is faster.
 
-    The last still runs by itself, to measure one inference. The others go in whatever batch the
-    cycle model finds fastest, of at most `batch` if that is given.
-    Batches are for models of bytes, whose samples are independent; any other stays as it is.
+    The results stay the same. The last sample still runs by itself, to measure one inference. The
+    others go in batches of the size that the cycle model finds fastest, which is at most `batch` if
+    that is given.
+
+    Batches are for quantised models whose samples are independent of each other. Any other program
+    is returned as it is.
     """
     for name, count in {"samples": samples, "batch": 1 if batch is None else batch}.items():
         if count < 1:
@@ -50,7 +53,10 @@ def _modelled(program: Program) -> Counters:
 
 
 def _compiled(program: Program, graph: Graph) -> Program | None:
-    """Unless the batch passes one of the compiler's limits, or moves an operator to the host."""
+    """Compiles the graph of a batch, or returns None if the batch cannot be used.
+
+    That is when it exceeds one of the compiler's limits, or moves an operator to the host.
+    """
     try:
         stacked = dataclasses.replace(program, graph=graph)
         together = recompiled(stacked, program.config, keep_layers=program.keep_layers)

@@ -1,4 +1,4 @@
-"""What a workload costs on a configuration, and why, by the cycle model."""
+"""Uses the cycle model to work out what a workload costs on a configuration, and why."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -29,7 +29,10 @@ LayerOf = Callable[[str], tuple[str, int]]  # a tensor's layer, and how many tha
 
 @dataclass(frozen=True)
 class Work:
-    """A layer, or a whole run. `macs` are the network's own; the counter's include any waste."""
+    """Holds the cost of a layer, or of a whole run.
+
+    `macs` counts the network's own MACs, whereas `counters.macs` includes any that are wasted.
+    """
 
     name: str
     config: Config = dataclasses.field(repr=False)
@@ -39,31 +42,36 @@ class Work:
 
     @property
     def cycles(self) -> int:
+        """Returns the number of cycles that the work takes."""
         return self.counters.cycles
 
     @property
     def utilization(self) -> float:
+        """Returns the network's MACs, as a share of those that the array could do in the time."""
         return self.macs / (max(self.cycles, 1) * self.config.rows * self.config.cols)
 
     @property
     def latency_us(self) -> float:
+        """Returns the time that the work takes in microseconds, at the configuration's clock."""
         return self.cycles / self.config.clock_mhz
 
     @property
     def tops(self) -> float:
+        """Returns the useful operations a second, in units of 10¹². A MAC is two operations."""
         return self.utilization * self.config.peak_tops
 
     @property
     def intensity(self) -> float:
-        """MACs for each byte from weight memory."""
+        """Returns the number of MACs for each byte that is read from weight memory."""
         return self.macs / max(self.counters.weight_bytes, 1)
 
     @property
     def link_utilization(self) -> float:
-        """The time that one link would need for all that a chip sends, over its own."""
+        """Returns the bytes that a chip sends, over those that one link could carry in the time."""
         return self.counters.sent_bytes / max(self.cycles * self.config.link_bytes, 1)
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the figures and the counters as a dictionary that can be written as JSON."""
         figures = ("name", "cycles", "macs", "utilization", "latency_us", "tops", "intensity")
         named = {name: getattr(self, name) for name in (*figures, "link_utilization", "limiter")}
         return named | {"counters": dataclasses.asdict(self.counters)}
@@ -71,7 +79,10 @@ class Work:
 
 @dataclass(frozen=True)
 class Layer(Work):
-    """`kind` has its operators, and `tiles` counts the parts in which it makes its result."""
+    """Holds the cost of one layer.
+
+    `kind` names the layer's operators, and `tiles` counts the parts in which it makes its result.
+    """
 
     kind: str
     shape: tuple[int, ...]  # of its result
@@ -86,7 +97,13 @@ class Layer(Work):
 
 @dataclass(frozen=True)
 class Estimate(Work):
-    """Of one run of the whole batch; on a pod, of one chip's share. Every figure is modelled."""
+    """Holds the modelled cost of one run of the whole batch. Get one from `tpugen.estimate`.
+
+    On a pod, the figures are those of one chip's share. They include `cycles`, `counters`,
+    `utilization`, `latency_us` and `energy`, and `limiter` names the resource that sets the pace
+    for longest. `layers` has the cost of each layer. Every figure is modelled, and none is
+    measured.
+    """
 
     batch: int
     host_ops: list[str]
@@ -99,9 +116,11 @@ class Estimate(Work):
 
     @property
     def area(self) -> Area:
+        """Returns the modelled area of the core, both in silicon and in an FPGA's cells."""
         return area_of(self.config)
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the estimate as the dictionary that `tpugen estimate --json` prints."""
         return super().as_json() | {
             "batch": self.batch,
             "pod": self.pod,
@@ -131,13 +150,18 @@ def estimate(
     energy: PathLike | None = None,
     timeline: PathLike | None = None,
 ) -> Estimate:
-    """`workload` is a model, a program or a topology file, or (M, K, N) for `tpu.matmul`.
+    """Models the cycles, traffic and energy of a workload, layer by layer, without running it.
 
-    A fourth item of that, such as "bf16", gives its format. On a `pod` the chips share the batch,
-    and the workload can also be a collective and its bytes, such as ("all_reduce", 65536).
-    A language model has prompts of `context` tokens, and a format of `weights`. A pod splits it.
-    The compiler chooses by "cycles" or by "energy", as `optimize` says. `energy` names a table of
-    energy for each operation, and `timeline` a Chrome trace to write.
+    `workload` is the file of a model, a program or a topology, or (M, K, N) for the product that
+    `tpu.matmul` would do. A fourth item, such as "bf16", gives that product's format. On a `pod`,
+    the chips share the batch, and the workload can also be a collective and its bytes, such as
+    ("all_reduce", 65536).
+
+    The workload may also be a language model. Its prompts then have `context` tokens, `weights` is
+    the format of its weights, and a pod splits the model itself among the chips.
+
+    `optimize` says whether the compiler minimises "cycles" or "energy". `energy` names a file with
+    the energy of each operation, and `timeline` names a Chrome trace to write.
     """
     if timeline is not None:
         require_outputs([timeline], input_files(workload, calibration, energy))
@@ -228,7 +252,10 @@ def _model(
 def _by_layer(
     binary: Binary, timing: Timing, layer_of: LayerOf
 ) -> dict[str, tuple[Counters, Cost]]:
-    """Layers that run in stripes take turns, so each has many stretches."""
+    """Adds up the counters and the cost of each layer in a binary.
+
+    Layers that run in stripes take turns, so each of them has many stretches of instructions.
+    """
     totals: dict[str, tuple[Counters, Cost]] = {}
     for (_, label), (counters, cost) in zip(
         binary.labels or [(0, "")], timing.stretches, strict=True
@@ -240,7 +267,10 @@ def _by_layer(
 
 
 def _nodes_by_layer(program: Program) -> dict[str, list[Node]]:
-    """An operator that was fused goes by the name of the one that reads it."""
+    """Returns the device's operators, grouped by the name of the layer that does their work.
+
+    An operator that was fused goes by the name of the operator that reads its result.
+    """
     graph, nodes = program.graph, defaultdict(list)
     layers = {name for binary in program.binaries for _, name in binary.labels}
     hosts = (stage.graph for stage in program.stages if isinstance(stage, HostStage))
@@ -261,7 +291,7 @@ def _described(graph: Graph, nodes: list[Node]) -> tuple[str, tuple[int, ...], t
 
 
 def _limiter(counters: Counters, cost: Cost, config: Config) -> str:
-    """The busiest resource, unless even that is idle half of the time."""
+    """Names the busiest resource, or "latency" if even that is idle for over half of the time."""
     weights = counters.weight_bytes / config.cols * depths.row_cycles(config)
     moving = (cost.loading, cost.storing, weights)
     busy = {

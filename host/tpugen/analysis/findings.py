@@ -1,4 +1,4 @@
-"""What a sweep's points show when they are compared: fronts, changes of plan, and the best."""
+"""Compares a sweep's points, to find the Pareto fronts, the changes of plan and the best points."""
 
 import math
 from collections import defaultdict
@@ -36,7 +36,10 @@ def by_workload(rows: Iterable[Row]) -> Iterable[list[Row]]:
 
 
 def varying(rows: Sequence[Row]) -> list[str]:
-    """The parameters that differ between them, whether they were varied or scale with the array."""
+    """Returns the parameters that differ between the rows, other than the array's size.
+
+    They may have been varied, or may scale with the array.
+    """
     names = (name for name in ("pod", *PARAMETERS) if name not in ("rows", "cols"))
     return [name for name in names if len({row[name] for row in rows} - {None}) > 1]
 
@@ -47,7 +50,7 @@ def with_unit(parameter: str) -> str:
 
 
 def pareto_front(rows: Iterable[Row], cost: Measure, time: str = "latency_us") -> list[Row]:
-    """For each workload and pod, the points that no other beats in both cost and time."""
+    """Returns, for each workload and pod, the points that no other beats in both cost and time."""
     front = []
     for group in by_workload(rows):
         best = math.inf
@@ -59,7 +62,10 @@ def pareto_front(rows: Iterable[Row], cost: Measure, time: str = "latency_us") -
 
 
 def fastest_that_fit(rows: Iterable[Row]) -> list[Row]:
-    """For each workload and pod that has one. Of equals, the smallest."""
+    """Returns the fastest point that fits the board, for each workload and pod that has one.
+
+    Of points that are equally fast, it takes the smallest.
+    """
     fitting = (row for row in rows if row["cycles"] and row["fits_board"])
     return [
         min(own, key=lambda r: (r["latency_us"], r["area_mm2"])) for own in by_workload(fitting)
@@ -68,7 +74,7 @@ def fastest_that_fit(rows: Iterable[Row]) -> list[Row]:
 
 @dataclass(frozen=True)
 class Change:
-    """The first points at which one core runs a workload by two different plans."""
+    """Holds the first points at which one core runs a workload by two different plans."""
 
     before: Row
     after: Row
@@ -83,7 +89,10 @@ class Change:
 
 
 def number_plans(points: Iterable[Point]) -> None:
-    """Points that share a workload and a core share a `plan` if their layers do the same work."""
+    """Numbers the plans of each workload on each core, in the points' `plan` column.
+
+    Two points share a plan if their layers do the same work.
+    """
     for own in _by_core(points):
         for number, alike in enumerate(groups(own, _plan).values(), 1):
             for point in alike:

@@ -1,4 +1,4 @@
-"""The jobs that a sweep is made of. Each can run on another machine, and gives plain JSON."""
+"""Defines the jobs of a sweep. Each can run on another machine, and gives plain JSON."""
 
 import dataclasses
 import functools

@@ -18,7 +18,7 @@ _INK, _FAINT, _INPUT, _SUM = "#1c2128", "#6e7781", "#1a5fa0", "#b3480b"
 
 @dataclass(frozen=True)
 class Frame:
-    """The array's signals in one cycle. The first four have a number for each PE."""
+    """Holds the array's signals in one cycle. The first four fields have a number for each PE."""
 
     shadows: Array
     weights: Array
@@ -73,7 +73,7 @@ def record() -> list[Frame]:
 
 
 def picture(frames: list[Frame], across: int = 4) -> str:
-    """An SVG of those frames, in rows. A zero is left blank."""
+    """Draws the frames as one SVG, with `across` of them in each row. A zero is left blank."""
     width, height = min(across, len(frames)) * FRAME_WIDTH, -(-len(frames) // across) * FRAME_HEIGHT
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '

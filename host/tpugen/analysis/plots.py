@@ -1,4 +1,4 @@
-"""A sweep's charts. Each workload has a colour, and each variant of the settings a marker."""
+"""Draws a sweep's charts. Each workload has a colour, and each variant of the settings a marker."""
 
 import io
 import re
@@ -31,9 +31,9 @@ def _pes(row: Row) -> int:
 
 
 class Charts:
-    """Each method gives one chart of `rows`, as SVG.
+    """Draws charts of a sweep's `rows`. Each public method returns one chart, as SVG.
 
-    A dot of a row that has a `number` links to that point, and shows its entry in `titles`.
+    If a row has a `number`, its dot links to that point, and shows the point's entry in `titles`.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Charts:
         return self._svg(axes, {})
 
     def front(self, rows: Sequence[Row], cost: Measure, label: str, time: str) -> str:
-        """`time` is the column for the other axis."""
+        """Plots the rows' `cost` against their column `time`, and marks the Pareto front."""
         axes, front = (
             _axes(label, "Cycles" if time == "cycles" else "Latency, µs"),
             pareto_front(rows, cost, time),
@@ -168,7 +168,7 @@ class Charts:
 
 
 def _name(axes: Axes, names: list[tuple[tuple[float, float], str]], align: str) -> None:
-    """Writes each beside its place, unless that is too near one that is written."""
+    """Writes each name beside its place, unless that is too near a name that is already written."""
     to_shares, taken = axes.transScale + axes.transLimits, list[tuple[float, float]]()
     for place, name in names:
         x, y = to_shares.transform(place)

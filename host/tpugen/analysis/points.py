@@ -1,4 +1,4 @@
-"""The points of a sweep: each workload on each configuration, and what is known of them."""
+"""Defines the points of a sweep, one for each workload and configuration, and their figures."""
 
 import dataclasses
 import itertools
@@ -51,7 +51,10 @@ Row = dict[str, Any]
 def grid(
     base: Mapping[str, Any], arrays: Iterable[str], vary: Mapping[str, Sequence[int]], repeats: int
 ) -> list[dict[str, Any]]:
-    """The settings of every configuration. Each will be run `repeats` times."""
+    """Returns the settings of every configuration in a sweep.
+
+    Each will be run `repeats` times, which counts towards the limit on points.
+    """
     sizes = [array_size(array) for array in arrays]
     check_names(base)
     if unknown := vary.keys() - set(PARAMETERS):
@@ -69,7 +72,7 @@ def grid(
 
 @dataclass(frozen=True)
 class Measures:
-    """What is asked for beyond the models."""
+    """Says which measurements a sweep is to make, beyond the modelled figures."""
 
     rtl: bool = False
     area: bool = False
@@ -79,7 +82,10 @@ class Measures:
 
 @dataclass
 class Point:
-    """`row` gains figures as jobs end. `layers` are modelled, whatever else is measured."""
+    """Holds one workload on one configuration, and the jobs that measure it.
+
+    `row` gains figures as the jobs end. `layers` are always modelled, whatever else is measured.
+    """
 
     row: Row
     config: Config | None = None
@@ -114,7 +120,10 @@ class Point:
     def fill(
         self, outcomes: Mapping[Job, Figures | BaseException], table: dict[str, float]
     ) -> None:
-        """A job that failed leaves its columns empty, and its reason in `error`."""
+        """Fills the point's row with the outcomes of its jobs.
+
+        A job that failed leaves its columns empty, and its reason in `error`.
+        """
         if self.config is None:
             return
         found, reasons = {}, []

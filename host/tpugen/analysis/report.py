@@ -1,4 +1,4 @@
-"""A sweep as one HTML page that needs no other file, and no script."""
+"""Presents a sweep as one HTML page, which needs no other file and no script."""
 
 from collections.abc import Sequence
 from importlib import metadata
@@ -75,7 +75,7 @@ def report_html(
 
 
 def _costs(rows: list[Row], prefix: str) -> dict[str, tuple[list[Row], Measure, str]]:
-    """For each front: the rows whose cost is known, that cost, and its name with its unit."""
+    """Returns, for each front, the rows whose cost is known, that cost, and its name and unit."""
 
     def fpga_area(row: Row) -> float:
         luts, ffs, dsps, brams = (row[prefix + name] for name in CELLS)

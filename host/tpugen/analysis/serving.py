@@ -1,4 +1,4 @@
-"""A language model as a workload, from its configuration alone."""
+"""Treats a language model as a workload, from its configuration alone and without its weights."""
 
 import dataclasses
 import math
@@ -29,7 +29,7 @@ _BATCHES = 3  # of the prompt, likewise. Those between are interpolated
 
 @dataclass(frozen=True)
 class TokenFigures:
-    """For prompts of `context` tokens, and the token that follows each. All are modelled."""
+    """Holds modelled figures for prompts of `context` tokens, and the token that follows each."""
 
     context: int
     weights: str
@@ -67,7 +67,10 @@ class Serving:
         return cls(sizes, format, context, sequences, pod)
 
     def graph(self, step: Step | None = None, *, sampled: bool = False) -> Graph:
-        """By default, of the step that makes a token. If it is `sampled`, it has few layers."""
+        """Returns the graph of a step, by default the step that makes a token.
+
+        If it is `sampled`, the graph has only a few layers, which stand for them all.
+        """
         step, sizes = (
             step or schedule.token_step(self.context - 1, self.sequences),
             self.architecture,
@@ -77,7 +80,10 @@ class Serving:
         return Network(sizes, Blanks(self.format), self.pod).graph(step, step.length)
 
     def layer_of(self, tensor: str) -> tuple[str, int]:
-        """In a sampled graph: the name of its part of the network, and how many that stands for."""
+        """Names the part of the network that a tensor of a sampled graph belongs to.
+
+        It also returns how many parts of the whole network that one stands for.
+        """
         name, last = ".".join(tensor.partition("#")[0].split(".")[:3]), self.architecture.layers - 1
         if last < _LAYERS or not (numbered := re.fullmatch(r"(\w+)\.([12])\.(.*)", name)):
             return name, 1
@@ -85,7 +91,10 @@ class Serving:
         return f"{numbered[1]}.{numbers}.{numbered[3]}", times
 
     def figures(self, config: Config, cycles: int, count: Callable[[Graph], int]) -> TokenFigures:
-        """A token takes those `cycles`, and `count` gives those of a sampled graph."""
+        """Works out the model's figures, given the `cycles` that one token takes.
+
+        `count` returns the cycles of a sampled graph.
+        """
         network = Network(self.architecture, Blanks(self.format), self.pod)
         prefill = self.sequences * self._prefill(network, config, count)
         byte_cycles = depths.row_cycles(config) / config.cols

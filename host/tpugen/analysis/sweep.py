@@ -66,11 +66,15 @@ def sweep(
     scheduler: str | None = None,
     command: str | None = None,
 ) -> list[Row]:
-    """The rows of results.csv: each workload on each pod and array, with each of `vary`.
+    """Runs workloads over many configurations, and writes results.csv and report.html in `folder`.
 
-    `settings` are the other parameters, and optionally a `preset`. `memory` names a board whose RAM
-    and clock to model. `area` may name a Liberty file. The report quotes `command`, or else this
-    call. What `folder` already holds of these points is not measured again.
+    There is a point for each workload on each of the `pods` and `arrays`, with each combination of
+    the values in `vary`. The rows of results.csv are returned, as dictionaries. Any point that
+    `folder` already holds is not measured again.
+
+    `settings` has the other parameters, and optionally a `preset`. `memory` names a board whose RAM
+    and clock are to be modelled. `area` may name a Liberty file. The report quotes `command`, or
+    else this call. The other arguments are named after the flags of `tpugen sweep`.
     """
     workloads, arrays, pods = list(workloads), list(arrays), list(pods)
     command = command or _call(locals())
@@ -123,13 +127,16 @@ def _require_own_files(folder: PathLike, inputs: list[Path]) -> None:
 
 
 def _named(read: Mapping[str, Workload]) -> list[Workload]:
-    """Those that would share a name go by their whole paths."""
+    """Returns the workloads, and names any that would share a name by their whole paths."""
     uses = Counter(workload.name for workload in read.values())
     return [dataclasses.replace(w, name=p) if uses[w.name] > 1 else w for p, w in read.items()]
 
 
 def _call(arguments: Mapping[str, Any]) -> str:
-    """Those that are not their defaults. An array or a table of them is cut short."""
+    """Returns the text of a call of `sweep`, with the arguments that are not at their defaults.
+
+    An array, or a dictionary of arrays, is cut short.
+    """
     defaults, shown = inspect.signature(sweep).parameters, reprlib.Repr()
     shown.maxlist = shown.maxdict = shown.maxtuple = shown.maxstring = shown.maxother = 200
     given = {name: shown.repr(value) for name, value in arguments.items() if name in defaults}
@@ -140,7 +147,7 @@ def _call(arguments: Mapping[str, Any]) -> str:
 
 
 def _measures(rtl: bool, area: bool | PathLike, board: str | None) -> Measures:
-    """Refuse now if a tool is missing, or a library is of no use."""
+    """Returns what to measure. It fails at once if a tool is missing or a library is unusable."""
     liberty = read_bytes(area) if isinstance(area, str | os.PathLike) else None
     if area or board is not None:
         from tpugen_synth import mapping, tools
@@ -160,7 +167,10 @@ def _preset_of(board: str | None) -> dict[str, Any]:
 
 
 def _mark_fitting(points: list[Point], board: str) -> None:
-    """A point that was built for the board must have met its clock. The rest go by the model."""
+    """Sets each point's `fits_board` column.
+
+    A point that was built for the board must have met its clock. The rest go by the area model.
+    """
     from tpugen_synth import fit
     from tpugen_synth.boards import find_board
     from tpugen_synth.families import family_of
@@ -173,7 +183,7 @@ def _mark_fitting(points: list[Point], board: str) -> None:
 
 def _write_csv(path: Path, rows: list[Row]) -> None:
     def cell(value: object) -> object:
-        """A spreadsheet would run some text as a formula, unless an apostrophe leads it."""
+        """Formats a cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
         if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
             return f"'{value}"
         return f"{value:.6g}" if isinstance(value, float) else value

@@ -1,4 +1,4 @@
-"""The units' overlap in Chrome's trace format, which Perfetto and chrome://tracing open."""
+"""Writes the units' overlap in Chrome's trace format, which Perfetto and chrome://tracing open."""
 
 import bisect
 import json
@@ -22,7 +22,10 @@ Slice = tuple[str, str, Span, dict[str, Any]]  # its track, name, cycles and det
 
 
 def save_timeline(tpu: Tpu, program: Program, path: PathLike) -> None:
-    """Of the last run, which must have been of `program`, on `rtl` opened with `watch=True`."""
+    """Writes a Chrome trace of the last run, which shows when each unit was at work.
+
+    That run must have been of `program`, on an `rtl` device that was opened with `watch=True`.
+    """
     require_outputs([path], program.sources)
     runs = watched_runs(tpu, program)
     with replacing(path) as partial:
@@ -49,14 +52,17 @@ def _agree(binary: Binary, activity: Activity, config: Config) -> bool:
 
 
 def _queued(binary: Binary, config: Config) -> Iterator[tuple[int, isa.Queued]]:
-    """The units' instructions as they run, each with its number in the listing."""
+    """Yields the units' instructions as they run, each with its number in the listing."""
     for run in follow(binary.code, config):
         numbered = enumerate(run.instructions, run.first)
         yield from ((number, op) for number, op in numbered if isinstance(op, isa.Queued))
 
 
 def chrome_trace(runs: list[tuple[Binary, Activity]], config: Config, source: str) -> str:
-    """Stages follow each other without the host's time. `source` says whose figures they are."""
+    """Returns the runs as a Chrome trace, in which stages follow on without the host's time.
+
+    `source` says where the figures came from, such as "RTL" or "modelled".
+    """
     title = f"tpugen {config.array} at {config.clock_mhz} MHz ({source})"
     events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "args": {"name": title}}]
     tracks = tracks_of(config)

@@ -21,7 +21,10 @@ Shape = tuple[int, ...]
 
 
 def topology_graph(layers: Iterable[Layer]) -> Graph:
-    """A layer reads the result of the one before if that has its shape, or else a new input."""
+    """Builds the graph of these layers.
+
+    A layer reads the result of the layer before if that has the right shape, or else a new input.
+    """
     tensors: dict[str, Tensor] = {}
     nodes, inputs, seen, last = [], [], Counter[str](), Tensor("", (), "int8")
     heads = (
@@ -46,7 +49,7 @@ def topology_graph(layers: Iterable[Layer]) -> Graph:
 
 
 def left_out(layers: Sequence[Layer]) -> tuple[str, ...]:
-    """What these layers have, and their graph lacks."""
+    """Returns a note on anything that these layers have and their graph lacks, such as sparsity."""
     if not (ratios := [layer.sparsity for layer in layers if layer.sparsity]):
         return ()
     return (
@@ -61,7 +64,10 @@ def _zeros(name: str, shape: Shape) -> Tensor:
 
 
 def _product(layer: Layer, last: Shape) -> tuple[ops.Product, Shape, Shape, Shape]:
-    """Its operator and the shapes of its input, weights and result, after a result like `last`."""
+    """Returns a layer's operator, and the shapes of its input, weights and result.
+
+    `last` is the shape of the result of the layer before.
+    """
     if isinstance(layer, Gemm):
         return ops.FullyConnected(), (layer.m, layer.k), (layer.n, layer.k), (layer.m, layer.n)
     window = (layer.filter_height, layer.filter_width)

@@ -16,7 +16,7 @@ MAX_LAYERS = 10_000
 
 @dataclass(frozen=True)
 class Convolution:
-    """`height` and `width` include any padding."""
+    """Describes a convolution layer. Its `height` and `width` include any padding."""
 
     name: str
     height: int
@@ -34,7 +34,10 @@ class Convolution:
 
 @dataclass(frozen=True)
 class Gemm:
-    """M×K inputs times K×N weights. Each of a `batch` has its own weights, as heads do."""
+    """Describes a product of M×K inputs and K×N weights.
+
+    Each product in a `batch` has its own weights, as attention heads do.
+    """
 
     name: str
     m: int
@@ -108,7 +111,10 @@ def read_topology(content: bytes, name: str) -> tuple[Layer, ...]:
 def _untitled_ratio(
     cells: list[str], header: list[str], columns: list[int]
 ) -> tuple[str, list[str]]:
-    """That cell, and the rest. SCALE-Sim reads the one after the last size, whatever its title."""
+    """Returns a sparsity ratio that has no column of its own, or "", and the line's other cells.
+
+    SCALE-Sim reads the ratio from the cell after the last size, whatever that column's title.
+    """
     for number, cell in enumerate(cells):
         is_free = number == max(columns) + 1 or not "".join(header[number : number + 1])
         if is_free and number not in columns and re.match(r"\d+ ?[:/]", cell):
@@ -126,7 +132,7 @@ def _with_extras(layer: Layer, batch: str, sparsity: str, where: str) -> Layer:
 
 
 def _lines(text: str, name: str) -> Iterator[Line]:
-    """The cells of each line that is not blank, a comment or a section's title."""
+    """Yields the cells of each line that is not blank, a comment or a section's title."""
     delimiter = max(",;\t", key=re.sub("#.*", "", text).count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
@@ -151,7 +157,7 @@ def _skip(where: str, text: str, role: str) -> None:
 
 
 def _header(lines: list[Line]) -> tuple[list[str], list[Line]]:
-    """The columns' titles, if there are any, and the lines below them."""
+    """Returns the columns' titles, if there are any, and the lines below them."""
     if lines and not any(map(_is_numeric, lines[0][1][1:])):
         return lines[0][1], [line for line in lines if line[1] != lines[0][1]]
     return [], lines
@@ -163,7 +169,7 @@ def _titled(header: list[str], *patterns: str) -> list[int]:
 
 
 def _form(header: list[str], first: list[str], name: str) -> tuple[type[Layer], list[int]]:
-    """The kind of layer, and the column of each of its fields."""
+    """Returns the kind of layer that the file holds, and the column of each of its fields."""
     find = functools.partial(_titled, header)
     for kind, patterns in _TITLES.items():
         if all(len(find(pattern)) == 1 for pattern in patterns):
@@ -182,7 +188,10 @@ def _form(header: list[str], first: list[str], name: str) -> tuple[type[Layer], 
 def _require_aligned(
     kind: type[Layer], columns: list[int], width: int, cells: list[str], where: str
 ) -> None:
-    """A comma in a number or a name moves the cells after it to the wrong columns."""
+    """Refuses a line whose cells seem to have moved to the wrong columns.
+
+    A comma in a number or a name moves all the cells after it.
+    """
     surplus = cells[width:]
     # Some of SCALE-Sim's own files give the stride again, for across, under no title.
     repeats_stride = kind is Convolution and surplus == cells[columns[-1] : columns[-1] + 1]
@@ -201,7 +210,10 @@ def _require_aligned(
 
 
 def _without_totals(rows: list[Line]) -> Iterator[Line]:
-    """A total is of all the layers above it, or of those since the total before."""
+    """Yields the rows that are layers, and skips the totals.
+
+    A total adds up all the layers above it, or those since the total before.
+    """
     layers: list[list[str]] = []
     section = 0
     for where, row in rows:
@@ -255,7 +267,10 @@ def _is_numeric(text: str) -> bool:
 
 
 def _number(text: str) -> int:
-    """0 if it is none. Spreadsheets may group its digits by spaces, or add a fraction of zeros."""
+    """Returns the whole number in a cell, or 0 if there is none.
+
+    A spreadsheet may have grouped the digits with spaces, or added a fraction of zeros.
+    """
     if power := re.fullmatch(r"([1-9])[.,]?(\d*)[eE]\+?0?(\d)", text):
         # With fewer digits than the number has, it may have been rounded.
         digits, length = power[1] + power[2], int(power[3]) + 1

@@ -1,4 +1,4 @@
-"""A run as one HTML page that needs no other file: a multiply in the array, and the timeline."""
+"""Shows a run as one HTML page that needs no other file, with a small multiply and the timeline."""
 
 from collections.abc import Iterable
 

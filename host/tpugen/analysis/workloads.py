@@ -1,4 +1,4 @@
-"""What can be estimated: a model, a program, a topology, a product or a collective."""
+"""Reads whatever can be estimated: a model, a program, a topology, a product or a collective."""
 
 import dataclasses
 import functools
@@ -45,7 +45,10 @@ Source = PathLike | Gemm | Collective
 
 @dataclass(frozen=True)
 class Workload:
-    """It is small enough to send to another machine, and needs no file there."""
+    """Describes a workload in a form that is small enough to send to another machine.
+
+    It needs no file on that machine.
+    """
 
     name: str
     digest: str  # of its content
@@ -63,7 +66,7 @@ class Workload:
 
     @property
     def graph(self) -> Graph:
-        """One chip's share."""
+        """Returns the graph of one chip's share of the work."""
         graph = self.one_sample()
         if self.serving:
             return graph
@@ -100,7 +103,7 @@ def is_language(source: Source) -> TypeGuard[PathLike]:
 
 
 def usual_settings(sources: Sequence[Source], *, on_pod: bool) -> dict[str, Any]:
-    """Those of a core that can run them all."""
+    """Returns the settings of a core that can run all these workloads."""
     if any(map(is_language, sources)):
         has_links = on_pod or any(map(is_collective, sources))
         return {"preset": PRESET} | {name: PRESETS["pod"][name] for name in _OF_LINKS if has_links}
@@ -187,7 +190,10 @@ def _gemm(m: int, k: int, n: int, format: str = "int8") -> Graph:
 
 
 def _collective_graph(op: ops.Collective, pod: Topology, nbytes: int) -> Graph:
-    """Of fp32. `nbytes` is what the larger of its input and its output takes on each chip."""
+    """Builds the graph of one collective on fp32 values.
+
+    `nbytes` is the size, on each chip, of the larger of its input and its output.
+    """
     whole = (pod.chips, -(-nbytes // (4 * pod.chips)))
     check_size(op.name.lower(), whole)  # as the model follows each of its packets
     x = Tensor("x", whole[1:] if isinstance(op, ops.AllGather) else whole, "float32")

@@ -1,4 +1,4 @@
-"""The command line. Each command is a module with `configure` and `execute`."""
+"""Implements the command line. Each command is a module with `configure` and `execute`."""
 
 import argparse
 import io
@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _require_apart(arguments: argparse.Namespace) -> None:
-    """Keeps a command's outputs from its inputs, and from each other."""
+    """Refuses a command if any of its outputs is also an input or another output."""
     given = vars(arguments)
     outputs = [given[name] for name in _WRITTEN if given.get(name) is not None]
     if given.get("dump") is not None:
@@ -70,9 +70,10 @@ def _require_apart(arguments: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0 on success, 2 for bad input, and 1 for a failed check, tool or device.
+    """Runs a command, and returns its exit status.
 
-    A signal gives 128 and its number, as in a shell.
+    The status is 0 on success, 2 for bad input, and 1 for a failed check, tool or device. A signal
+    gives 128 plus its number, as in a shell.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -14,7 +14,7 @@ from tpugen_cosim.toolchain import INSTALLED_VERSION, find_verilator, libpython
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no flags of its own."""
+    """Adds nothing, as this command has no flags of its own."""
 
 
 def _verilator() -> str:

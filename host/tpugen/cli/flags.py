@@ -1,4 +1,4 @@
-"""The flags that commands share: those of the hardware, of a model and of workloads."""
+"""Defines the flags that commands share: those for the hardware, for a model and for workloads."""
 
 import argparse
 import re
@@ -57,7 +57,7 @@ def add_clock(parser: argparse.ArgumentParser) -> None:
 
 
 def config(arguments: argparse.Namespace, usual: Mapping[str, Any] = {}) -> Config | None:
-    """Over the `usual` settings, or None if no flag was given."""
+    """Returns the `usual` settings with the hardware flags applied, or None if none was given."""
     given = settings(arguments)
     if "memory" in arguments and (arguments.board, arguments.memory) != (None, None):
         from tpugen_synth.boards import on_board  # Amaranth is slow to load
@@ -114,7 +114,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Those flags, as keyword arguments."""
+    """Returns the flags that `add_model` defines, as keyword arguments."""
     shapes = {}
     for text in arguments.shape:
         if not (given := re.fullmatch(r"(.+)=(\d{1,9}(?:[xX×]\d{1,9})*)", text)):
@@ -126,7 +126,7 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def require_no_objective(arguments: argparse.Namespace) -> None:
-    """For a program that is used as it is."""
+    """Refuses --optimize for a program that is already compiled, and is used as it is."""
     if arguments.optimize:
         raise InputError(f"{arguments.model} is compiled already; give --optimize to `compile`")
 

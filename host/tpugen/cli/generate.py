@@ -29,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> Report:
     stream, opening = sys.stderr if arguments.json else sys.stdout, [arguments.prompt]
 
     def show(piece: str) -> None:
-        """A model may make any character, and some would command the terminal."""
+        """Prints a piece of text, and replaces any character that could command the terminal."""
         text = (opening.pop() if opening else "") + piece
         safe = (
             "\ufffd" if ord(c) < 0xA0 and not c.isprintable() and c not in "\n\t" else c

@@ -120,7 +120,11 @@ def execute(arguments: argparse.Namespace) -> Report:
 
 
 def _most_at_once(arguments: argparse.Namespace) -> int | None:
-    """A board has little memory, and its link sets the pace. The golden model has no cycles."""
+    """Returns the largest batch to use, or None if the cycle model may choose freely.
+
+    Without --batch, a board takes one sample at a time, as it has little memory and its link sets
+    the pace. So does the golden model, which has no cycles to save.
+    """
     gains = arguments.device.partition(":")[0] in ("rtl", "pcie", "axi", "wishbone") and not (
         arguments.trace or arguments.timeline or arguments.view
     )
@@ -128,7 +132,10 @@ def _most_at_once(arguments: argparse.Namespace) -> int | None:
 
 
 def _save(path: Path, outputs: Arrays) -> None:
-    """Not by numpy.savez, to which a tensor's name might be that of an argument."""
+    """Writes an array as a .npy file, or a dictionary of arrays as a .npz file.
+
+    It avoids `numpy.savez`, which might take a tensor's name for one of its own arguments.
+    """
     with path.open("wb") as file:
         if isinstance(outputs, np.ndarray):
             return np.save(file, _widened(outputs))
@@ -139,7 +146,7 @@ def _save(path: Path, outputs: Arrays) -> None:
 
 
 def _widened(values: np.ndarray) -> np.ndarray:
-    """A .npy file has no name for such types as bfloat16 and int4."""
+    """Widens such types as bfloat16 and int4, for which a .npy file has no name."""
     if values.dtype.isbuiltin < 2:
         return values
     return values.astype(np.float32 if "float" in values.dtype.name else np.int8)

@@ -1,1 +1,1 @@
-"""Programs for firmware: the C runtime, and what `export` writes beside it."""
+"""Exports programs for firmware. It holds the C runtime, and what `export` writes beside that."""

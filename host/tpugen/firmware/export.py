@@ -32,9 +32,11 @@ _TEMPLATES = jinja2.Environment(
 
 
 def export(program: Program, folder: PathLike, *, name: str = "model") -> list[Path]:
-    """Returns the files that it wrote. Models of different names can share a folder.
+    """Writes a program into `folder` as C, with the runtime and a test, and returns the files.
 
-    `main.c` and `CMakeLists.txt` are for the user to change, so it replaces neither.
+    `name` starts the names of the model's files and C definitions, so models of different names can
+    share a folder. `main.c` and `CMakeLists.txt` are for the user to change, so neither is ever
+    replaced.
     """
     require_name(name)
     if re.fullmatch(r"main|tpu(gen)?(_.*)?|.*_test", name.lower()):
@@ -94,7 +96,10 @@ def _numbers(content: bytes, item_bytes: int) -> str:
 
 
 def _string_literal(text: str) -> str:
-    """Whatever could end it, or start a trigraph or a comment, is in octal."""
+    """Returns the text as a C string literal.
+
+    Any byte that could end the literal, or start a trigraph or a comment, is written in octal.
+    """
     raw = text.encode(errors="surrogatepass")
     return (
         '"' + re.sub(rb"[^\w ./:;()-]", lambda byte: b"\\%03o" % ord(byte[0]), raw).decode() + '"'
@@ -102,7 +107,7 @@ def _string_literal(text: str) -> str:
 
 
 def _c_type(dtype: str) -> str:
-    """A type that C lacks is given as its bits."""
+    """Returns the C type for a dtype. A type that C lacks is given as its bits, unsigned."""
     if "int" in dtype and not dtype.endswith("int4"):
         return f"{dtype}_t"
     return {"float32": "float", "float64": "double"}.get(

@@ -1,4 +1,7 @@
-"""What the C runtime can run, and the memory that it needs. `runtime/` has the same rules in C."""
+"""Works out what the C runtime can run, and how much memory it needs.
+
+The C sources in `runtime/` have the same rules.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -50,7 +53,10 @@ _KERNELS: dict[type, Callable[[ops.Call, Tensor, Tensor], bool]] = {
 
 
 def kernels_of(program: Program) -> list[str]:
-    """Their names in C. It refuses a program that needs what the runtime lacks."""
+    """Returns the C names of the kernels that the program's host operators need.
+
+    It refuses a program that needs anything that the runtime lacks.
+    """
     needed, lacking = set(), dict[str, None]()
     for graph in (stage.graph for stage in program.stages if isinstance(stage, HostStage)):
         for node in graph.nodes:
@@ -77,19 +83,19 @@ def kernels_of(program: Program) -> list[str]:
 
 
 def image_of(program: Program) -> bytes:
-    """Its file, less the graph."""
+    """Returns the bytes of the program's file, without the graph."""
     content = pack(program)
     return content[: Image(content).header["image_bytes"]]
 
 
 def numbers_by_role(image: Image, role: Role) -> list[int]:
-    """In the order of `tpu_input` and `tpu_output`."""
+    """Returns the numbers of the tensors in that role, in `tpu_input` or `tpu_output` order."""
     roles = image.tensors["role"].tolist()
     return [number for number, own in enumerate(roles) if own & (role | Role.STATE) == role]
 
 
 def arena_bytes(image: Image) -> int:
-    """As `tpu_arena_bytes` counts them."""
+    """Returns the bytes of memory that the C runtime needs, as `tpu_arena_bytes` counts them."""
     stages = [stage for stage in image.stages if stage["code"]["count"]]
     areas = [int(stage["code_offset"] + stage["code"]["count"]) for stage in stages]
     areas += [int(stage["weights"]["count"]) for stage in stages if image.config.sparse]

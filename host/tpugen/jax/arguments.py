@@ -1,4 +1,4 @@
-"""A JAX function's static arguments, and its donated ones, which are its state."""
+"""Handles a JAX function's static arguments, and its donated ones, which are its state."""
 
 import functools
 import inspect
@@ -20,14 +20,20 @@ Names = str | Iterable[str] | None
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Static:
-    """It has no leaves, so JAX traces again when it changes. 1 and 1.0 differ by their `kind`."""
+    """Wraps a static argument as a pytree with no leaves, so that JAX traces again if it changes.
+
+    `kind` tells apart values that compare equal, such as 1 and 1.0.
+    """
 
     value: Hashable
     kind: type
 
 
 class Arguments:
-    """As in `jax.jit`, given only positions or only names, the signature gives the others."""
+    """Records which of a function's arguments are donated, and which are static.
+
+    As in `jax.jit`, if only positions or only names are given, the signature supplies the others.
+    """
 
     def __init__(
         self,
@@ -72,7 +78,7 @@ class Arguments:
         return call
 
     def donated(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[range]:
-        """Of each donated argument, the positions of its leaves among those of all."""
+        """Returns, for each donated argument, the positions of its leaves among all the leaves."""
         given: list[tuple[int | str, Any]] = [*enumerate(args), *sorted(kwargs.items())]
         ends = [0, *itertools.accumulate(len(jax.tree.leaves(each)) for _, each in given)]
         return [range(*ends[n : n + 2]) for n, (key, _) in enumerate(given) if key in self._donated]
@@ -105,7 +111,10 @@ def _chosen(fn: Callable[..., Any], role: str, numbers: Numbers, names: Names) -
 
 
 def paired(donated: Iterable[Tensor], results: Iterable[Tensor]) -> dict[str, str]:
-    """As in `jax.jit`, each result in turn takes the first free leaf of its shape and type."""
+    """Maps each donated leaf to the result that replaces it, if there is one.
+
+    As in `jax.jit`, each result in turn takes the first free leaf of its shape and type.
+    """
     free: dict[tuple, deque[str]] = defaultdict(deque)
     for tensor in donated:
         free[tensor.shape, tensor.dtype].append(tensor.name)
@@ -114,7 +123,10 @@ def paired(donated: Iterable[Tensor], results: Iterable[Tensor]) -> dict[str, st
 
 
 def require_whole_pairs(graph: Graph, argument: range) -> None:
-    """Any pairs serve for a call, but in a program they decide what the next step starts from."""
+    """Refuses a donated argument unless consecutive results replace all its leaves, in order.
+
+    Any pairing will do for a call, but in a program it decides what the next step starts from.
+    """
     names = [graph.inputs[leaf] for leaf in argument]
     for name in names:
         if name not in graph.state:

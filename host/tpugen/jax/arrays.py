@@ -1,4 +1,4 @@
-"""A result that stays on the device until it is read. From a slice, it is a future too."""
+"""Defines a result that stays on the device until it is read. On a slice, it is also a future."""
 
 import functools
 import operator
@@ -21,7 +21,10 @@ _SPECIAL = "lt le gt ge eq ne neg pos abs invert getitem iter bool int float ind
 
 
 class DeviceArray(jax.Array):
-    """A `jax.Array` whose values are fetched when they are first needed. Its type needs none."""
+    """Acts as a `jax.Array` whose values are fetched from the device when they are first needed.
+
+    Its shape and type are known without fetching anything.
+    """
 
     __array_priority__ = 100
 

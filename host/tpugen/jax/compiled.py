@@ -1,4 +1,4 @@
-"""A JAX function as a program, for one set of shapes and types."""
+"""Compiles a JAX function into a program for each set of shapes and types, and calls it."""
 
 import abc
 import contextlib
@@ -59,9 +59,10 @@ def flattened(arguments: Any, transformation: str) -> tuple[list[Any], Any]:
 
 
 class Transformed(Closing):
-    """What `jit` and `pmap` give. It compiles again exactly when JAX traces `fn` again.
+    """Is the base of what `jit` and `pmap` return: a function that runs on a device.
 
-    It opens a device of its own, unless it is `placed` on a pod or a slice.
+    It compiles again exactly when JAX traces `fn` again. It opens a device of its own, unless it is
+    `placed` on a pod or a slice.
     """
 
     def __init__(
@@ -101,11 +102,17 @@ class Transformed(Closing):
 
     @property
     def counters(self) -> Counters:
-        """Of the slowest chip in its last call. On a slice, this waits for that call."""
+        """Returns the counters of the last call, from its slowest chip.
+
+        On a slice, this waits for that call to end.
+        """
         return sum((cost.result() for cost in self._costs), Counters())
 
     def estimate(self, *args: Any, **kwargs: Any) -> Counters:
-        """A chip's counters by the cycle model, from the arguments' shapes and types alone."""
+        """Returns one chip's counters for such a call, from the cycle model.
+
+        Nothing runs, and only the arguments' shapes and types matter.
+        """
         compiled = self._prepare(args, kwargs)[0]
         binaries = compiled.program.binaries if compiled.program else ()
         timings = (
@@ -114,7 +121,7 @@ class Transformed(Closing):
         return sum((timing.counters for timing in timings), Counters())
 
     def close(self) -> None:
-        """Fetch the results still in use, and release the device. A later call opens it."""
+        """Fetches the results still in use, and releases the device. A later call reopens it."""
         if self._chips:
             chips, self._chips = self._chips, None
             if isinstance(chips, Pod):
@@ -148,7 +155,10 @@ class Transformed(Closing):
         return self._chips
 
     def _compiled_for(self, structure: Any, avals: Sequence[Any]) -> "Compiled":
-        """`structure` is that of (args, kwargs)."""
+        """Returns the function compiled for arguments of these types, compiling it if need be.
+
+        `structure` is the tree structure of (args, kwargs).
+        """
         args, kwargs = jax.tree.unflatten(structure, avals)
         closed, shapes = self._trace(*args, **kwargs)
         if closed.jaxpr not in self._compiled:
@@ -165,7 +175,10 @@ class Transformed(Closing):
 
 
 class Compiled:
-    """It has no `program` if every result is a constant."""
+    """Holds a JAX function compiled for one set of shapes and types.
+
+    Its `program` is None if every result is a constant.
+    """
 
     def __init__(
         self,
@@ -195,7 +208,10 @@ class Compiled:
         layouts: Layouts,
         out_types: Sequence[Any],
     ) -> tuple[Any, list[Future[Counters]]]:
-        """The function's results, and for each stage the counters of the slowest chip."""
+        """Runs the function, and returns its results and each stage's counters.
+
+        The counters are those of the slowest chip.
+        """
         inputs, (in_layouts, out_layouts) = (
             [self.graph.tensors[n] for n in self.graph.inputs],
             layouts,

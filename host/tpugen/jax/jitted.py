@@ -1,4 +1,4 @@
-"""`jit`: a JAX function as a callable that runs on a device."""
+"""Defines `jit`, which makes a JAX function into a callable that runs on a device."""
 
 import dataclasses
 from collections.abc import Callable
@@ -23,7 +23,11 @@ from tpugen.spec.errors import InputError
 
 
 class Jitted(Transformed):
-    """Get one from `jit`. `counters` are those of its last call. The first opens the device."""
+    """Runs a JAX function on a device when it is called. Get one from `jit`.
+
+    The first call opens the device, and `close` releases it. `counters` holds the counters of the
+    last call, and `estimate` models them without running anything.
+    """
 
     def __init__(
         self,
@@ -57,7 +61,11 @@ class Jitted(Transformed):
         return self._call(compiled, leaves, (layouts[0], layouts[1]), avals)
 
     def compile(self, *args: Any, **kwargs: Any) -> Program:
-        """For arguments like these. The donated ones are its state, with these first values."""
+        """Returns the function as a `Program`, for arguments of these shapes and types.
+
+        The donated arguments become the program's state, and the values given here are its first
+        values.
+        """
         compiled, leaves = self._prepare(args, kwargs)
         if compiled.program is None:
             raise InputError("no result depends on an argument, so there is nothing to compile")
@@ -109,12 +117,14 @@ def jit(
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
 ) -> Any:
-    """`fn` over pytrees of arrays, all on the device, by default with the `train` preset.
+    """Wraps `fn`, a function of pytrees of arrays, so that all of it runs on the device.
 
-    It is compiled whenever `jax.jit` would be, and its results stay on the device until they are
-    read. With a `jax.shard_map` inside, it runs on a pod of the mesh's shape, by default with the
-    `pod` preset. `device` may be a slice of an open pod, on which a call returns futures at once.
-    Without `fn`, this returns a decorator.
+    The device has the `train` preset by default. The function is compiled whenever `jax.jit` would
+    compile it, and its results stay on the device until they are read.
+
+    A function with a `jax.shard_map` inside runs on a pod of the mesh's shape, which has the `pod`
+    preset by default. `device` may also be a slice of an open pod, on which a call returns futures
+    at once. Without `fn`, this returns a decorator.
     """
 
     def wrap(fn: Callable[..., Any]) -> Jitted:

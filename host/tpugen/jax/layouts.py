@@ -1,4 +1,4 @@
-"""How the chips share an array."""
+"""Describes how a pod's chips share an array."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ from tpugen.runtime.pods.shares import Box
 
 @dataclass(frozen=True)
 class Stacked:
-    """As in `pmap`: each has one index of that axis."""
+    """Gives each chip one index along `axis`, as `pmap` does."""
 
     axis: int
 
@@ -26,14 +26,14 @@ class Stacked:
         return np.stack(parts, self.axis)
 
     def box(self, rank: int, share: tuple[int, ...]) -> Box:
-        """The elements of the whole that this chip has, if its share has that shape."""
+        """Returns the elements of the whole array that a chip has, given its share's shape."""
         own = list(map(range, share))
         return (*own[: self.axis], range(rank, rank + 1), *own[self.axis :])
 
 
 @dataclass(frozen=True)
 class Sharded:
-    """As in `shard_map`: each has one block, by a `PartitionSpec`."""
+    """Gives each chip one block according to a `PartitionSpec`, as `shard_map` does."""
 
     spec: Any
     mesh: Mesh

@@ -1,4 +1,4 @@
-"""`pmap`: a JAX function as one program on every chip of a pod."""
+"""Defines `pmap`, which runs a JAX function as one program on every chip of a pod."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, cast
@@ -18,7 +18,7 @@ from tpugen.spec.topology import Topology
 
 
 def _axes(prefix: Any, tree: Any, name: str) -> list[int | None]:
-    """One for each leaf of `tree`."""
+    """Expands a prefix tree of axes, and returns one axis for each leaf of `tree`."""
     try:
         each = jax.tree.broadcast(prefix, tree, is_leaf=lambda axis: axis is None)
         axes = cast(Any, jax.tree.structure(tree)).flatten_up_to(each)
@@ -36,7 +36,12 @@ def _stacked(axes: Sequence[int | None], ranks: Sequence[int]) -> list[Layout]:
 
 
 class Pmapped(Transformed):
-    """Get one from `pmap`. `counters` are those of the slowest chip in its last call."""
+    """Runs a JAX function on every chip of a pod when it is called. Get one from `pmap`.
+
+    `counters` holds the counters of the slowest chip in the last call, and `estimate` models a
+    chip's counters without running anything. `close` releases a pod that the function opened for
+    itself.
+    """
 
     def __init__(
         self,
@@ -112,10 +117,11 @@ def pmap(
     device: str = "rtl",
     config: Config | None = None,
 ) -> Pmapped:
-    """As `jax.pmap`, with its collectives on the links. The chips have the `pod` preset by default.
+    """Maps `fn` over a pod's chips as `jax.pmap` does, and runs its collectives on the links.
 
-    `pod` is a shape, or a pod from `tpugen.open_pod`, which has its own device and configuration.
-    On a slice of one, a call returns futures at once.
+    `pod` may be a shape such as "2x2", whose chips have the `pod` preset by default. It may also be
+    a pod from `tpugen.open_pod`, which has its own device and configuration, or a slice of such a
+    pod. On a slice, a call returns futures at once.
     """
     config = pod.config if isinstance(pod, Pod | Slice) else config or Config.preset("pod")
     require_floats(config, "pod")

@@ -1,4 +1,4 @@
-"""Says which of a pod's shares of an array make up each of those that another function wants."""
+"""Works out which shares of an array on a pod make up each share that another function wants."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,10 @@ def resharded(
     given: tuple[Sequence[Share], Layout],
     wanted: tuple[Sequence[int], Layout, tuple[int, ...]],
 ) -> list[Value]:
-    """`wanted` has the ranks, their layout and the shape of each one's share."""
+    """Returns each rank's share of an array in a new layout, made from the `given` shares.
+
+    `wanted` has the ranks, their layout and the shape of each one's share.
+    """
     (shares, layout), (ranks, new_layout, shape) = given, wanted
     boxes = [_box(layout, number, share.tensor.shape) for number, share in enumerate(shares)]
     values = list[Value]()

@@ -18,7 +18,7 @@ _PACKAGES = ("tpugen", "tpugen_hdl", "tpugen_cosim", "tpugen_synth")
 
 @functools.cache
 def code_digest() -> str:
-    """Changes with any edit to tpugen, so that one sweep never mixes two versions' figures."""
+    """Returns a hash of tpugen's sources, so that one sweep never mixes two versions' figures."""
     content = hashlib.sha256()
     for spec in map(importlib.util.find_spec, _PACKAGES):
         assert spec and spec.origin
@@ -30,7 +30,7 @@ def code_digest() -> str:
 
 @dataclass(frozen=True)
 class Job:
-    """Two that have the same `key` give the same figures."""
+    """Holds one piece of work. Two jobs that have the same `key` give the same figures."""
 
     key: str
     measure: Callable[[], Figures] = dataclasses.field(compare=False)

@@ -17,7 +17,10 @@ _PATIENCE_SECONDS = 10
 
 @contextlib.contextmanager
 def _deaf_to_ctrl_c() -> Iterator[None]:
-    """A process started here never hears it, and so prints nothing before the sweep ends it."""
+    """Blocks Ctrl-C for any process that is started in the `with` block.
+
+    Such a process never hears the signal, and so prints nothing before the sweep ends it.
+    """
     resource_tracker.ensure_running()  # as it starts, it unblocks the signal
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
@@ -27,7 +30,10 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
 
 
 def locally(jobs: Iterable[Job]) -> Outcomes:
-    """Each process has a pool to itself, so that one which is killed fails only its own job."""
+    """Runs the jobs on this computer's cores, and yields each job with its outcome as it ends.
+
+    Each process has a pool to itself, so a process that is killed fails only its own job.
+    """
     import loky
 
     def pool() -> Any:

@@ -1,1 +1,1 @@
-"""Generates text: cuts it into steps, compiles those together, and runs them."""
+"""Generates text: it cuts the text into steps, compiles the steps together, and runs them."""

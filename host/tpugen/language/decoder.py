@@ -1,4 +1,4 @@
-"""A model's programs for one text, which share its weights and its caches on the device."""
+"""Runs a model's programs for one text, which share the weights and the caches on the device."""
 
 from collections.abc import Iterable, Sequence
 
@@ -16,7 +16,7 @@ from tpugen.spec.far import FAR
 
 
 class Decoder:
-    """It compiles all its `steps` at once, so the weights are uploaded only once."""
+    """Runs the steps of a text. It compiles them together, so the weights are uploaded once."""
 
     def __init__(self, network: Network, steps: Iterable[Step], tpu: Tpu) -> None:
         require_core(tpu.config, network.parameters.format)
@@ -34,7 +34,7 @@ class Decoder:
 
 
 def require_room(network: Network, name: str) -> None:
-    """Before any weights are fetched."""
+    """Refuses a model that is too large for weight memory, before any weights are fetched."""
     sizes = network.architecture
     if (needed := network.weight_bytes + 2 * sizes.vocabulary * sizes.width) > FAR:
         raise InputError(
@@ -44,7 +44,11 @@ def require_room(network: Network, name: str) -> None:
 
 
 def predictions(network: Network, text: Sequence[int], tpu: Tpu) -> tuple[Array, Array]:
-    """For each token but the first: the likeliest in its place, and the log of its own chance."""
+    """Returns what the model predicts for each token of `text` but the first.
+
+    One array has the likeliest token at each place. The other has the log of the probability of the
+    token that is really there.
+    """
     placed = list(batches(len(text) - 1, network.architecture, tpu.config, (LOGITS,)))
     decoder, choices, chances = Decoder(network, (step for _, step in placed), tpu), [], []
     for start, step in placed:

@@ -1,4 +1,4 @@
-"""Continues a prompt, by the likeliest token each time."""
+"""Continues a prompt, by choosing the likeliest token each time."""
 
 import contextlib
 from collections.abc import Callable
@@ -25,9 +25,11 @@ USUAL_TOKENS = 32
 
 @dataclass(frozen=True)
 class Generation:
-    """`tokens` and `text` are what follows the prompt. On `golden`, the figures are None.
+    """Holds the text that `tpugen.generate` made, and the cycles that it took.
 
-    The prefill takes all of the prompt but its last token, from which the first new one is made.
+    `tokens` and `text` are what follows the prompt. The prefill is the work on all of the prompt
+    but its last token, from which the first new token is made. On `golden`, which counts no cycles,
+    the cycles and the utilisation are None.
     """
 
     tokens: list[int]
@@ -50,10 +52,13 @@ def generate(
     on_text: Callable[[str], object] | None = None,
     **options: Any,
 ) -> Generation:
-    """`model` is a folder or a name on Hugging Face, of the GPT-2 or the Llama family.
+    """Continues `prompt` with a language model, by choosing the likeliest token each time.
 
-    It makes that many `tokens`, or by default 32, unless the model ends the text sooner.
-    `on_text` is given each piece as it is made. `options` go to the device.
+    `model` is a folder or a name on Hugging Face, of the GPT-2 or the Llama family. `weights` is
+    the format of its weights on the device, which has the `llm` preset by default.
+
+    It makes that many `tokens`, by default 32, unless the model ends the text sooner. `on_text` is
+    called with each piece of text as it is made. `options` go to the device.
     """
     files, format = Files(model), weight_format(weights)
     config, sizes = config or Config.preset(schedule.PRESET), read_architecture(files)
@@ -99,7 +104,10 @@ def generate(
 
 
 def _count(wanted: int | None, prompt: int, context: int, model: str) -> int:
-    """The last new token needs no place of its own."""
+    """Returns how many tokens to make, and refuses more than the context has room for.
+
+    The last new token needs no place of its own in the context.
+    """
     room = context - prompt + 1
     if room < 1:
         raise InputError(

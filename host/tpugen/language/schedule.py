@@ -1,4 +1,4 @@
-"""Cuts a text into steps that suit a core. Their order and their cycles depend on no token."""
+"""Cuts a text into steps that suit a core. Their order and cycles do not depend on the tokens."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,10 @@ def require_core(config: Config, format: WeightFormat) -> None:
 
 
 def length_for(places: int) -> int:
-    """Rounded up to 16, or by less than an eighth, so that few programs serve a long text."""
+    """Rounds a number of places in the caches up, so that few programs serve a long text.
+
+    It goes up to a multiple of 16, or for a longer text by less than an eighth.
+    """
     stride = max(_LEAST_STRIDE, (1 << places.bit_length() - 1) // _STRIDES)
     return places + -places % stride
 
@@ -38,7 +41,10 @@ def token_step(position: int, sequences: int = 1) -> Step:
 def batches(
     tokens: int, sizes: Architecture, config: Config, outputs: tuple[str, ...] = ()
 ) -> Iterator[Placed]:
-    """For the first tokens of a text: as few as stay in the buffer, and of about equal sizes."""
+    """Cuts the first `tokens` of a text into steps of about equal size, and yields them.
+
+    The steps are as few as they can be while each one's tensors stay in the buffer.
+    """
     token_bytes = 6 * sizes.hidden + 8 * sizes.width  # the most that is alive, in the perceptron
     most = min(config.buffer_bytes * 3 // 4 // token_bytes, config.chunk_rows)
     count = -(-tokens // max(most, _LEAST_BATCH))

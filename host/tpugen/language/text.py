@@ -1,4 +1,4 @@
-"""The host's whole part: text to tokens, and tokens to text."""
+"""Turns text into tokens, and tokens into text. This is all that the host has to do."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,7 @@ TOKENIZER, GENERATION = "tokenizer.json", "generation_config.json"
 
 
 class Vocabulary:
-    """`endings` are the tokens with which the model ends a text."""
+    """Wraps a model's tokeniser. `endings` are the tokens with which the model ends a text."""
 
     def __init__(self, files: Files, size: int) -> None:
         self._model, self._size, path = files.name, size, files.require(TOKENIZER)
@@ -38,6 +38,9 @@ class Vocabulary:
         return tokens
 
     def reader(self, prompt: Sequence[int]) -> Callable[[int], str]:
-        """It takes each token after the prompt, and gives the characters that this completes."""
+        """Returns a function that decodes the tokens after the prompt, one at a time.
+
+        For each token, the function gives the characters that the token completes.
+        """
         stream = self._tokenizer.decode_stream(prompt, skip_special_tokens=True)
         return lambda token: stream.step(token) or ""

@@ -1,1 +1,1 @@
-"""The driver, and the devices that need no simulator."""
+"""Runs compiled programs. It holds the driver, and the devices that need no simulator."""

@@ -1,4 +1,4 @@
-"""A board behind its link."""
+"""Presents a board as a device, by reading and writing over the board's link."""
 
 import contextlib
 import struct
@@ -15,7 +15,7 @@ _START_CYCLES = 1_000_000  # several times what a DRAM takes to start
 
 
 class BoardDevice:
-    """The board's one RAM holds the weights from address 0, and the DMA window after them."""
+    """Drives a board whose one RAM holds the weights from address 0, and then the DMA window."""
 
     def __init__(self, port: Port) -> None:
         self.link = Link(port)
@@ -102,7 +102,7 @@ class BoardDevice:
             raise DeviceError(f"the DRAM of {self.link.port.name} {cause}; see docs/boards.md")
 
     def _polls(self, cycles: int) -> range:
-        """So many that they take at least that long, by the board's own clock."""
+        """Returns enough polls to last at least that many cycles of the board's own clock."""
         cycles_a_byte = 10 * self.shell["divisor"] if self.link.port.is_serial else 4
         return range(cycles // (_POLL_BYTES * cycles_a_byte) + 1)
 

@@ -1,4 +1,4 @@
-"""The devices that reach a real board: `serial:PORT` and `udp:ADDRESS`."""
+"""Defines the devices that reach a real board: `serial:PORT` and `udp:ADDRESS`."""
 
 import contextlib
 import errno
@@ -16,7 +16,10 @@ from tpugen.spec.errors import DeviceError, InputError
 
 
 class SerialDevice(BoardDevice):
-    """`address` is PORT or PORT@BAUD. The board has its own configuration, and ignores ours."""
+    """Reaches a board through a serial port, whose `address` is PORT or PORT@BAUD.
+
+    The board has its own configuration, so `config` is ignored.
+    """
 
     def __init__(self, config: Config | None, address: str = "") -> None:
         name, _, baud = address.partition("@")
@@ -73,7 +76,10 @@ def _cause(error: Exception) -> str:
 
 
 class UdpDevice(BoardDevice):
-    """`address` is the board's, with :PORT if something forwards it. It ignores our `config`."""
+    """Reaches a board over UDP. The board has its own configuration, so `config` is ignored.
+
+    `address` is the board's IPv4 address, followed by :PORT if something forwards the packets.
+    """
 
     def __init__(self, config: Config | None, address: str = "") -> None:
         host, _, port = address.partition(":")

@@ -14,9 +14,11 @@ from tpugen.spec.errors import CheckError
 
 
 def check(tpu: Tpu, program: Program, x: Arrays) -> Result:
-    """As `tpu.run`, but raise `CheckError` for the first layer that differs from a reference's.
+    """Runs a program as `tpu.run` does, and compares every layer with the references.
 
-    The result's `references` say which were used, and why any was not.
+    The references are the golden model and the model's own runtime. The first layer that differs
+    from either raises `CheckError`. The result's `references` say which were used, and why any was
+    not.
     """
     samples, state = Samples(x, program.graph), tpu.state(program)
     # The probe shows every layer. It is scheduled differently, so the program is checked as well.
@@ -31,13 +33,16 @@ def check(tpu: Tpu, program: Program, x: Arrays) -> Result:
 
 
 def _from_here(tpu: Tpu, program: Program) -> Program:
-    """A copy whose state starts where the program's now is."""
+    """Returns a copy of the program whose first state is the program's present state on `tpu`."""
     graph = dataclasses.replace(program.graph, first_state=tpu.state(program))
     return dataclasses.replace(program, graph=graph)
 
 
 def _golden_runs(tpu: Tpu, program: Program, samples: Samples) -> Runs:
-    """The device's, once they and the state that they leave are known to be the golden model's."""
+    """Returns the device's tensors for each sample, once they prove equal to the golden model's.
+
+    The state that the runs leave must be equal too.
+    """
     golden, twin, graph = Tpu(GoldenDevice(program.config)), _from_here(tpu, program), program.graph
     runs = tpu.tensors_of(program, samples)
     _require_same_bits(graph, runs, golden.tensors_of(twin, samples))

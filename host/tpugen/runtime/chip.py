@@ -18,7 +18,7 @@ from tpugen.spec.registers import Counters
 
 
 class Value:
-    """A tensor's numbers, which never change. Those that a chip made stay there until needed."""
+    """Holds a tensor's numbers, which never change. A chip's results stay on it until needed."""
 
     def __init__(self, source: Array | Callable[[], Array]) -> None:
         self._source = source
@@ -29,14 +29,14 @@ class Value:
         return self._source
 
     def wait(self) -> None:
-        """Until it is made. It raises the error of a call that could not make it."""
+        """Waits until the value is made, and raises the error of a call that failed to make it."""
 
     @property
     def is_ready(self) -> bool:
         return True
 
     def give_up(self) -> None:
-        """Unless the host has it by now."""
+        """Marks the value as lost, unless the host has already fetched it."""
         if callable(self._source):
             self._source = lost
 
@@ -49,7 +49,11 @@ def lost() -> Array:
 
 
 class Chip(Driver):
-    """It knows a `Value` by its identity, and fetches any in use that it is about to overwrite."""
+    """Extends the driver with a record of which `Value` each place in the chip's memory holds.
+
+    It knows a value by its identity. Before it overwrites a value that is still in use, it fetches
+    that value to the host.
+    """
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -63,7 +67,10 @@ class Chip(Driver):
     def prepare(
         self, stage: DeviceStage, values: Mapping[str, Value], spent: Container[str]
     ) -> None:
-        """For a run of the stage. Nobody needs the inputs named in `spent` after it."""
+        """Loads a stage, and writes any of its inputs that the chip does not hold yet.
+
+        Nobody needs the inputs named in `spent` after the run, so the run may overwrite them.
+        """
         self.load(stage.binary)
         inputs = {(Place.of(stage.binary, t), values[t.name]): t.name for t in stage.inputs}
         self._keep_only(inputs)
@@ -80,7 +87,7 @@ class Chip(Driver):
         self._keep_only({(place, value) for place, value in inputs if place not in changed})
 
     def results(self, stage: DeviceStage) -> dict[str, Value]:
-        """Once the stage has run."""
+        """Returns the outputs of a stage that has run. They stay on the chip until fetched."""
         made = {}
         for tensor in stage.outputs:
             place = Place.of(stage.binary, tensor)
@@ -99,9 +106,10 @@ class Chip(Driver):
         return self.device.second_window is not None
 
     def overlap(self, stage: DeviceStage, samples: Sequence[dict[str, Value]]) -> Counters:
-        """Adds each sample's results to it, and returns the cost of the last.
+        """Runs a stage on each sample, and adds the results to that sample's values.
 
-        Runs take turns at two windows. The host empties and fills one while the other is in use.
+        The runs take turns at two windows, so the host empties and fills one while the other is in
+        use. It returns the counters of the last run.
         """
         device, binary = self.device, stage.binary
         assert isinstance(device, Queueing) and device.second_window is not None

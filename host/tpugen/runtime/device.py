@@ -1,4 +1,4 @@
-"""What the driver needs of a TPU, and how one is found by name."""
+"""Defines what the driver needs of a TPU, and finds a device by its name."""
 
 import abc
 import enum
@@ -24,82 +24,101 @@ class Memory(enum.IntEnum):
 
 
 class Device(Protocol):
-    """Registers, two memories and an interrupt. An entry point calls it with a `Config` or None."""
+    """Describes what the driver needs of a TPU: registers, two memories and an interrupt.
+
+    Wrap an object that has these methods as `tpugen.Tpu(device)`, or register its class in the
+    `tpugen.devices` group of entry points. `tpugen.open` calls that class with a `Config` or None.
+    """
 
     def reset(self) -> None:
-        """Pull the core's reset line. Memories keep their contents."""
+        """Pulls the core's reset line. The memories keep their contents."""
 
     def read_registers(self, offset: int, count: int) -> list[int]:
-        """Consecutive registers, so that a slow link can fetch them at once."""
+        """Reads `count` consecutive registers, which a slow link can fetch in one request."""
 
-    def write_register(self, offset: int, value: int) -> None: ...
+    def write_register(self, offset: int, value: int) -> None:
+        """Writes a 32-bit value to the register at that byte offset."""
 
     def reserve(self, window_bytes: int, weight_bytes: int) -> int:
-        """Set memory aside in place of any earlier, and return the window's bus address."""
+        """Sets memory aside for the DMA window and the weights, in place of any earlier memory.
+
+        It returns the window's bus address.
+        """
 
     def read_memory(self, memory: Memory, offset: int, size: int) -> bytes:
-        """Weight memory is read and written in whole rows."""
+        """Reads bytes from the DMA window or from weight memory, which is read in whole rows."""
 
-    def write_memory(self, memory: Memory, offset: int, data: bytes) -> None: ...
+    def write_memory(self, memory: Memory, offset: int, data: bytes) -> None:
+        """Writes bytes to the DMA window or to weight memory, which is written in whole rows."""
 
     def wait_for_interrupt(self) -> bool:
-        """Whether it came. Give up after no fewer than `WAIT_CYCLES` of the core's clock."""
+        """Waits for the core's interrupt, and returns whether it came.
 
-    def close(self) -> None: ...
+        It must not give up before `WAIT_CYCLES` cycles of the core's clock have passed.
+        """
+
+    def close(self) -> None:
+        """Releases whatever the device holds, such as a simulator's process or a port."""
 
 
 @runtime_checkable
 class Simulator(Protocol):
     def twins(self, most: int) -> AbstractContextManager[Sequence[Device]]:
-        """More devices like it, one for each spare core of this computer, until the block ends."""
+        """Opens more devices like this one for a `with` block, one for each spare CPU core."""
 
 
 @runtime_checkable
 class Queueing(Protocol):
-    """A device that starts one run as another ends, and has a memory of its own."""
+    """Describes a device that has its own memory, and can start one run as another ends."""
 
     settings: Mapping[str, int]  # those of a `Config` that describe that memory
     second_window: int | None  # its offset from the first, if `reserve` found room for one
 
     def queue(self, window: int) -> None:
-        """Start with the window at that offset, when the present run is done."""
+        """Queues a run in the window at that offset, to start when the present run is done."""
 
     def wait_for_queue(self) -> Queued:
-        """Until the run no longer waits. Give up as `wait_for_interrupt` does."""
+        """Waits until the queued run no longer waits, or gives up as `wait_for_interrupt` does."""
 
 
 class Fabric(Protocol):
-    """Chips on one clock, and a switch between their links. It is given a `Config` and a count."""
+    """Describes a pod's hardware: chips on one clock, and a switch between their links.
+
+    A fabric is made from a `Config` and a number of chips.
+    """
 
     @property
     def chips(self) -> Sequence[Device]: ...
 
     @property
     def cycles(self) -> int:
-        """Of their clock, so far."""
+        """Returns how many cycles of the chips' clock have passed so far."""
 
     def wire(self, cables: Sequence[Cable], pairs: Sequence[tuple[int, int]]) -> None:
-        """In place of all earlier ones, and of any word that is still on them.
+        """Connects these cables in place of all earlier ones, and drops any word still on those.
 
         Each of the `pairs` is two cores that share their CMEMs.
         """
 
     def grow(self, chip: int, memory: Memory, size: int) -> None:
-        """Makes what `reserve` set aside larger, and keeps its contents."""
+        """Enlarges the memory that `reserve` set aside on a chip, and keeps its contents."""
 
     def start(self, chips: Sequence[int], *, warm: bool) -> None:
-        """Write START to them all in one cycle."""
+        """Writes START to all these chips in the same cycle."""
 
     def wait(self, cycles: int) -> None:
-        """Until any chip interrupts, or for that long."""
+        """Waits until any chip interrupts, or for that many cycles at most."""
 
     def idle(self, cycles: int) -> None: ...
 
     def cut(self, end: End, after: int) -> None:
-        """For good, that many cycles from now."""
+        """Breaks the link at this end for good, `after` cycles from now."""
 
     def fail(self, chip: int, after: int) -> None:
-        """Likewise. It is then silent, and its registers read as all ones."""
+        """Stops a chip for good, `after` cycles from now.
+
+        The chip's links are then silent, and its registers read as all ones.
+        """
 
     def set_bit_errors(self, rate: float, seed: int) -> None: ...
 
@@ -107,7 +126,7 @@ class Fabric(Protocol):
 
 
 class Closing(abc.ABC):
-    """A `with` block closes it."""
+    """Makes a class into a context manager that calls `close` when the `with` block ends."""
 
     @abc.abstractmethod
     def close(self) -> None: ...
@@ -130,7 +149,7 @@ def find(group: str, kind: str, name: str) -> Callable[..., Any]:
 
 
 def connect(name: str, config: Config | None, **options: Any) -> Device:
-    """In NAME:ADDRESS, what follows the colon becomes the option `address`."""
+    """Opens a device by name. In NAME:ADDRESS, what follows the colon is the option `address`."""
     name, colon, address = name.partition(":")
     make = find(ENTRY_POINT_GROUP, "device", name)
     options |= {"address": address} if colon else {}

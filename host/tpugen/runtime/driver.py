@@ -22,7 +22,7 @@ _RESET_POLLS = 2000
 
 
 class DeviceTimeout(DeviceError):
-    """The device stopped making progress. The driver has reset it."""
+    """Reports that the device stopped making progress, and that the driver has reset it."""
 
 
 class Driver:
@@ -41,19 +41,19 @@ class Driver:
         self._window = 0
 
     def read(self, *wanted: Register) -> list[int]:
-        """Registers that lie close together, in rising order, with one request."""
+        """Reads registers with one request. They must lie close together, in rising order."""
         places = [(register.offset - wanted[0].offset) // 4 for register in wanted]
         values = self.device.read_registers(wanted[0].offset, places[-1] + 1)
         return [values[place] for place in places]
 
     def holds(self, binary: Binary) -> bool:
-        """Whether it is loaded, or was compiled together with the one that is."""
+        """Returns whether the binary is loaded, or was compiled together with the one that is."""
         if self._loaded and binary.is_resident:
             return binary.weights is self._loaded.weights
         return binary is self._loaded
 
     def load(self, binary: Binary) -> None:
-        """Upload `binary`, unless it is there already, and grant it its memory."""
+        """Uploads `binary`, unless it is there already, and grants it its memory."""
         if binary is self._loaded:
             return
         rows, most = rows_of(binary, self.config), 1 << self.config.offset_bits
@@ -92,7 +92,7 @@ class Driver:
             self.device.write_memory(Memory.HOST, offset + binary.code_offset, binary.code)
 
     def execute(self, binary: Binary) -> Counters:
-        """Run `binary` to its HALT, or raise `DeviceFault` or `DeviceTimeout`."""
+        """Runs `binary` to its HALT, or raises `DeviceFault` or `DeviceTimeout`."""
         with self.running(binary):
             self.wait(binary, self.device.wait_for_interrupt)
         counters, self._warm = self.finish(), binary
@@ -100,9 +100,9 @@ class Driver:
 
     @contextlib.contextmanager
     def running(self, binary: Binary, window: int = 0) -> Iterator[None]:
-        """Starts it, in the window at that offset from the first.
+        """Starts `binary` for a `with` block, in the window at that offset from the first.
 
-        If the block fails, the run may still be going, so the next one loads anew.
+        If the block fails, the run may still be going, so the next run loads its binary anew.
         """
         self.load(binary)
         warm = registers.WARM * (self._warm is binary and self.config.cmem_bytes > 0)
@@ -124,7 +124,7 @@ class Driver:
             )
 
     def finish(self) -> Counters:
-        """Acknowledge the end of a run, and raise its fault if it had one."""
+        """Acknowledges the end of a run and returns its counters, or raises its fault."""
         events, cause, index = self.read(
             registers.EVENTS, registers.FAULT_CAUSE, registers.FAULT_INDEX
         )
@@ -134,7 +134,7 @@ class Driver:
         return self._counters()
 
     def reset(self) -> None:
-        """A soft reset, which lets transfers end. If one never does, the reset line is pulled."""
+        """Does a soft reset, which lets transfers end, or pulls the reset line if one is stuck."""
         self._loaded = None
         self.device.write_register(registers.COMMAND.offset, Command.RESET)
         if all(self.read(registers.BUSY)[0] for _ in range(_RESET_POLLS)):
@@ -142,17 +142,23 @@ class Driver:
 
     @property
     def longest_quiet(self) -> int:
-        """Cycles in which a sound run may show no sign of life: it drains both banks."""
+        """Returns the most cycles for which a healthy run may show no sign of life.
+
+        That is the time that it takes to drain both banks of accumulators.
+        """
         slowest = max(depths.beat_cycles(self.config, mode) for mode in isa.Mode)
         return self.config.accumulator_rows * self.config.cols * slowest
 
     def signs_of_life(self) -> list[int]:
-        """DISPATCHED, and the counters that move as a program does."""
+        """Returns DISPATCHED, and the counters that change while a program makes progress."""
         counters = self._counters()
         return [*self.read(registers.DISPATCHED), *(getattr(counters, n) for n in _SIGNS_OF_LIFE)]
 
     def _watch(self, binary: Binary, done: Callable[[], bool]) -> bool:
-        """Waits for as long as the counters move, so that no length of program is too long."""
+        """Waits for as long as the counters move, so that no program is too long to finish.
+
+        It returns whether `done` came true before they stopped.
+        """
         seen, quiet = None, 0
         with bar("Running", total=binary.instructions) as progress:
             while not done():
@@ -173,5 +179,5 @@ class Driver:
 
 
 def rows_of(binary: Binary, config: Config) -> int:
-    """Of weight memory that it takes."""
+    """Returns how many rows of weight memory the binary takes."""
     return len(binary.weights) // config.cols

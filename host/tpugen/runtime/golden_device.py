@@ -1,4 +1,4 @@
-"""The `golden` device: the numpy model behind the core's registers. It counts no cycles."""
+"""Defines the `golden` device: the numpy model behind the core's registers. It counts no cycles."""
 
 from collections.abc import Iterator
 
@@ -82,7 +82,7 @@ class GoldenDevice:
         self.reserve(0, 0)
 
     def begin(self, *, warm: bool = False) -> None:
-        """As START, but nothing runs until `advance`."""
+        """Sets a run up as START does, but executes nothing until `advance` is called."""
         values, machine = self._values, self._machine
         window = self._memories[Memory.HOST][values[registers.WINDOW_LOW] :][
             : values[registers.WINDOW_BYTES]
@@ -95,7 +95,7 @@ class GoldenDevice:
         self._running = self._run()
 
     def advance(self) -> int | None:
-        """Run to the end, or to a RECEIVE that must wait, whose index it returns."""
+        """Runs to the end, or to a RECEIVE that must wait, whose index it then returns."""
         return next(self._running, None)
 
     def _run(self) -> Iterator[int]:

@@ -1,4 +1,4 @@
-"""The `golden` pod: numpy models that take turns. It counts no cycles."""
+"""Defines the `golden` pod, whose chips are numpy models that take turns. It counts no cycles."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ class GoldenFabric:
             pass
 
     def wait(self, cycles: int) -> None:
-        """Nothing here takes time."""
+        """Returns at once, as nothing on the golden pod takes time."""
 
     idle = wait
 

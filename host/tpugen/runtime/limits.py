@@ -20,7 +20,7 @@ Values = Mapping[str, Array]
 
 
 def require_admissible(program: Program, samples: Samples) -> None:
-    """All that can be known before the device runs."""
+    """Refuses unfit samples, as far as that can be known before the device runs."""
     if samples.are_one_batch:
         require_independent(program.graph, samples.each)
     limits = InputLimits(program)
@@ -29,7 +29,7 @@ def require_admissible(program: Program, samples: Samples) -> None:
 
 
 class InputLimits:
-    """They apply at each of the graph's entrances."""
+    """Checks values at each of the graph's entrances, where a user's inputs are quantised."""
 
     def __init__(self, program: Program) -> None:
         self._graph = graph = program.graph
@@ -50,7 +50,10 @@ class InputLimits:
             self._inspect(entrance, known)
 
     def admit_late(self, node: Node, known: Values) -> None:
-        """Before the host works out `node`, which may mix an input with the device's results."""
+        """Checks the operand of `node`, if it is a late entrance, before the host works it out.
+
+        Such an operand may mix an input with the device's results, so it cannot be checked sooner.
+        """
         if (entrance := self._entrances.get(node.outputs)) and entrance.is_late:
             self._inspect(entrance, known)
 
@@ -73,7 +76,7 @@ class InputLimits:
             )
 
     def _selected(self, name: str, values: Array) -> Array:
-        """What is left of a tensor's real values after the slices and maxima that alone read it."""
+        """Returns a tensor's real values after the slices and maxima that are its only readers."""
         while len(readers := self._readers[name]) == 1 and readers[0]:
             if not isinstance((node := readers[0]).op, PRESERVING):
                 break

@@ -1,4 +1,4 @@
-"""The host's end of a board's link: frames, several in flight, and retries."""
+"""Implements the host's end of a board's link: it keeps several frames in flight, and retries."""
 
 import random
 import time
@@ -26,7 +26,7 @@ class Port(Protocol):
     def send(self, data: bytes) -> None: ...
 
     def receive(self) -> bytes:
-        """What has arrived, or nothing after `timeout`."""
+        """Returns the bytes that have arrived, or no bytes if none come within `timeout`."""
 
     def close(self) -> None: ...
 
@@ -39,7 +39,7 @@ def framed(payload: bytes) -> bytes:
 
 
 def _payload(body: bytes) -> bytes:
-    """Nothing, if it is damaged."""
+    """Returns the payload in a frame's body, or no bytes if the frame is damaged."""
     for plain, escaped in reversed(_ESCAPES):
         body = body.replace(escaped, plain)
     payload, crc = body[: -link.CRC_BYTES], body[-link.CRC_BYTES :]
@@ -59,7 +59,8 @@ class _Request:
 class Link:
     """Reads and writes a board's bytes, in the order asked. The first request must be a read.
 
-    A write returns before its reply has come. It is kept until then, even through an error.
+    A write returns before its reply has come. The link keeps the write until then, even through an
+    error.
     """
 
     def __init__(self, port: Port) -> None:
@@ -108,7 +109,10 @@ class Link:
             request.is_sent = True
 
     def _wait_until(self, most: int) -> None:
-        """After a silence the oldest request goes alone, so that regular noise cannot stop it."""
+        """Waits until at most that many requests are unanswered, and resends after each silence.
+
+        The oldest request is resent alone, so that regular noise cannot keep stopping it.
+        """
         silences = 0
         while len(self._unanswered) > most:
             if self._hears_an_answer():
@@ -126,7 +130,10 @@ class Link:
             self._send(self._unanswered[:1])
 
     def _hears_an_answer(self) -> bool:
-        """Before the line falls silent, or noise has filled it for too long."""
+        """Returns whether a request is answered before the line falls silent.
+
+        It also gives up once noise has filled the line for too long.
+        """
         deadline, before = time.monotonic() + self.port.timeout, len(self._unanswered)
         while arrived := self.port.receive():
             *bodies, self._unfinished = (self._unfinished + arrived).split(_END)

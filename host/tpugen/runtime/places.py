@@ -1,4 +1,4 @@
-"""Where a stage's tensors lie in a device's memories, and how the host writes and reads them."""
+"""Finds where a stage's tensors lie in a device's memories, and writes and reads them there."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,11 @@ from tpugen.spec.far import FAR
 
 
 class Place(NamedTuple):
-    """A table's, in weight memory. For any other tensor, its address for the DMAs."""
+    """Says where a tensor lies on a device.
+
+    A table's place is an offset in weight memory. Any other tensor's place is the address that the
+    DMAs use, which is either in the window or a far address.
+    """
 
     memory: Memory
     offset: int

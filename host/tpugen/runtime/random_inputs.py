@@ -1,4 +1,4 @@
-"""Inputs for a known-answer test."""
+"""Makes the inputs for a known-answer test."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,10 @@ from tpugen.compiler.graph.quantization import to_real
 
 
 def random_inputs(graph: Graph, tensors: Iterable[Tensor]) -> dict[str, Array]:
-    """They are the same each time. A float that the graph quantises stays within that range."""
+    """Returns random values for these inputs, which are the same on every call.
+
+    A float that the graph quantises stays within the range of its quantised form.
+    """
     dice = np.random.default_rng(0)
     twins = {x: graph.result(each.node) for each in entrances(graph) for x in each.origins}
 

@@ -1,4 +1,4 @@
-"""Runs any program, on one chip or on all of a pod's at once."""
+"""Runs any program, on one chip or on all of a pod's chips at once."""
 
 import functools
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -21,25 +21,28 @@ Sample = Sequence[Values]  # each chip's share
 
 
 class Chips(Protocol):
-    """A `Tpu`, a `Pod` or a `Slice`."""
+    """Describes what a program can run on: a `Tpu`, a `Pod` or a `Slice`."""
 
     config: Config
 
     @property
     def solo(self) -> Chip | None:
-        """The chip of a `Tpu`."""
+        """Returns the one chip of a `Tpu`, or None for a pod or a slice."""
 
     def dispatch(
         self, stage: DeviceStage, sample: Sample, spent: Container[str]
     ) -> Future[Counters]:
-        """Adds the stage's results to each chip's values. It may spoil those in `spent`."""
+        """Runs a stage, and adds its results to each chip's values.
+
+        It may overwrite the values that are named in `spent`.
+        """
 
 
 @runtime_checkable
 class Firmware(Protocol):
-    """A device with a CPU of its own, which runs all of a program's stages.
+    """Describes a device with a CPU of its own, which runs all of a program's stages.
 
-    Beside `infer`, it has a `Device`'s methods for registers, `reset` and `close`.
+    Besides `infer`, it has a `Device`'s methods for registers, and its `reset` and `close`.
     """
 
     config: Config  # with the settings of its own memory
@@ -47,7 +50,7 @@ class Firmware(Protocol):
     def infer(
         self, program: Program, inputs: Mapping[str, Array]
     ) -> tuple[dict[str, Array], Counters]:
-        """What each stage made, and the cost of them all."""
+        """Runs the program once, and returns what each stage made and the counters of them all."""
 
 
 class Runner:

@@ -19,7 +19,7 @@ _SAMPLES = 3
 
 
 def self_test(tpu: Tpu) -> Iterator[tuple[str, bool, str]]:
-    """Each step's name, whether it passed, and what it found. It ends at the first that fails."""
+    """Yields each step's name, whether it passed and what it found, until a step fails."""
     steps: dict[str, Callable[[Tpu], str]] = {"array": _multiply, "network": _infer}
     if isinstance(tpu.device, BoardDevice):
         steps = {"link": _describe, "RAM": _write_and_read} | steps
@@ -37,7 +37,10 @@ def _describe(tpu: Tpu) -> str:
 
 
 def _write_and_read(tpu: Tpu) -> str:
-    """A block tries the data lines. A word for each address line shows one that is stuck."""
+    """Tests the board's RAM by writing to it and reading it back.
+
+    A block of bytes tries the data lines. One word for each address line shows any that is stuck.
+    """
     assert isinstance(tpu.device, BoardDevice)
     tpu.reset()
     line, size = tpu.device.link, tpu.device.shell["ram_bytes"]
@@ -82,7 +85,10 @@ def _require_equal(got: Array, wanted: Array, whose: str) -> None:
 
 
 def small_network() -> Graph:
-    """A convolution, a depthwise one, a residual sum, a pool and a dense layer, in int8."""
+    """Builds an int8 network for tests.
+
+    It has a convolution, a depthwise convolution, a residual sum, a pool and a dense layer.
+    """
     dice, image = np.random.default_rng(0), Tensor("image", (1, 6, 6, 3), "int8", _scale(1, -3))
     graph, maps = Builder([image]), (1, 6, 6, 10)
 

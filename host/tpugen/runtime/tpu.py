@@ -1,4 +1,4 @@
-"""An open TPU: runs programs and matrix products."""
+"""Defines `Tpu`, an open device that runs programs and matrix products."""
 
 import dataclasses
 import weakref
@@ -32,7 +32,7 @@ _WORTH_SPREADING = 50_000  # cycles, which take far longer than starting a simul
 
 @dataclass(frozen=True)
 class Reference:
-    """One that `check` compared with, and what it found; or one that it could not, and why."""
+    """Records a reference that `check` compared with and what it found, or why it could not."""
 
     name: str
     used: bool
@@ -41,10 +41,14 @@ class Reference:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """`outputs` is stacked as the input was. `counters` and `utilization` are of one inference.
+    """Holds the outputs of a run, and what the run cost.
 
-    If the device took its other samples a `batch` at a time, each batch took `batch_cycles`.
+    `outputs` is an array, or a dictionary of arrays by name, and is stacked as the input was.
     `layers` holds each tensor that the device handed back, by name, in the order they were made.
+    Only `tpugen.check` fills in `references`.
+
+    `counters` and `utilization` describe one inference. If the device took the other samples
+    `batch` at a time, each of those batches took `batch_cycles`.
     """
 
     outputs: Any  # an array, or a dictionary of them
@@ -57,10 +61,14 @@ class Result:
 
 
 class Tpu(Closing):
-    """Get one from `tpugen.open`. `counters` are those of its last inference or product."""
+    """Runs programs and matrix products on an open device. Get one from `tpugen.open`.
+
+    `counters` holds the counters of the last inference or product. Close the TPU with `close`, or
+    use it in a `with` block.
+    """
 
     def __init__(self, device: Device, config: Config | None = None) -> None:
-        """The core's parameters are read from the device. `config` gives the other settings."""
+        """Reads the core's parameters from the device, and takes other settings from `config`."""
         self._chip = Chip(device)
         self.device = device
         config = device.config if isinstance(device, Firmware) else config
@@ -73,17 +81,23 @@ class Tpu(Closing):
         self._states = weakref.WeakKeyDictionary[Program, Values]()
 
     def run(self, program: Program, x: Arrays) -> Result:
-        """`x` is one sample in the model's input shape, or several along axis 0.
+        """Runs a program on `x`: one sample in the model's input shape, or several along axis 0.
 
-        A sample that lacks its batch axis gives outputs that lack theirs.
-        A model with several inputs takes them by name, and one with several outputs gives them so.
-        If it has state, the samples are consecutive steps, and the next run goes on from the last.
+        A sample that lacks its batch axis gives outputs that lack theirs. A model with several
+        inputs takes a dictionary of them by name, and a model with several outputs gives such a
+        dictionary.
+
+        If the program has state, the samples are consecutive steps, and the next run goes on from
+        the last of them.
         """
         samples = Samples(x, program.graph)
         return self.result_of(program, samples, self.tensors_of(program, samples))
 
     def matmul(self, a: Array, b: Array) -> Array:
-        """M×K times K×N: int8 as int32, or bf16 or FP8 as float32. `b` streams in as weights."""
+        """Multiplies the M×K matrix `a` by the K×N matrix `b`, which streams in as the weights.
+
+        Both must have the same type. int8 gives int32, and bf16 or FP8 gives float32.
+        """
         a, b, types = np.asarray(a), np.asarray(b), [f.dtype.name for f in self.config.formats]
         if a.dtype != b.dtype or a.dtype.name not in types:
             raise InputError(
@@ -96,31 +110,39 @@ class Tpu(Closing):
         return self.run(compile_graph(graph, self.config), a).outputs
 
     def state(self, program: Program) -> dict[str, Array]:
-        """What the program's next step starts from, by the names of its state."""
+        """Returns a copy of the state that the program's next step will start from, by name."""
         return {name: value.fetch().copy() for name, value in self._state(program).items()}
 
     def reset_state(self, program: Program) -> None:
-        """Its next step starts from its first values."""
+        """Makes the program's next step start from the first values of its state."""
         self._states.pop(program.leader or program, None)
 
     def reset(self) -> None:
-        """Stop whatever runs, and leave the device as it is after power-up, with no state."""
+        """Stops any run, and leaves the device as it is after power-up.
+
+        The state of every program returns to its first values.
+        """
         self._states.clear()
         self._chip.forget()
         self._chip.reset()
 
     def close(self) -> None:
+        """Releases the device. Any state that is still only on the device is lost."""
         self._chip.forget()
         self.device.close()
 
     @property
     def solo(self) -> Chip:
-        """With `dispatch`, this makes it a pod of one chip to the runner."""
+        """Returns the driver of the TPU's one chip.
+
+        Together with `dispatch`, this lets the runner treat a `Tpu` as a pod of one chip.
+        """
         return self._chip
 
     def dispatch(
         self, stage: DeviceStage, sample: Sample, spent: Container[str]
     ) -> Future[Counters]:
+        """Runs one stage for the runner, and adds the stage's results to the sample's values."""
         (values,) = sample
         self._chip.prepare(stage, values, spent)
         counters = self._chip.execute(stage.binary)
@@ -128,7 +150,10 @@ class Tpu(Closing):
         return settled(counters)
 
     def tensors_of(self, program: Program, samples: Samples) -> Runs:
-        """The first half of `run`. For each sample: its inputs, and what each stage hands on."""
+        """Runs the samples, and returns each one's inputs and the tensors that its stages hand on.
+
+        This is the first half of `run`.
+        """
         require_match(program.config, self.config)
         require_admissible(program, samples)
         graph, each, self._batch_cycles = program.graph, samples.each, None
@@ -152,7 +177,7 @@ class Tpu(Closing):
     def result_of(
         self, program: Program, samples: Samples, runs: Sequence[dict[str, Array]]
     ) -> Result:
-        """The second half of `run`."""
+        """Makes a `Result` from what `tensors_of` returned. This is the second half of `run`."""
         graph = program.graph
 
         def stacked(name: str) -> Array:
@@ -181,7 +206,7 @@ class Tpu(Closing):
         return list(map(_fetched, runs))
 
     def _in_batches(self, together: Program, each: Runs, size: int) -> Runs:
-        """The last sample fills up the last batch."""
+        """Runs the samples `size` at a time. Copies of the last sample fill up the last batch."""
         filled = [*each, *each[-1:] * (-len(each) % size)]
         batches = [
             {name: np.concatenate([filled[n][name] for n in own]) for name in each[0]}
@@ -193,7 +218,10 @@ class Tpu(Closing):
         return [{name: x[n : n + 1] for name, x in runs[run].items()} for run, n in places]
 
     def _spread(self, program: Program, each: Runs) -> Runs:
-        """A simulator has twins, each of which takes some of the samples on a core of its own."""
+        """Runs the samples, and shares them among copies of a simulator if the run is long.
+
+        Each copy takes some of the samples, on a CPU core of its own.
+        """
         array_cycles = len(each) * program.macs // (self.config.rows * self.config.cols)
         weight_rows = len(each) * sum(len(b.weights) for b in program.binaries) // self.config.cols
         is_long = max(array_cycles, weight_rows) >= _WORTH_SPREADING
@@ -214,7 +242,7 @@ class Tpu(Closing):
         return self._states.get(program.leader or program) or _values(program.graph.first_state)
 
     def _step(self, runner: Runner, program: Program, values: Values) -> None:
-        """The program's state is among the `values` only while it runs."""
+        """Runs one step of a program with state. The state is in `values` only during the step."""
         # The next state may be a view of an input, which the caller is free to change.
         values |= {name: Value(value.fetch().copy()) for name, value in values.items()}
         values |= self._state(program)
@@ -242,5 +270,8 @@ def _fetched(values: Values) -> dict[str, Array]:
 
 
 def open(device: str = "rtl", config: Config | None = None, **options: Any) -> Tpu:
-    """Open a device by name. `options` go to it: `trace` for `rtl`, and `board` for `board-sim`."""
+    """Opens a device by name, such as "rtl" or "golden", and returns a `Tpu` that runs on it.
+
+    `options` go to the device: `rtl` takes `trace` and `watch`, and `board-sim` takes `board`.
+    """
     return Tpu(connect(device, config, **options), config)

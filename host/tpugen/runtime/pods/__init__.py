@@ -1,4 +1,4 @@
-"""Pods: one controller runs programs on slices of their chips, and moves results between those."""
+"""Drives pods. One controller runs programs on slices of a pod, and moves results between them."""
 
 from tpugen.runtime.pods.pod import Pod, Slice, open_pod
 

@@ -1,8 +1,9 @@
-"""A call as tasks: make room on each chip, bring it the arguments, and run them all as a gang.
+"""Turns a call into tasks, which make room on its chips, bring the arguments and run the chips.
 
-Each call has a turn, one after the latest of its chips and of its arguments. A result leaves its
-chip at the turn in which it is made, if the chip that wants it is ready by then. So the stages of
-a pipeline overlap, in whichever order they were called.
+The chips run together, as a gang. Each call has a turn, which is one after the latest turn of its
+chips and of its arguments. A result leaves its chip at the turn in which it is made, if the chip
+that wants it is ready by then. So the stages of a pipeline overlap, in whichever order they were
+called.
 """
 
 import weakref
@@ -28,7 +29,10 @@ Wanted = tuple[Tensor, Value, Part | None]  # an input, its value, and a part of
 
 
 class Call:
-    """It refers only weakly to its arguments, so that one which has been moved need not be kept."""
+    """Makes the tasks for one run of a stage on some of a pod's chips.
+
+    It refers to its arguments only weakly, so that an argument which has been moved can be freed.
+    """
 
     def __init__(
         self,
@@ -42,7 +46,10 @@ class Call:
         self._values: dict[int, dict[str, weakref.ref[Value]]] = {}
 
     def enqueue(self, sample: Sequence[Mapping[str, Value]], turns: list[int]) -> None:
-        """On the controller's thread. `sample` has each chip's inputs and outputs."""
+        """Adds the call's tasks to the controller, on whose thread this must run.
+
+        `sample` has each chip's inputs and outputs.
+        """
         needs, turn = list[Future](), max(turns[rank] for rank in self._ranks)
         for rank, values in zip(self._ranks, sample, strict=True):
             self._values[rank] = {name: weakref.ref(value) for name, value in values.items()}
@@ -81,7 +88,7 @@ class Call:
         return member
 
     def _clear(self, rank: int, from_host: list[Wanted]) -> Work[None]:
-        """Empties the places of the inputs that change, and fills those that the host has."""
+        """Empties the places whose inputs have changed, and writes the inputs that the host has."""
         member, binary, values = self._member(rank), self._stage.binary, self._values[rank]
         area, stale = member.area_of(binary), set[Place]()
         for tensor in self._stage.inputs:
@@ -97,7 +104,10 @@ class Call:
                 place.write(member, value.fetch())
 
     def _evict(self, shares: Mapping[int, Iterable[Share]]) -> Work[None]:
-        """Moves results that are still wanted, each within its chip if far addresses reach it."""
+        """Moves results that are still wanted out of the way.
+
+        Each is copied within its chip if far addresses reach it, or else is kept on the host.
+        """
         copies, homes = defaultdict[int, list[moves.Pair]](list), []
         for rank, own in shares.items():
             member = self._member(rank)

@@ -26,7 +26,10 @@ _WATCHED_QUANTA = 10  # between two looks at the counters
 
 @dataclass(frozen=True)
 class Gang:
-    """A binary for each of some ranks. Their order is that in which its peers count."""
+    """Holds a binary for each of some ranks, which start together.
+
+    A binary's peers are numbered in the order of these ranks.
+    """
 
     binaries: Mapping[int, Binary]
     is_move: bool = False  # it reaches all of weight memory, and leaves CMEM alone
@@ -38,7 +41,11 @@ Work = Generator[Gang, list[Counters], T]
 
 @dataclass(eq=False)
 class Task:
-    """It fails with the error of any of its `needs`, which come earlier in the order."""
+    """Holds work for some of a pod's chips, which takes its turn in the controller's order.
+
+    If any of its `needs` fails, the task fails with the same error. The needs come earlier in the
+    order.
+    """
 
     ranks: frozenset[int]
     work: Work[Any]
@@ -50,7 +57,10 @@ class Task:
 
 
 class Controller:
-    """Only its thread touches the chips. Other threads `ask` it, or `submit` to it."""
+    """Runs a pod's tasks on its own thread, which is the only one that touches the chips.
+
+    Other threads hand it actions through `ask`, which waits, or `submit`, which does not.
+    """
 
     def __init__(self, switch: Switch) -> None:
         self.switch, self._thread = switch, ThreadPoolExecutor(1, "tpugen-pod")
@@ -70,7 +80,10 @@ class Controller:
         return self._thread.submit(action)
 
     def add(self, task: Task, *turn: int) -> None:
-        """On its thread. Tasks of the same `turn` go in the order that they are added."""
+        """Queues a task, and must be called on the controller's thread.
+
+        Tasks of the same `turn` run in the order in which they were added.
+        """
         task.turn = (*turn, next(self._numbers))
         bisect.insort(self._waiting, task, key=lambda each: each.turn)
         if not self._is_stepping:
@@ -78,12 +91,12 @@ class Controller:
             self._thread.submit(self._step)
 
     def drain(self) -> None:
-        """Waits until every task has ended, well or not."""
+        """Waits until every task has ended, whether it succeeded or failed."""
         while futures := self.ask(lambda: [task.future for task in self._active + self._waiting]):
             futures[-1].exception()
 
     def close(self, last: Callable[[], None]) -> None:
-        """Fails any task that is left, and does that `last`."""
+        """Fails any task that is left, runs the action `last`, and ends the thread."""
         if not self._is_closed:
             self.submit(
                 lambda: self._fail_all(DeviceError("the pod was closed before this call ended"))
@@ -120,7 +133,7 @@ class Controller:
                 return
 
     def _resume(self, task: Task, outcome: Any) -> None:
-        """Gives its work what its last gang counted, or an error."""
+        """Resumes a task's work with the counters of its last gang, or with an error."""
         task.counters = None
         try:
             is_error = isinstance(outcome, BaseException)
@@ -133,7 +146,10 @@ class Controller:
         self._active.remove(task)
 
     def _launch(self) -> None:
-        """After a mishap, nothing starts until the links can be emptied."""
+        """Starts the gangs that are ready.
+
+        After a failure, nothing starts until the links can be emptied.
+        """
         ready = [task for task in self._active if task.counters is None]
         if ready and len(ready) == len(self._active):
             self.switch.mend()
@@ -187,7 +203,10 @@ class Controller:
             self._resume(task, [task.counters[rank] for rank in task.gang.binaries])
 
     def _stop(self, task: Task) -> None:
-        """Its packets may be anywhere, and may hold up other tasks'."""
+        """Resets a task's chips, and marks the links as unsound if it had several chips.
+
+        The task's packets may then be anywhere, and may hold up those of other tasks.
+        """
         for member in (self.switch.members[rank] for rank in task.ranks):
             if not member.has_failed:
                 member.reset()
@@ -195,7 +214,11 @@ class Controller:
         self.switch.is_sound &= len(task.ranks) == 1
 
     def _watch(self, running: list[Task]) -> None:
-        """One task may keep a link from another for long, so none is stuck while any moves."""
+        """Rescues the running tasks if none of them has made progress for too long.
+
+        One task may keep a link from another for a long time, so no task counts as stuck while any
+        other moves.
+        """
         switch, members = self.switch, self.switch.members
         life = [members[rank].signs_of_life() for task in running for rank in sorted(task.ranks)]
         self._life, self._quiet = life, self._quiet + 1 if life == self._life else 0
@@ -206,7 +229,10 @@ class Controller:
                 self._rescue(task, silent, was_sound)
 
     def _rescue(self, task: Task, silent: set[End], was_sound: bool) -> None:
-        """A stuck task runs again if the cause lay elsewhere, and it changes no input."""
+        """Stops a stuck task, and either lets it run again or fails it with a timeout.
+
+        It runs again if the cause lay outside its own chips, and it changes no input.
+        """
         assert task.gang
         switch, news = self.switch, silent - self.switch.dead
         is_own = any({end.chip, switch.topology.beyond(end).chip} <= task.ranks for end in news)

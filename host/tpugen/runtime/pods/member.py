@@ -1,4 +1,4 @@
-"""One chip of a pod. It holds several programs at once, each in an area of its memories."""
+"""Drives one chip of a pod, which holds several programs, each in an area of its memories."""
 
 import weakref
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ from tpugen.spec.registers import PROGRAM_ALIGNMENT, Counters, Register
 
 @dataclass(eq=False)
 class Area:
-    """It is free again once nothing refers to it."""
+    """Holds a range of a chip's window and of its weight rows, until nothing refers to it."""
 
     window: range
     rows: range
@@ -34,7 +34,11 @@ class Area:
 
 
 class Member(Driver):
-    """`number` is the fabric's for it, and `rank` its place in the pod, if it is no spare."""
+    """Drives one chip of a pod.
+
+    `number` is the chip's number in the fabric. `rank` is its place in the pod, unless it is a
+    spare.
+    """
 
     def __init__(self, fabric: Fabric, number: int) -> None:
         super().__init__(fabric.chips[number])
@@ -56,7 +60,7 @@ class Member(Driver):
         )
 
     def area_of(self, binary: Binary) -> Area:
-        """The first time, this uploads it."""
+        """Returns the area that holds the binary, and uploads the binary the first time."""
         if binary not in self._programs:
             area = self.allocate(rows_of(binary, self.config), binary.window_bytes)
             self.upload(binary, area.window.start, area.rows.start)
@@ -80,20 +84,23 @@ class Member(Driver):
         return area
 
     def room_for(self, tensor: Tensor) -> tuple[Area, Place]:
-        """At far addresses."""
+        """Allocates room for a tensor at far addresses, and returns its area and its place."""
         size = self.config.far_row_bytes
         area = self.allocate(-(-tensor.nbytes // size))
         return area, Place(Memory.HOST, FAR + area.rows.start * size)
 
     def place_of(self, binary: Binary, tensor: Tensor) -> Place:
-        """Among all of this chip's memory."""
+        """Returns where a binary's tensor lies, counted from the start of the chip's memories."""
         area, place, config = self.area_of(binary), Place.of(binary, tensor), self.config
         row_bytes = config.cols if place.memory == Memory.WEIGHTS else config.far_row_bytes
         start = area.window.start if place.in_window else area.rows.start * row_bytes
         return place._replace(offset=start + place.offset)
 
     def view_of(self, place: Place, tensor: Tensor) -> View | None:
-        """By far addresses. Those reach no tensor in the window, and only some cores' tables."""
+        """Returns a view of the tensor at far addresses, or None if those cannot reach it.
+
+        They reach no tensor in the window, and reach tables only on some cores.
+        """
         config, view = self.config, View.fresh(tensor.name, tensor.dtype, tensor.shape)
         if place.memory == Memory.HOST:
             view.buffer.address = place.offset
@@ -110,7 +117,11 @@ class Member(Driver):
         return view.restrided(view.shape, (stride, *view.strides[1:]))
 
     def set_up(self, binary: Binary, peers: Sequence[int], *, reaches_all: bool) -> None:
-        """For START. One that `reaches_all` of weight memory moves tensors between its areas."""
+        """Writes the registers that the binary needs before START.
+
+        A binary that moves tensors between areas needs `reaches_all`, which grants it all of weight
+        memory.
+        """
         area = self.area_of(binary)
         rows = range(self._sizes[Memory.WEIGHTS] // self.config.cols) if reaches_all else area.rows
         self.grant(binary, self._base + area.window.start, len(rows))
@@ -118,7 +129,10 @@ class Member(Driver):
         self.load_table(registers.PEER, enumerate(peers))
 
     def take_warm(self, binary: Binary) -> bool:
-        """Whether CMEM has that binary's rows. Until `note_warm`, it counts as having none."""
+        """Returns whether CMEM holds that binary's rows.
+
+        From then until `note_warm`, CMEM counts as holding no binary's rows.
+        """
         was, self._warm = self._warm, None
         return was is binary
 
@@ -126,7 +140,7 @@ class Member(Driver):
         self._warm = binary
 
     def ended(self) -> Counters:
-        """As `finish`, but a fault names the chip."""
+        """Acknowledges the end of a run as `finish` does, but names the chip in any fault."""
         try:
             return self.finish()
         except DeviceFault as fault:

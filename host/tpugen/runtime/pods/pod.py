@@ -1,4 +1,4 @@
-"""An open pod, and its slices."""
+"""Defines an open pod, and the slices of its chips."""
 
 import contextlib
 import itertools
@@ -27,7 +27,11 @@ T = TypeVar("T")
 
 
 class Slice:
-    """Some of a pod's chips, as `pod[0:2, 1]` gives them. A call on one returns at once."""
+    """Stands for some of a pod's chips. Get one by indexing a `Pod`, as in `pod[0:2, 1]`.
+
+    Give it to `tpugen.jax.jit` or `tpugen.jax.pmap` to place a function on those chips. A call of
+    that function returns futures at once. `ranks` has the chips' ranks in the pod.
+    """
 
     solo = None
 
@@ -39,24 +43,29 @@ class Slice:
 
     @property
     def chips(self) -> int:
-        """How many ranks it has."""
+        """Returns the number of ranks in the slice."""
         return len(self.ranks)
 
     @property
     def deployment(self) -> Deployment:
-        """Its programs keep all their tensors in weight memory, where other slices can get them."""
+        """Tells the compiler to keep all inputs and outputs in weight memory.
+
+        Other slices can get them from there.
+        """
         return Deployment(far_edges=True, paired=self.topology.paired)
 
     def dispatch(
         self, stage: DeviceStage, sample: Sample, spent: Container[str]
     ) -> Future[Counters]:
+        """Queues one stage for the runner on the slice's chips, as `Pod.dispatch` does."""
         return self.pod.dispatch(stage, sample, spent, self.ranks)
 
 
 class Pod(Closing):
-    """Get one from `tpugen.open_pod`. A chip goes by its rank.
+    """Runs programs on chips that are joined by links. Get one from `tpugen.open_pod`.
 
-    Before a run on an idle pod it listens to every link, and routes round those that are silent.
+    Its methods name a chip by its rank, and indexing it gives a `Slice`. Before a run on an idle
+    pod, it listens to every link, and routes round the links that are silent.
     """
 
     solo = None
@@ -68,7 +77,7 @@ class Pod(Closing):
         self._turns = [0] * topology.chips  # of each chip's last call
 
     def __getitem__(self, index: Any) -> Slice:
-        """An index or a range for each of its axes, as for an array of its chips."""
+        """Returns a slice, given an index or a range for each axis, as for an array of chips."""
         sizes, given = self.topology.sizes, index if isinstance(index, tuple) else (index,)
         if not self.config.far_row_bytes:
             raise InputError(
@@ -92,25 +101,33 @@ class Pod(Closing):
 
     @property
     def chips(self) -> int:
-        """How many ranks it has."""
+        """Returns the number of ranks in the pod, which leaves out any spare chips."""
         return self.topology.chips
 
     @property
     def cycles(self) -> int:
-        """Of its clock, since it was opened. It stands still while there is nothing to do."""
+        """Returns the cycles of the pod's clock since it was opened.
+
+        The clock stands still while there is nothing to do.
+        """
         return self.controller.ask(lambda: self._fabric.cycles)
 
     @property
     def wiring(self) -> list[Cable]:
-        """The switch's table. It numbers the chips as they are built, with the spares last."""
+        """Returns the switch's table, which has each cable's two ends and its latency.
+
+        The table numbers the chips as they were built, with the spares last, and not by their
+        ranks.
+        """
         return self._switch.wiring
 
     @property
     def deployment(self) -> Deployment:
+        """Tells the compiler to keep a program's state in weight memory, if the chips can."""
         return Deployment(far_state=True, paired=self.topology.paired)
 
     def replace(self, rank: int) -> None:
-        """Switch a spare chip into that one's place, once every call has ended."""
+        """Waits until every call has ended, and then switches a spare chip into that rank."""
         self._require_end(rank, 0)
         self.controller.drain()
 
@@ -122,21 +139,21 @@ class Pod(Closing):
         self.controller.ask(exchange)
 
     def cut(self, rank: int, port: int, *, after: int = 0) -> None:
-        """Break that port for good, `after` more cycles."""
+        """Breaks that port of the chip at `rank` for good, `after` cycles from now."""
         self._require_end(rank, port)
         self.controller.ask(
             lambda: self._fabric.cut(self._switch.built(End(rank, port)), max(after, 0))
         )
 
     def fail(self, rank: int, *, after: int = 0) -> None:
-        """Stop that chip for good, `after` more cycles."""
+        """Stops the chip at `rank` for good, `after` cycles from now."""
         self._require_end(rank, 0)
         self.controller.ask(
             lambda: self._fabric.fail(self._switch.members[rank].number, max(after, 0))
         )
 
     def set_bit_errors(self, rate: float, seed: int = 0) -> None:
-        """Flip each bit on every link with that probability."""
+        """Makes every link flip each bit with the probability `rate`. The golden pod refuses."""
         # A packet's frame is then still sound one time in eight.
         if not 0 <= rate <= (most := 2 / (8 * self.config.link_bytes * packets.SLOT_WORDS)):
             raise InputError(f"the rate of bit errors must be from 0 to {most:.2g}, not {rate}")
@@ -145,7 +162,11 @@ class Pod(Closing):
     def dispatch(
         self, stage: DeviceStage, sample: Sample, spent: Container[str], ranks: Sequence[int] = ()
     ) -> Future[Counters]:
-        """Adds the stage's results to each chip's values, though they have yet to be made."""
+        """Queues one stage for the runner, on those `ranks` or by default on every chip.
+
+        It adds the stage's results to each chip's values at once, though they have yet to be made.
+        The future gives the counters of the slowest chip.
+        """
         ranks = ranks or range(self.chips)
         call, taken = Call(self.controller, stage, ranks, spent), []
         for rank, values in zip(ranks, sample, strict=True):
@@ -160,16 +181,17 @@ class Pod(Closing):
         return call.making.future
 
     def holds(self, value: object) -> TypeGuard[Share]:
+        """Returns whether `value` is one chip's share of a result of this pod."""
         return isinstance(value, Share) and value.controller is self.controller
 
     def with_chips(self, work: Callable[[list[Member]], Work[T]]) -> T:
-        """Runs a task of the caller's own on all its chips, after every earlier call."""
+        """Runs the caller's own task on all the pod's chips, after every earlier call."""
         task = Task(frozenset(range(self.chips)), work(self._switch.members))
         self.controller.ask(lambda: self.controller.add(task, max(self._turns), 2))
         return task.future.result()
 
     def execute(self, binary: Binary) -> list[Counters]:
-        """Each chip's counters, for a binary whose inputs do not matter."""
+        """Runs a binary whose inputs do not matter on every chip, and returns their counters."""
 
         def work(_: list[Member]) -> Work[list[Counters]]:
             return (yield Gang(dict.fromkeys(range(self.chips), binary)))
@@ -177,7 +199,7 @@ class Pod(Closing):
         return self.with_chips(work)
 
     def close(self) -> None:
-        """Wait for every call, fetch the results that are still in use, and release the chips."""
+        """Waits for every call, fetches the results still in use, and releases the chips."""
         try:
             with contextlib.suppress(DeviceError):  # it is closed already
                 self.controller.drain()
@@ -185,7 +207,7 @@ class Pod(Closing):
             self.abandon()
 
     def abandon(self) -> None:
-        """As `close`, but calls that have not ended fail."""
+        """Closes the pod as `close` does, but fails any unfinished call in place of waiting."""
 
         def last() -> None:
             with contextlib.closing(self._fabric):
@@ -213,7 +235,11 @@ def _empty(member: Member) -> None:
 def open_pod(
     shape: str, device: str = "rtl", config: Config | None = None, *, spares: int = 0
 ) -> Pod:
-    """`shape` is such as "8", "4x4" or "2x2x2". The chips have the `pod` preset by default."""
+    """Opens a pod of chips in a `shape` such as "8", "4x4" or "2x2x2".
+
+    `device` is "rtl" or "golden", and the chips have the `pod` preset by default. `spares` is the
+    number of extra chips, which `Pod.replace` can switch in.
+    """
     topology, config = Topology.parse(shape), config or Config.preset("pod")
     topology.require_ports(config)
     if not 0 <= spares <= MAX_OPEN_CHIPS - topology.chips:

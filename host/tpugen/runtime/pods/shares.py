@@ -1,4 +1,4 @@
-"""The results that a pod's chips hold, and the arguments that are put together from them."""
+"""Defines the results that a pod's chips hold, and the arguments that are built from them."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -15,9 +15,10 @@ Box = tuple[range, ...]
 
 
 class Share(Value):
-    """One chip's part of a result, from the moment that the call is made.
+    """Stands for one chip's part of a result, from the moment that the call is made.
 
-    It has a `home` on that chip from when it is made, unless that is needed and the host has it.
+    Once the share is computed, it has a `home` on that chip. It loses that home if the room is
+    needed and the host has a copy.
     """
 
     def __init__(self, controller: Controller, rank: int, tensor: Tensor, making: "Making") -> None:
@@ -41,7 +42,7 @@ class Share(Value):
         )
 
     def read(self) -> Array:
-        """On the controller's thread, if it has a home."""
+        """Returns the share's numbers. If it has a home, call this on the controller's thread."""
         if callable(self._source) and self.home:
             member = self.controller.switch.members[self.rank]
             if member.has_failed:
@@ -63,7 +64,7 @@ class Share(Value):
             home[0].residents.add(self)
 
     def take_off_chip(self) -> None:
-        """Fetches it, if its chip still answers."""
+        """Fetches the share if its chip still answers, and gives up its home there."""
         try:
             self.read()
         except DeviceError as error:
@@ -73,7 +74,7 @@ class Share(Value):
 
 @dataclass(eq=False)
 class Making:
-    """A call, and when it runs in the controller's order."""
+    """Holds the future of a call, and the call's turn in the controller's order."""
 
     future: Future
     turn: int = 0
@@ -81,7 +82,10 @@ class Making:
 
 @dataclass(frozen=True)
 class Part:
-    """Those elements of a share, seen in that `shape`, go to those of an argument."""
+    """Says which elements of a share go to which elements of an argument.
+
+    `taken` picks them from the share, seen in that `shape`, and `put` places them in the argument.
+    """
 
     share: Share
     shape: tuple[int, ...]
@@ -90,7 +94,10 @@ class Part:
 
 
 class Assembled(Value):
-    """A chip's share of an argument, of that `shape`, that other shares have in another layout."""
+    """Stands for one chip's share of an argument, which other shares hold in another layout.
+
+    The chip puts it together from the `parts`, in that `shape`.
+    """
 
     def __init__(self, shape: tuple[int, ...], parts: Sequence[Part]) -> None:
         super().__init__(lost)  # only a chip puts it together

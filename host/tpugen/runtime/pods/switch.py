@@ -1,4 +1,4 @@
-"""Which chip has each rank, how they are wired, and the routes round what has died."""
+"""Tracks which chip has each rank and how the chips are wired, and routes round what has died."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,10 @@ _LISTENING_CYCLES = 2 * 64  # two of the longest frames
 
 
 class Switch:
-    """`dead` has the near end of each cable that the routes avoid."""
+    """Wires a pod's chips and loads their routes.
+
+    `dead` has the near end of each cable that the routes avoid.
+    """
 
     def __init__(self, fabric: Fabric, topology: Topology, config: Config) -> None:
         self.topology, self.config, self.fabric = topology, config, fabric
@@ -43,7 +46,7 @@ class Switch:
         self.members[rank].rank = rank
 
     def silent_links(self) -> set[End]:
-        """The near end of each cable on which either end hears nothing."""
+        """Returns the near end of each cable on which either end hears nothing."""
         self._write_all(registers.LINKS_HEARD, (1 << self.config.links) - 1)
         self.fabric.idle(_LISTENING_CYCLES)
         heard = [member.read(registers.LINKS_HEARD)[0] for member in self.members]
@@ -52,7 +55,10 @@ class Switch:
         return {cable.near for cable in silent}
 
     def mend(self) -> None:
-        """While nothing runs. If a link has gone silent, this empties them all and routes anew."""
+        """Empties the links and routes anew, if a link has gone silent or the pod is not sound.
+
+        It must be called only while nothing runs.
+        """
         if self.is_sound and self.dead == self.silent_links():
             return
         numbers = [member.number for member in self.members]
@@ -68,7 +74,7 @@ class Switch:
         self.is_sound = True
 
     def require_joined(self, ranks: Collection[int]) -> None:
-        """Raises if any of those chips has failed, or cannot reach the others."""
+        """Raises an error if any of these chips has failed, or cannot reach the others."""
         for member in (self.members[rank] for rank in ranks):
             if member.has_failed:
                 raise member.failure

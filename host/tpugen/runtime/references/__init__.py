@@ -1,1 +1,1 @@
-"""What `check` compares with beyond the golden model, which shares the compiler's mistakes."""
+"""Gives `check` references other than the golden model, which shares the compiler's mistakes."""

@@ -1,7 +1,8 @@
-"""Other people's runtimes, each giving the tensors that a model's operators make, by name.
+"""Runs a model in other people's runtimes, and gives the tensors that its operators make, by name.
 
-It uses nothing of tpugen's. It is also a program, as a runtime may crash on a model that it lacks
-a kernel for: that reads the pickled arguments of `answers`, and writes its result.
+This module imports nothing from tpugen. It also runs as a process of its own, since a runtime may
+crash on a model that it lacks a kernel for. That process reads the pickled arguments of `answers`,
+and writes the pickled result.
 """
 
 import copy
@@ -39,9 +40,11 @@ def answers(
     inputs: Sequence[Sequence[np.ndarray]],
     given: Sequence[Tensors],
 ) -> tuple[list[str], list[Tensors]]:
-    """The outputs' names; and for each sample the outputs, and what the model has of `wanted`.
+    """Runs the samples in a runtime, and returns the outputs' names and each sample's tensors.
 
-    Whatever reads a tensor that is `given` for the sample takes that, and not the runtime's own.
+    Those tensors include the outputs, and whichever of `wanted` the model has. An operator that
+    reads a tensor which is `given` for the sample takes the given values, and not the runtime's
+    own.
     """
     if runtime == ONNX_RUNTIME:
         import onnx
@@ -83,7 +86,7 @@ def tflite_micro(content: bytes) -> Interpreter:
 
 
 def litert(content: bytes) -> Interpreter:
-    """By its reference kernels."""
+    """Returns an interpreter that runs the model with LiteRT's reference kernels."""
     from ai_edge_litert import interpreter as runtime
 
     made = dict(_made(_subgraph(content)))
@@ -123,7 +126,7 @@ def _subgraph(content: bytes) -> Any:
 
 
 def _names(subgraph: Any) -> list[str]:
-    """A tensor with no name of its own goes by its number."""
+    """Returns the tensors' names. A tensor without a name of its own goes by its number."""
     tensors = map(subgraph.Tensors, range(subgraph.TensorsLength()))
     names = [(tensor.Name() or b"").decode(errors="replace") for tensor in tensors]
     uses = Counter(names)
@@ -143,7 +146,7 @@ def _made(subgraph: Any) -> Iterator[tuple[str, int]]:
 
 
 def _cut_tflite(schema: Any, content: bytes, given: Tensors) -> bytes:
-    """With a further input for each of `given`."""
+    """Returns the model with a further input for each tensor in `given`, read in its place."""
     import flatbuffers
 
     model, names = schema.ModelT.InitFromPackedBuf(content, 0), _names(_subgraph(content))
@@ -161,7 +164,7 @@ def _cut_tflite(schema: Any, content: bytes, given: Tensors) -> bytes:
 
 
 def onnx_runtime(model: Any) -> Interpreter:
-    """It gives the model's outputs, with its operators run as they are written."""
+    """Returns an interpreter that gives the model's outputs, and runs its operators as written."""
     import onnxruntime
     from onnx.helper import tensor_dtype_to_np_dtype
 
@@ -182,14 +185,17 @@ def onnx_runtime(model: Any) -> Interpreter:
 
 
 def onnx_inputs(model: Any) -> dict[str, int]:
-    """With the number of each one's type."""
+    """Returns the names of the model's inputs, each with ONNX's number for its type."""
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = (value for value in model.graph.input if value.name not in constants)
     return {value.name: value.type.tensor_type.elem_type for value in inputs}
 
 
 def cut_onnx(model: Any, wanted: Collection[str], given: Mapping[str, np.ndarray]) -> Any:
-    """With what it has of `wanted` as its outputs, and a further input for each of `given`."""
+    """Returns a copy of the model whose outputs are the tensors of `wanted` that it has.
+
+    The copy has a further input for each tensor in `given`, which is read in that tensor's place.
+    """
     from onnx import helper
 
     cut = copy.deepcopy(model)
@@ -208,7 +214,10 @@ def cut_onnx(model: Any, wanted: Collection[str], given: Mapping[str, np.ndarray
 
 
 def _unsigned(model: Any) -> Any:
-    """The same model. On x86 without VNNI, ONNX Runtime saturates sums of uint8 times int8."""
+    """Returns an equivalent model, with uint8 weights wherever int8 ones multiply uint8 inputs.
+
+    On x86 without VNNI, ONNX Runtime saturates sums of uint8 times int8.
+    """
     import onnx
     from onnx import helper, numpy_helper
 

@@ -1,4 +1,4 @@
-"""Holds a program's layers to the model's own runtime, which reads the file for itself."""
+"""Compares a program's layers with the model's own runtime, which reads the file for itself."""
 
 import importlib.util
 import itertools
@@ -36,15 +36,15 @@ _HYBRID_SHARE = 0.1  # LiteRT quantises the floats that it multiplies by int8 we
 
 
 class _Unusable(Exception):
-    """With the reason why a runtime cannot be the reference."""
+    """Carries the reason why a runtime cannot be the reference."""
 
 
 def against_runtimes(
     program: Program, runs: Sequence[Values], state: Values
 ) -> Iterator[Reference]:
-    """`runs` has the device's layers for each sample, from that `state` on.
+    """Compares `runs` with the first runtime that can run the model, and yields each one tried.
 
-    The first runtime that can is used.
+    `runs` has the device's layers for each sample, starting from that `state`.
     """
     if program.model is None:
         reason = "against the model's runtime, as a program file does not hold its model"
@@ -97,7 +97,7 @@ def _require_usable(runtime: str, model: Model) -> None:
 
 
 def _compare(runtime: str, program: Program, model: Model, runs: Sequence[Values]) -> str:
-    """What was found, in words."""
+    """Compares the runs with a runtime, and says in words what it found, or raises `CheckError`."""
     graph = program.graph
     layers = _completed(graph, runs)
     in_bf16 = any(
@@ -122,7 +122,10 @@ def _compare(runtime: str, program: Program, model: Model, runs: Sequence[Values
 
 
 def _completed(graph: Graph, runs: Iterable[Values]) -> list[Tensors]:
-    """With each tensor that is lacking, worked out on the host. Any state goes from run to run."""
+    """Returns the runs with each missing tensor worked out on the host.
+
+    Any state is carried from one run to the next.
+    """
     constants = {n: t.data for n in graph.outputs if (t := graph.tensors[n]).data is not None}
     completed, state = [], dict(graph.first_state)
     for values in runs:
@@ -148,7 +151,7 @@ def _require_rounding_alone(graph: Graph, values: Values) -> None:
 
 
 def _loss(graph: Graph, ours: Sequence[Values], theirs: Sequence[Values]) -> float:
-    """Of the worst output."""
+    """Returns the relative RMS error of the worst output."""
     errors = [0.0]
     for name in filter(theirs[0].__contains__, graph.outputs):
         found, exact = (
@@ -162,7 +165,7 @@ def _loss(graph: Graph, ours: Sequence[Values], theirs: Sequence[Values]) -> flo
 
 
 class _Comparison:
-    """Layers are paired by name, and outputs by their order."""
+    """Compares our tensors with a runtime's. It pairs layers by name, and outputs by order."""
 
     def __init__(self, runtime: str, model: Model, graph: Graph, ours: Sequence[Values]) -> None:
         self._runtime, self._graph, self._ours = runtime, graph, ours
@@ -192,7 +195,10 @@ class _Comparison:
         return f"{len(self._pairs):,} layers" if len(self._pairs) > 1 else "the outputs"
 
     def require_agreement(self) -> bool:
-        """Returns whether every value is equal."""
+        """Raises `CheckError` if any layer is beyond its tolerance.
+
+        It returns whether every value is exactly equal.
+        """
         for name in self._pairs:
             own, other = (side[0][name].shape for side in (self._ours, self.theirs))
             if own != other and self._runtime == TFLITE_MICRO:
@@ -222,7 +228,7 @@ class _Comparison:
 
     @property
     def _can_drift(self) -> bool:
-        """Whether a difference that is allowed in one layer may have grown in the next."""
+        """Returns whether a difference that is allowed in one layer may have grown in the next."""
         graph = self._graph
         return self._runtime != TFLITE_MICRO or any(
             isinstance(node.op, ops.Div)

@@ -1,4 +1,4 @@
-"""How far two right values of a layer may lie apart."""
+"""Works out how far apart two correct values of a layer may lie."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -17,7 +17,10 @@ _CANCELLING = (ops.Product, ops.Add, ops.Sub, ops.Sum, ops.Mean, ops.AveragePool
 
 
 def float_tolerance(node: Node, operands: Values, expected: Array, share: float) -> Array:
-    """That share of each value, and of a typical one, which a sum near zero needs."""
+    """Returns the error allowed in each float: `share` of its own size and of a typical size.
+
+    A sum that comes out near zero needs the second part.
+    """
     epsilon = float(ml_dtypes.finfo(expected.dtype).eps)
     share = max(share, min(4 * epsilon, 1 / 32))
     floor = 1e-6  # runtimes approximate such functions as tanh to about this
@@ -28,7 +31,10 @@ def float_tolerance(node: Node, operands: Values, expected: Array, share: float)
 
 
 def bf16_bound(graph: Graph, node: Node, operands: Values) -> Array:
-    """Of a product. Rounding moves each operand by at most 2^-8 of itself, and so a term 2^-7."""
+    """Returns the most that rounding the operands to bf16 can change each result of a product.
+
+    Rounding moves each operand by at most 2^-8 of itself, and so each term by 2^-7.
+    """
     sizes = {
         t.name: dataclasses.replace(t, data=np.abs(_known(t, operands)))
         for t in graph.operands(node)
@@ -40,7 +46,10 @@ def bf16_bound(graph: Graph, node: Node, operands: Values) -> Array:
 
 
 def undefined_in_tflite(graph: Graph, node: Node, values: Values) -> Array:
-    """Where its kernels give garbage and ours zero: tiny quotients, and a detector's spare rows."""
+    """Returns a mask of the results for which TFLite's kernels give garbage, and ours give zero.
+
+    These are tiny quotients, and a detector's spare rows.
+    """
     result, source = graph.result(node), next(iter(node.inputs), None)
     if isinstance(node.op, ops.Div) and result.is_bytes:
         with np.errstate(all="ignore"):
@@ -56,7 +65,7 @@ def undefined_in_tflite(graph: Graph, node: Node, values: Values) -> Array:
 
 
 def difference(found: Array, expected: Array, tolerance: Array | float) -> str | None:
-    """In words, if there is one."""
+    """Describes how `found` differs from `expected`, or returns None if it is within tolerance."""
     if found.shape != expected.shape:
         return f"its shape is {list(found.shape)}, not {list(expected.shape)}"
     with np.errstate(invalid="ignore"):
@@ -81,6 +90,9 @@ def _finite(values: Array) -> Array:
 
 
 def _typical(values: Array) -> float:
-    """A median, so that a mask's −10^9 does not excuse the values beside it."""
+    """Returns the median size of the finite values that are not zero.
+
+    With a mean, a mask's −10^9 would excuse errors in the values beside it.
+    """
     sizes = np.abs(_finite(values))
     return float(np.median(sizes[sizes > 0])) if sizes.any() else 0
