@@ -1,4 +1,4 @@
-"""Readers of model files. Each gives the graph IR, and knows nothing of the hardware."""
+"""Holds the readers of model files. Each gives the graph IR, and knows nothing of the hardware."""
 
 from tpugen.compiler.graph.ir import Graph, Shapes, check_structure
 from tpugen.spec.errors import InputError
@@ -9,7 +9,10 @@ def is_tflite(content: bytes) -> bool:
 
 
 def is_model(content: bytes) -> bool:
-    """ONNX has no signature, but opens with its first field, the version of the format."""
+    """Returns whether the bytes look like a TFLite or an ONNX model.
+
+    ONNX has no signature, but opens with its first field, the version of the format.
+    """
     return is_tflite(content) or content.startswith(b"\x08")
 
 

@@ -1,4 +1,4 @@
-"""LSTM and GRU layers, as the products and the pointwise operators of each step."""
+"""Writes LSTM and GRU layers out as the products and the pointwise operators of each step."""
 
 import dataclasses
 import math
@@ -16,14 +16,20 @@ _SUMS, _GATES = (Quantization((2.0**power,), (0,)) for power in (-12, -15))
 
 @dataclass(frozen=True)
 class Weights:
-    """Each is a product's weights, of [gates × units, depth], and then any bias."""
+    """Holds the operands of a layer's two products: of its input, and of its hidden state.
+
+    Each field has the weights, as [gates × units, depth], and then any bias.
+    """
 
     of_input: Sequence[Tensor]
     of_hidden: Sequence[Tensor]
 
 
 class Layer:
-    """Quantised, it works in int16 as TFLite Micro does. Its tensors are named after `result`."""
+    """Emits the steps of a recurrent layer, and names their tensors after `result`.
+
+    A quantised layer works in int16, as TFLite Micro does.
+    """
 
     def __init__(self, builder: Builder, result: Tensor, weights: Weights) -> None:
         self._builder, self._result, self._weights = builder, result, weights
@@ -31,7 +37,10 @@ class Layer:
     def lstm(
         self, sequence: Tensor, hidden: Tensor, cell: Tensor, clip: float = math.inf
     ) -> tuple[list[Tensor], Tensor]:
-        """Each step's output, and the last cell. Its gates are input, forget, cell and output."""
+        """Emits an LSTM, and returns each step's output and the last cell state.
+
+        The gates are in the order input, forget, cell and output.
+        """
         outputs = []
         for given in self._inputs(sequence):
             sums = self._sum(ops.Add(), given, self._product(hidden, self._weights.of_hidden))
@@ -44,7 +53,10 @@ class Layer:
         return outputs, cell
 
     def gru(self, sequence: Tensor, hidden: Tensor, *, resets_after: bool) -> list[Tensor]:
-        """Of floats. Its gates are update, reset and new."""
+        """Emits a GRU of floats, and returns each step's output.
+
+        The gates are in the order update, reset and new.
+        """
         outputs, apply, units = [], self._sum, hidden.shape[1]
         first, last = (
             [self._builder.apply(cut, tensor) for tensor in self._weights.of_hidden]
@@ -76,7 +88,10 @@ class Layer:
         return self._builder.apply(ops.Concatenation(axis), *parts)
 
     def _inputs(self, sequence: Tensor) -> list[Tensor]:
-        """What each step of [time, batch, depth] gives the gates. One product makes them all."""
+        """Returns what each step of a [time, batch, depth] sequence gives the gates.
+
+        One product serves all the steps.
+        """
         steps, batch, _ = sequence.shape
         if steps > MAX_STEPS:
             raise Refusal(f"it has {steps:,} steps; the limit is {MAX_STEPS:,}")

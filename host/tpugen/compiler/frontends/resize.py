@@ -1,4 +1,4 @@
-"""Resizing, once a front end has said where in the input each output lies."""
+"""Resizes a tensor, once a front end has said where in the input each output lies."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,10 @@ def outputs_along(size: int) -> Array:
 
 
 def nearest(builder: Builder, source: Tensor, result: Tensor, places: Sequence[Array]) -> None:
-    """Whole repeats are addressing. Anything else is a gather along each axis."""
+    """Emits a nearest-neighbour resize.
+
+    An axis whose elements all repeat equally needs only addressing. Any other axis takes a gather.
+    """
     picks = [np.clip(p, 0, n - 1).astype(int) for p, n in zip(places, source.shape, strict=True)]
     counts = [1] * len(picks)
     for axis, indices in enumerate(picks):

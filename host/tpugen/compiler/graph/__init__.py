@@ -1,1 +1,1 @@
-"""The graph, its operator table with each meaning in numpy, and its rewrites."""
+"""Holds the graph, its operators with the meaning of each in numpy, and its rewrites."""

@@ -1,6 +1,8 @@
-"""Open batches. A model is compiled for one sample, which must then do as it would in a batch.
+"""Handles models whose batch axis is open, which means that it has no fixed size.
 
-So the model is read for two samples as well, and each element is marked with those it depends on.
+Such a model is compiled for one sample, which must then give what it would give in a batch. To
+check that, the model is read for two samples as well, and each element is marked with the samples
+that it depends on.
 """
 
 import dataclasses
@@ -18,7 +20,10 @@ _LONG = 1 << 30  # a slice that takes this many elements takes any batch whole
 
 
 def with_batching(read: Callable[[int], Graph]) -> Graph:
-    """The graph for one sample. `read` gives the graph for a size of the open batch axis."""
+    """Returns the graph for one sample, with a record of how it behaves in a batch.
+
+    `read` gives the graph for a given size of the open batch axis.
+    """
     one, two = (_attempt(read, batch) for batch in (1, 2))
     if isinstance(one, InputError):
         if all(isinstance(n, InputError) and n.args == one.args for n in (two, _attempt(read, 8))):
@@ -46,9 +51,10 @@ def _attempt(read: Callable[[int], Graph], batch: int) -> Graph | InputError:
 
 
 def stacked_graph(graph: Graph, samples: int) -> Graph | None:
-    """For so many samples along axis 0 of every tensor, if each then gets the very same bits.
+    """Returns the graph for several samples stacked along axis 0 of every tensor.
 
-    The order of a sum of floats may depend on its shape, so those must not be summed.
+    Returns None unless each sample then gets the very same bits as it would alone. The order of a
+    sum of floats may depend on its shape, so the graph must not sum floats.
     """
     varying = {name: t for name, t in graph.tensors.items() if t.data is None}
     if graph.state or any(tensor.shape[:1] != (1,) for tensor in varying.values()):
@@ -84,17 +90,20 @@ def require_independent(graph: Graph, samples: Sequence[Mapping[str, Array]]) ->
 
 
 def spans_batch(node: Node) -> bool:
-    """Whether it is an extreme of all the samples in a batch. It is then a stage by itself."""
+    """Returns whether the node takes a maximum or a minimum over all the samples in a batch.
+
+    Such a node is a stage by itself.
+    """
     return isinstance(node.op, ops.Extreme) and node.op.whole_batch
 
 
 def extreme_of(node: Node, each: Sequence[Array]) -> Array:
-    """For a node that spans the batch, from each sample's own."""
+    """Returns the result of a node that spans the batch, from each sample's own result."""
     return np.asarray((np.max if isinstance(node.op, ops.ReduceMax) else np.min)(each, axis=0))
 
 
 def joined(graph: Graph, name: str, results: Sequence[Array]) -> Array:
-    """An output of each sample, as the model would give it for the batch."""
+    """Joins each sample's value of an output, as the model would give it for the batch."""
     assert graph.batching
     if -1 in (shape := graph.batching.shapes[name]):
         return np.concatenate([result.reshape(shape) for result in results], shape.index(-1))
@@ -134,12 +143,15 @@ def _traced(one: Graph, two: Graph) -> Batching:
 
 
 def _halves(shape: Sequence[int], axis: int) -> Array:
-    """The marks of two samples that follow one another along an axis."""
+    """Returns the marks of two samples that follow one another along an axis."""
     return _SAMPLES.repeat(shape[axis] // 2).reshape(-1, *[1] * (len(shape) - 1 - axis))
 
 
 def _first_marks(single: Tensor, double: Tensor) -> Array:
-    """Of an input or a constant. A constant may only be the same, or repeat for each sample."""
+    """Returns the marks of an input or a constant.
+
+    A constant counts as mixing the samples unless it stays the same, or repeats for each sample.
+    """
     if single.data is None or double.data is None:
         return np.zeros((), np.uint8) if single.shape == double.shape else _halves(double.shape, 0)
     if single.shape == double.shape and single.data.tobytes() == double.data.tobytes():
@@ -151,7 +163,10 @@ def _first_marks(single: Tensor, double: Tensor) -> Array:
 
 
 def _are_mixed(single: Tensor, marks: Array) -> bool:
-    """Samples may lie side by side only along an axis that grows with the batch."""
+    """Returns whether a tensor's marks show that it mixes the samples.
+
+    Samples may lie side by side only along an axis that grows with the batch.
+    """
     pairs = zip(single.shape, marks.shape, strict=True) if len(single.shape) == marks.ndim else ()
     fixed = (axis for axis, (size, double) in enumerate(pairs) if double != 2 * size)
     return bool((_across(marks, fixed) == _BOTH).any())
@@ -174,7 +189,10 @@ def _across(marks: Array, axes: Iterable[int]) -> Array:
 
 
 def _next_marks(alone: ops.Call, call: ops.Call, x: Array, *others: Array) -> Array:
-    """Those of an operator's result. One that is not known here mixes all that it is given."""
+    """Returns the marks of an operator's result, from those of its operands.
+
+    An operator that is not known here is taken to mix all that it is given.
+    """
     op, shape = call.op, call.result.shape
     if spans_batch(call.node):
         return np.zeros((), np.uint8)

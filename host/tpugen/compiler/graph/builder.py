@@ -12,7 +12,10 @@ from tpugen.compiler.graph.ir import Array, Graph, Node, Operator, Quantization,
 
 
 class Builder:
-    """An operator whose operands are all constants is worked out at once."""
+    """Collects the tensors and nodes of a graph.
+
+    An operator whose operands are all constants is worked out at once.
+    """
 
     def __init__(self, tensors: Iterable[Tensor] = (), reserved: Iterable[str] = ()) -> None:
         self.tensors = {tensor.name: tensor for tensor in tensors}
@@ -20,7 +23,10 @@ class Builder:
         self._taken = {*self.tensors, *reserved}
 
     def nested(self) -> "Builder":
-        """For a subgraph. Its names differ from this one's, so that a message is clear."""
+        """Returns a builder for a subgraph.
+
+        Its tensors' names differ from this builder's, so that a message which names one is clear.
+        """
         inner = Builder()
         inner._taken = self._taken
         return inner
@@ -33,7 +39,7 @@ class Builder:
         return name
 
     def like(self, tensor: Tensor, role: str, **changes: Any) -> Tensor:
-        """A new tensor, named after the one that it helps to make."""
+        """Returns a new tensor that is like `tensor`, which it helps to make and is named after."""
         name = self.fresh(f"{tensor.name} ({role})")
         return dataclasses.replace(tensor, name=name, data=None, **changes)
 
@@ -56,7 +62,10 @@ class Builder:
     def apply(
         self, op: ops.Primitive, *operands: Tensor, like: Tensor | None = None, **changes: Any
     ) -> Tensor:
-        """Its result has its own shape. In all else it is `like` a tensor: by default the first."""
+        """Emits an operator, and returns its result in the shape that the operator gives.
+
+        In all else the result is `like` another tensor, which by default is the first operand.
+        """
         like = like or operands[0]
         scale = None if like.is_real else like.quantization
         changes = {"shape": op.shape(*operands), "quantization": scale} | changes
@@ -74,7 +83,7 @@ class Builder:
         return self.apply(ops.Reshape(), tensor, shape=tuple(shape))
 
     def relabelled(self, tensor: Tensor, way: Quantization | None) -> Tensor:
-        """The same bytes under another scale."""
+        """Returns a tensor that holds the same bytes under another scale."""
         same = tensor.quantization == way
         return tensor if same else self.apply(ops.Reshape(), tensor, quantization=way)
 
@@ -86,12 +95,12 @@ class Builder:
         return self.transposed(matrices, (*batch, cols, rows))
 
     def tiled(self, tensor: Tensor, counts: Sequence[int]) -> Tensor:
-        """The whole of each axis so many times, with the copies along a new axis before it."""
+        """Repeats each whole axis by its count, with the copies along a new axis before it."""
         spread = self.reshaped(tensor, [n for size in tensor.shape for n in (1, size)])
         return self.apply(ops.Repeat(tuple(n for count in counts for n in (int(count), 1))), spread)
 
     def renamed(self, tensor: Tensor, hint: str) -> Tensor:
-        """It gives up its name, for another tensor to take."""
+        """Gives a tensor a new name, so that another tensor can take its old one."""
         moved = dataclasses.replace(tensor, name=self.fresh(hint))
         self.tensors[moved.name] = moved
 
@@ -105,12 +114,15 @@ class Builder:
         return Graph(self.tensors, tuple(self.nodes), tuple(inputs), tuple(outputs)).pruned()
 
     def rewritten(self, graph: Graph) -> Graph:
-        """That graph, with these tensors and nodes for its own."""
+        """Returns `graph` with this builder's tensors and nodes in place of its own."""
         return dataclasses.replace(graph, tensors=self.tensors, nodes=tuple(self.nodes)).pruned()
 
 
 def matmul_graph(rows: int, b: Tensor) -> Graph:
-    """An input of `rows` rows times the constant `b`, both of its type, as int32 or float32."""
+    """Returns a graph that multiplies an input of `rows` rows by the constant `b`.
+
+    The input has the type of `b`, and the product is int32 or float32.
+    """
     a = Tensor("a", (rows, b.shape[0]), b.dtype)
     product = Tensor("product", (rows, b.shape[1]), "float32" if b.is_real else "int32")
     node = Node(ops.MatMul(), (a.name, b.name), (product.name,))
@@ -118,7 +130,10 @@ def matmul_graph(rows: int, b: Tensor) -> Graph:
 
 
 def _folded(call: ops.Call) -> Tensor:
-    """Float weights remember how the model had quantised them, for as long as that holds."""
+    """Works out a call whose operands are constants, and returns its result as a constant.
+
+    Float weights remember how the model had quantised them, for as long as that stays true.
+    """
     op, result, way = call.op, call.result, call.operands[0].quantization
     data, kept = meanings.compute(call), result.quantization
     if result.is_float:

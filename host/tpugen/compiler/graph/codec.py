@@ -1,4 +1,7 @@
-"""A graph as data that JSON can hold. Its fields' types say how, and are checked on reading."""
+"""Converts a graph to and from data that JSON can hold.
+
+The types of the graph's fields say how each is stored, and are checked on reading.
+"""
 
 import dataclasses
 import functools
@@ -19,7 +22,10 @@ _NOT_FINITE = ("inf", "-inf", "nan")
 
 
 def encode(value: Any, store: Store) -> Any:
-    """Of a graph, or of any part of one. An operator is its name and its attributes."""
+    """Returns a graph, or any part of one, as data that JSON can hold.
+
+    An operator is stored as its name and its attributes.
+    """
     match value:
         case np.ndarray():
             return {
@@ -41,7 +47,10 @@ def encode(value: Any, store: Store) -> Any:
 
 
 def decode(plain: Any, fetch: Fetch) -> Graph:
-    """What makes no sense raises ValueError, TypeError or LookupError."""
+    """Rebuilds a graph from the data that `encode` gave.
+
+    Data that makes no sense raises ValueError, TypeError or LookupError.
+    """
     try:
         return _decoded(Graph, plain, fetch)
     except RecursionError:
@@ -77,7 +86,11 @@ def _decoded(kind: Any, plain: Any, fetch: Fetch) -> Any:
 
 
 def _is_a(kind: type, plain: Any) -> bool:
-    """A whole number stays whole, as a float could not hold all that pad an int64 tensor."""
+    """Returns whether a value suits a field of that type.
+
+    A whole number suits a float field and stays whole, because a float could not hold every value
+    that may pad an int64 tensor.
+    """
     return isinstance(plain, int | float) if kind is float else type(plain) is kind
 
 

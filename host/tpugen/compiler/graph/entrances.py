@@ -1,4 +1,7 @@
-"""Where a user's inputs become bytes: the last places at which an unfit one can be noticed."""
+"""Finds the entrances of a graph: the places where a user's inputs become bytes.
+
+They are the last places at which an unfit input can be noticed.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from tpugen.compiler.graph.ir import Graph, Node
 
 @dataclass(frozen=True)
 class Entrance:
-    """A QUANTIZE of an input, or of what is made from inputs without a product."""
+    """An entrance is a QUANTIZE of an input, or of what is made from inputs without a product."""
 
     node: Node
     origins: tuple[str, ...]  # those inputs
@@ -33,7 +36,10 @@ def entrances(graph: Graph) -> Iterator[Entrance]:
 
 
 def watched_by_host(graph: Graph) -> set[str]:
-    """The results of the late entrances, but for those of inputs that are quantised already."""
+    """Returns the names of the results of the late entrances, which the host must watch.
+
+    It leaves out the entrances whose inputs are all quantised already.
+    """
     return {
         entrance.node.outputs[0]
         for entrance in entrances(graph)

@@ -1,4 +1,4 @@
-"""The graphs in program files of format 1, which had untyped attributes and computed scales."""
+"""Reads the graphs of format 1 program files, which had untyped attributes and computed scales."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ from tpugen.compiler.graph.rewrites.computed import Given, emit_product
 
 
 def decode_format_1(plain: dict[str, Any], arrays: Mapping[str, Array]) -> Graph:
-    """`arrays` has the data of the nth tensor as "tensor{n}"."""
+    """Decodes a graph of format 1. `arrays` has the data of the nth tensor as "tensor{n}"."""
     tensors, given_by = {}, {}
     for number, tensor in enumerate(plain["tensors"]):
         name, way, key = tensor["name"], tensor["quantization"], f"tensor{number}"

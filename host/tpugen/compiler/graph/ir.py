@@ -1,4 +1,7 @@
-"""The graph that front ends produce and program files store. `operators` has what its nodes do."""
+"""Defines the graph that front ends produce and program files store.
+
+The `operators` package defines what its nodes do.
+"""
 
 import contextlib
 import dataclasses
@@ -25,14 +28,18 @@ OPERATORS: dict[str, type["Operator"]] = {}  # by name; each adds itself
 
 
 class Refusal(InputError):
-    """Why an operator cannot be compiled, from code that has no node. `Node.blamed` names it."""
+    """Says why an operator cannot be compiled, when the code that finds out has no node.
+
+    `Node.blamed` catches it, and adds the node's name.
+    """
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = scale × (q − zero_point), for a whole tensor or for each index of `axis`.
+    """Gives integers q their real values, as real = scale × (q − zero_point).
 
-    On a float constant, it is how the model had quantised that constant.
+    There is a scale for the whole tensor, or one for each index of `axis`. On a float constant, it
+    records how the model had quantised that constant.
     """
 
     scales: tuple[float, ...]
@@ -62,7 +69,7 @@ class Tensor:
 
     @property
     def is_real(self) -> bool:
-        """Whether it is a float of any width."""
+        """Returns whether the tensor holds floats, of any width."""
         return "float" in self.dtype
 
     @property
@@ -73,7 +80,10 @@ class Tensor:
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True)
 class Operator:
-    """Each subclass is a frozen dataclass of its attributes. Messages and files use its `name`."""
+    """An operator says what a node does. Each subclass is a frozen dataclass of its attributes.
+
+    Messages and files refer to an operator by its `name`.
+    """
 
     name: ClassVar[str]
 
@@ -98,7 +108,7 @@ class Operator:
 
 
 class Foreign(Operator):
-    """An operator of a model file's own format, which a front end has yet to translate."""
+    """Stands for an operator of a model file's format, which a front end has yet to translate."""
 
     kind: str
 
@@ -121,7 +131,10 @@ class Node:
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
-        """A file may give an operator any operands and attributes, and numpy objects to most."""
+        """Turns errors inside the block into refusals that name this node.
+
+        A file may give an operator any operands and attributes, and numpy raises an error for most.
+        """
         try:
             yield
         except Refusal as reason:
@@ -136,7 +149,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Batching:
-    """How a model whose batch axis is open takes several samples at once."""
+    """Describes how a model whose batch axis is open takes several samples at once."""
 
     shapes: Mapping[str, tuple[int, ...]]  # of its outputs, with -1 where any samples lie
     mixer: str = ""  # what, if anything, makes a sample's results depend on the batch
@@ -144,10 +157,10 @@ class Batching:
 
 @dataclass(frozen=True)
 class Graph:
-    """`nodes` are in an order in which they can run.
+    """A graph holds tensors, and `nodes` in an order in which they can run.
 
     `state` names, for an input, the output that takes its place on the device after each run.
-    `first_state` has each such input's value before the first.
+    `first_state` has each such input's value before the first run.
     """
 
     tensors: Mapping[str, Tensor]
@@ -163,7 +176,7 @@ class Graph:
 
     @property
     def given(self) -> tuple[str, ...]:
-        """The inputs that the user gives to each run: those that are not state."""
+        """Returns the inputs that the user gives to each run: those that are not state."""
         return tuple(name for name in self.inputs if name not in self.state)
 
     def operands(self, node: Node) -> list[Tensor]:
@@ -173,19 +186,19 @@ class Graph:
         return [self.tensors[name] for name in node.outputs]
 
     def result(self, node: Node) -> Tensor:
-        """Its first. Only loops and branches have more."""
+        """Returns the node's first result. Only loops and branches have more."""
         return self.tensors[node.outputs[0]]
 
     @property
     def macs(self) -> int:
-        """Multiply-accumulates of one inference, padding included."""
+        """Returns the number of multiply-accumulates in one inference, padding included."""
         return sum(map(self.macs_of, self.nodes))
 
     def macs_of(self, node: Node) -> int:
         return node.op.macs(self.operands(node), self.result(node))
 
     def readers(self) -> dict[str, list[Node | None]]:
-        """Of each tensor. None stands for the user, who reads the outputs."""
+        """Returns the nodes that read each tensor. None stands for the user, who reads outputs."""
         readers: dict[str, list[Node | None]] = defaultdict(list)
         for node in (*self.nodes, None):
             for name in node.inputs if node else self.outputs:
@@ -193,7 +206,7 @@ class Graph:
         return readers
 
     def pruned(self) -> "Graph":
-        """Without what no output depends on."""
+        """Returns the graph without the nodes and tensors that no output depends on."""
         needed, nodes = {*self.inputs, *self.outputs}, []
         for node in reversed(self.nodes):
             if needed.intersection(node.outputs):
@@ -204,7 +217,7 @@ class Graph:
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
-    """They take no memory, however many they are, and cannot be written."""
+    """Returns a read-only array of zeros that takes no memory, however large it is."""
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     return np.ndarray(shape, dtype, _zero_pages(1 << nbytes.bit_length()))
 
@@ -223,7 +236,7 @@ def check_size(name: str, shape: tuple[int, ...], most: int = MAX_TENSOR_BYTES) 
 
 
 def check_structure(graph: Graph, most: int = MAX_TENSOR_BYTES) -> None:
-    """Every tensor has a usable size, and is made once before it is used."""
+    """Checks that every tensor has a usable size, and is made once before it is used."""
     _check_flow(graph, most)
     if not graph.inputs or not graph.outputs:
         raise InputError("the model must have an input and an output")

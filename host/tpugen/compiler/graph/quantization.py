@@ -1,4 +1,4 @@
-"""Scales and zero points become the integers that TFLite Micro derives from them."""
+"""Turns scales and zero points into the integers that TFLite Micro derives from them."""
 
 import math
 
@@ -14,7 +14,10 @@ _WAY_OUT = "convert the model with full int8 quantisation"
 
 
 def fixed_point(real: float) -> tuple[int, int]:
-    """(M, e) with `real` ≈ M × 2^(e − 31), and M from 2³⁰ up unless it is too small to matter."""
+    """Returns a multiplier M and an exponent e, with `real` ≈ M × 2^(e − 31).
+
+    M is at least 2³⁰, unless `real` is too small to matter.
+    """
     fraction, exponent = math.frexp(real)
     multiplier = math.floor(fraction * (1 << 31) + 0.5)
     if multiplier == 1 << 31:
@@ -23,20 +26,20 @@ def fixed_point(real: float) -> tuple[int, int]:
 
 
 def fixed_points(node: Node, ratios: ArrayLike) -> Array:
-    """The multipliers and the exponents, each in the shape of `ratios`."""
+    """Returns the ratios' fixed-point multipliers and exponents, each in the shape of `ratios`."""
     if not np.max(ratios) < 1 << 30:
         raise node.refusal(f"its scales multiply by {np.max(ratios):g}; the limit is 2^30")
     return np.array([fixed_point(r) for r in np.ravel(ratios)]).T.reshape(2, *np.shape(ratios))
 
 
 def mean_multiplier(multiplier: int, exponent: int, count: int) -> tuple[int, int]:
-    """TFLite Micro's way to divide too."""
+    """Returns a multiplier and an exponent that also divide by `count`, as TFLite Micro's do."""
     spare = min(count.bit_length() - 1, 31 + exponent)
     return (multiplier << spare) // count, exponent - spare
 
 
 def channel_parameters(node: Node, bias: ArrayLike, ratios: ArrayLike) -> NDArray[np.void]:
-    """For each channel: its bias, and the rescale that multiplies by its ratio."""
+    """Returns each channel's bias, and the rescale that multiplies by its ratio."""
     return packed_channels(bias, *fixed_points(node, np.ravel(ratios)))
 
 
@@ -49,14 +52,17 @@ def packed_channels(bias: ArrayLike, multipliers: ArrayLike, powers: ArrayLike) 
 
 
 def flipped(values: Array, dtype: str = "int8") -> Array:
-    """The device holds uint8 as int8, less 128. This goes either way, and leaves other types."""
+    """Converts bytes between uint8 and int8, either way, and leaves other types as they are.
+
+    The device holds a uint8 as an int8 that is 128 less.
+    """
     if {values.dtype.name, dtype} != {"int8", "uint8"}:
         return values
     return np.asarray(values.view(np.uint8) ^ 0x80).view(dtype)
 
 
 def scales_and_zeros(node: Node, tensor: Tensor) -> tuple[Array, Array]:
-    """Those of a tensor of bytes, as the device holds it."""
+    """Returns the scales and zero points of a tensor of bytes, as the device holds the tensor."""
     if not tensor.is_bytes:
         raise node.refusal(f"{tensor.name!r} is {tensor.dtype}, not int8 or uint8; {_WAY_OUT}")
     if tensor.quantization is None:
@@ -78,7 +84,7 @@ def scale_and_zero(node: Node, tensor: Tensor) -> tuple[float, int]:
 
 
 def steps_of(node: Node, tensor: Tensor) -> tuple[float, int]:
-    """The scale and the zero point of integers of any width, as they are stored."""
+    """Returns the scale and the zero point of integers of any width, as they are stored."""
     way = tensor.quantization
     if tensor.is_bytes:
         scale, zero = scale_and_zero(node, tensor)
@@ -94,12 +100,12 @@ def has_one_scale(tensor: Tensor) -> bool:
 
 
 def rounded_away(values: Array) -> Array:
-    """To the nearest whole number, with ties away from zero."""
+    """Rounds to the nearest whole number, with ties away from zero."""
     return np.trunc(values.astype(float) + np.copysign(0.5, values))
 
 
 def stored_range(node: Node, output: Tensor, activation: Bounds) -> tuple[int, int]:
-    """The bounds of a fused activation, in the output's own type."""
+    """Returns the bounds of a fused activation, in the output's own type."""
     (scale, zero_point), limits = steps_of(node, output), np.iinfo(output.dtype)
     with np.errstate(over="ignore"):
         steps = np.array(activation, np.float32) / np.float32(scale)
@@ -108,7 +114,7 @@ def stored_range(node: Node, output: Tensor, activation: Bounds) -> tuple[int, i
 
 
 def clamp_range(node: Node, output: Tensor, activation: Bounds) -> tuple[int, int]:
-    """Those of bytes, as the device holds them."""
+    """Returns the bounds of a fused activation on bytes, as the device holds them."""
     low, high = (
         n - 128 * (output.dtype == "uint8") for n in stored_range(node, output, activation)
     )
@@ -116,7 +122,7 @@ def clamp_range(node: Node, output: Tensor, activation: Bounds) -> tuple[int, in
 
 
 def along_axis(tensor: Tensor, rank: int) -> tuple[Array, Array]:
-    """The scales and zero points, shaped to broadcast against the tensor."""
+    """Returns the tensor's scales and zero points, shaped to broadcast against it."""
     way = tensor.quantization or Quantization((1.0,), (0,))
 
     def shaped(values: Array) -> Array:
@@ -133,7 +139,10 @@ def to_real(tensor: Tensor, values: Array) -> Array:
 
 
 def _converted(values: Array, dtype: np.dtype) -> Array:
-    """A float truncates and saturates on its way to an integer, and an integer wraps."""
+    """Converts values to another type.
+
+    A float truncates and saturates on its way to an integer, and an integer wraps.
+    """
     if not np.issubdtype(values.dtype, np.number):  # ml_dtypes' types convert only to numpy's own
         values = values.astype(np.float32 if "float" in values.dtype.name else np.int32)
     if values.dtype.kind != "f" or dtype.kind not in "iu":
@@ -145,7 +154,10 @@ def _converted(values: Array, dtype: np.dtype) -> Array:
 
 
 def from_real(tensor: Tensor, values: Array, *, ties_to_even: bool = False) -> Array:
-    """As the tensor's type. Whole numbers saturate, and NaN becomes the zero point."""
+    """Converts real values to the tensor's type and scale.
+
+    Quantised values saturate, and NaN becomes the zero point.
+    """
     if tensor.is_float or tensor.quantization is None:
         return _converted(np.asarray(values), np.dtype(tensor.dtype))
     scales, zeros = along_axis(tensor, np.ndim(values))

@@ -1,4 +1,4 @@
-"""Users' arrays, as samples of a model's inputs."""
+"""Reads users' arrays, and splits them into samples of a model's inputs."""
 
 import copy
 import io
@@ -33,9 +33,11 @@ def read_arrays(path: PathLike) -> Arrays:
 
 
 class Samples:
-    """For each input, one sample in its shape, or several along axis 0: a new one, or its batch.
+    """Splits the arrays that a user gave into samples of the graph's inputs.
 
-    One sample may lack a batch axis of 1. An input with one sample serves for all.
+    Each input is one sample in its own shape, or several along axis 0, which is either a new axis
+    or the batch axis. A single sample may lack a batch axis of 1. If an input has only one sample,
+    that serves for all the samples of the other inputs.
     """
 
     def __init__(self, x: Arrays, graph: Graph, role: str = "input") -> None:
@@ -67,7 +69,7 @@ class Samples:
         return len(self.each) > 1 and not self._on_new_axis
 
     def apart(self) -> "Samples":
-        """The same samples, each to be run as if it were the only one."""
+        """Returns the same samples, each to be run as if it were the only one."""
         apart = copy.copy(self)
         apart._on_new_axis = True
         return apart
@@ -94,7 +96,7 @@ class Samples:
         return _narrowed(x, tensor.dtype, role).reshape(-1, *shape)
 
     def stacked(self, results: list[Array]) -> Array:
-        """A result for each sample, put together as the samples were."""
+        """Puts the samples' results together in the way that the samples were given."""
         if self._on_new_axis:
             return np.stack(results)
         if len(results) > 1:

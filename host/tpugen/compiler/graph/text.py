@@ -1,4 +1,4 @@
-"""A graph's text form. It is for people to read, and leaves out the values of large constants."""
+"""Writes a graph as text for people to read, leaving out the values of large constants."""
 
 import dataclasses
 import re
@@ -14,7 +14,7 @@ _FEW = 6  # values that are listed in full
 
 
 def lines(graph: "Graph") -> Iterator[str]:
-    """Each constant comes just before its first reader."""
+    """Yields the lines of a graph's text. Each constant comes just before its first reader."""
     shown = set(graph.inputs)
 
     def constants(names: tuple[str, ...]) -> Iterator[str]:
@@ -62,7 +62,7 @@ def _number(value: Any) -> str:
 
 
 def _attributes(op: "Operator") -> Iterator[str]:
-    """Those that are neither subgraphs nor at their defaults."""
+    """Yields the text of each attribute that is neither a subgraph nor at its default."""
     for field in sorted(dataclasses.fields(op), key=lambda field: field.kw_only is True):
         value = getattr(op, field.name)
         is_nested = any(value is own for own in (op.subgraphs, *op.subgraphs)) and op.subgraphs

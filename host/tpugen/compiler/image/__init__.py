@@ -1,1 +1,1 @@
-"""What the compiler gives a device, and the program file that holds it."""
+"""Defines what the compiler gives a device, and the program file that holds it."""

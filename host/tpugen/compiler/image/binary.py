@@ -1,4 +1,4 @@
-"""What the compiler hands to a device."""
+"""Defines the binary that the compiler hands to a device."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,10 @@ MAX_WINDOW_BYTES = 1 << 30
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Binary:
-    """The DMA window holds `constants`, then tensors, then `code`. Weight memory has `weights`."""
+    """A binary holds the code and the data for one run of the device.
+
+    The DMA window holds `constants`, then tensors, then `code`. Weight memory holds `weights`.
+    """
 
     code: bytes = field(repr=False)
     code_offset: int
@@ -28,7 +31,10 @@ class Binary:
 
     @property
     def is_resident(self) -> bool:
-        """Whether it keeps state at far addresses. Its code then runs from weight memory too."""
+        """Returns whether the binary keeps state at far addresses, which are in weight memory.
+
+        Its code then runs from weight memory too.
+        """
         return self.entry is not None
 
     @property

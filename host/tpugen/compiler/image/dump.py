@@ -1,4 +1,4 @@
-"""A folder with a text file for each level of the compiler."""
+"""Writes a folder with a text file for each level of the compiler."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +14,10 @@ def dump_files(folder: PathLike) -> list[Path]:
 
 
 class Dump:
-    """It refuses a folder at once, and writes nothing there until it has every level."""
+    """Collects the text of each level of the compiler, and writes it to a folder.
+
+    It refuses an unfit folder at once, and writes nothing there until it has every level.
+    """
 
     def __init__(self, folder: PathLike, inputs: Iterable[PathLike]) -> None:
         self._files = dump_files(folder)

@@ -1,4 +1,4 @@
-"""Weight memory's rows: a table's entries in them, and they in a byte-addressed memory."""
+"""Lays a table's entries out in weight memory's rows, and those in a byte-addressed memory."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from tpugen.spec.far import FAR
 
 
 def entries_of(tensor: Tensor) -> tuple[int, int]:
-    """How many it has along axis 0, and the bytes of each."""
+    """Returns how many entries a tensor has along axis 0, and the bytes in each."""
     return tensor.shape[0], tensor.nbytes // tensor.shape[0]
 
 
@@ -18,7 +18,10 @@ def table_bytes(entries: int, entry_bytes: int, config: Config) -> int:
 
 
 def packed(table: Array, config: Config) -> bytes:
-    """Each entry along axis 0 starts a word, and each word a weight row."""
+    """Returns a table as weight rows.
+
+    Each entry along axis 0 starts a new word, and each word starts a new row.
+    """
     width = sparse.word_bytes(config)
     entries = np.ascontiguousarray(table).reshape(len(table), -1).view(np.int8)
     words = _widened(entries, -entries.shape[1] % width).reshape(-1, width)
@@ -31,19 +34,19 @@ def unpacked(rows: bytes, entries: int, entry_bytes: int, config: Config) -> byt
 
 
 def far_rows(content: bytes, config: Config) -> bytes:
-    """The rows that hold those bytes at far addresses, from the start of one."""
+    """Returns the weight rows that hold `content` at far addresses, from the start of a row."""
     size = config.far_row_bytes
     return spread(content + bytes(-len(content) % size), size, config.cols)
 
 
 def far_extent(address: int, nbytes: int, config: Config) -> tuple[int, int]:
-    """Where in weight memory those rows start, and their bytes."""
+    """Returns the offset and the size in weight memory of the rows behind some far addresses."""
     size = config.far_row_bytes
     return (address - FAR) // size * config.cols, -(-nbytes // size) * config.cols
 
 
 def spread(rows: bytes, cols: int, pitch: int) -> bytes:
-    """So that they lie `pitch` bytes apart."""
+    """Pads rows of `cols` bytes, so that they lie `pitch` bytes apart."""
     return _widened(np.frombuffer(rows, np.int8).reshape(-1, cols), pitch - cols).tobytes()
 
 

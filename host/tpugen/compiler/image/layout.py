@@ -1,4 +1,7 @@
-"""The records of a program file, as docs/program.md describes them. Every word is little-endian."""
+"""Defines the records of a program file, as docs/program.md describes them.
+
+Every word is little-endian.
+"""
 
 import enum
 import hashlib
@@ -70,7 +73,10 @@ TYPES = (
 
 
 class Role(enum.IntFlag):
-    """A tensor that has none only passes from one stage or operator to another."""
+    """Says what a tensor is for.
+
+    A tensor that has no role only passes from one stage or operator to another.
+    """
 
     INPUT = 1
     OUTPUT = 2

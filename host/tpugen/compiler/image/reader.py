@@ -30,7 +30,7 @@ _NONSENSE = (
 
 
 class Image:
-    """The tables of a file of this format, where they lie."""
+    """Reads the tables of a program file of the current format, in place."""
 
     def __init__(self, content: bytes) -> None:
         self._content = content
@@ -86,7 +86,11 @@ def is_program(content: bytes) -> bool:
 
 
 def unpack(content: bytes, name: str) -> Contents:
-    """It has no stages if they were for another instruction set, or another format."""
+    """Checks a program file, and returns its contents.
+
+    The contents have no stages if the file was made for another instruction set, or in an older
+    format.
+    """
     if not is_program(content):
         raise InputError(f"{name} is not a tpugen program; make one with `tpugen compile`")
     if content[: layout.SEALED_FROM] != layout.MAGIC + layout.seal_of(content):
@@ -125,7 +129,10 @@ def _flat(content: bytes) -> Contents:
 
 
 def _format_1(content: bytes) -> Contents:
-    """A .npz archive, of which only the graph and the configuration are still of use."""
+    """Reads a file of format 1, which holds a .npz archive.
+
+    Only its graph and its configuration are still of use.
+    """
     arrays = np.load(io.BytesIO(content[layout.SEALED_FROM + _VERSION.size :]), allow_pickle=False)
     if sum(entry.compress_type for entry in arrays.zip.infolist()):
         raise ValueError("its archive is compressed")  # and so might unpack to any size

@@ -1,4 +1,4 @@
-"""A program, as the stretches of it that the device and the host run in turn."""
+"""Describes a program as stages: the stretches of it that the device and the host run in turn."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from tpugen.spec.config import Config
 
 @dataclass(frozen=True)
 class DeviceStage:
-    """One run of the core. `binary` has a place for each of its inputs and outputs."""
+    """A device stage is one run of the core. `binary` has a place for each input and output."""
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
@@ -45,7 +45,7 @@ def _named(graph: Graph, names: Iterable[str]) -> tuple[Tensor, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """What a program file holds."""
+    """Holds everything that a program file stores."""
 
     config: Config
     graph: Graph = field(repr=False)
@@ -55,7 +55,7 @@ class Contents:
 
 
 def check_stages(contents: Contents) -> None:
-    """Of a stored program: each stage finds its inputs, and its tensors lie in its memories."""
+    """Checks that each stage of a stored program finds its inputs, and fits its memories."""
     graph = contents.graph
     _check_state(graph)
     outputs = _named(graph, graph.outputs)

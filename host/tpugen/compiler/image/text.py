@@ -1,4 +1,4 @@
-"""A program file's image as text: its header, its tables and its instructions."""
+"""Writes a program file's image as text: its header, its tables and its instructions."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,7 +24,7 @@ def image_text(content: bytes) -> str:
 
 
 def labelled(binary: Binary, config: Config) -> Iterator[str]:
-    """A line for each instruction, under the name of the tensor that it helps to make."""
+    """Yields a line for each instruction, under the name of the tensor that it helps to make."""
     labels = dict(binary.labels)
     for index, line in enumerate(listing(binary.code, config)):
         if index in labels:

@@ -56,7 +56,7 @@ def _graph_section(file: "_File", contents: Contents) -> bytes:
 
 
 class _File:
-    """It grows at its end. Each method gives the span of what it was given."""
+    """Holds a file's bytes, which grow at the end. Each method returns the span of its data."""
 
     def __init__(self) -> None:
         self.content = bytearray(layout.HEADER.itemsize)
@@ -71,7 +71,7 @@ class _File:
         return len(self.content) - len(data), len(data)
 
     def shared(self, data: bytes) -> Span:
-        """Equal bytes are stored once."""
+        """Appends the data unless equal bytes were shared before, and returns their span."""
         if data not in self._spans:
             self._spans[data] = self.append(data)
         return self._spans[data]
@@ -87,7 +87,10 @@ class _File:
 
 
 class _Image:
-    """Each method gives a row of one of the tables, and puts what that refers to in the file."""
+    """Makes the rows of the file's tables.
+
+    Each method returns one row, and puts what that row refers to in the file.
+    """
 
     def __init__(self, file: _File, contents: Contents) -> None:
         self._file, self._graph, self._config = file, contents.graph, contents.config

@@ -1,1 +1,1 @@
-"""From a jaxpr to the graph. It needs the `jax` extra, so only `tpugen.jax` imports it."""
+"""Turns a jaxpr into the graph. It needs the `jax` extra, so only `tpugen.jax` imports it."""

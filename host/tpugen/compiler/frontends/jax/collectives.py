@@ -1,4 +1,4 @@
-"""JAX's collectives, in terms of the IR's four, which take their chips along the first axis."""
+"""Writes JAX's collectives in terms of the IR's four, which have chips along the first axis."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ Array = jax.Array
 
 
 def _party(e: Equation, names: Any, *, grouped: bool = True) -> tuple[dict[str, Any], int]:
-    """The attributes of an operator on those axes, and the chips that take part."""
+    """Returns the attributes of a collective over the named axes, and how many chips take part."""
     assert e.mesh  # JAX knows no axis name without one
     axes, chips = e.mesh.axes(names), math.prod(n for _, n in e.mesh.parties(names))
     groups = _groups(e) if grouped else ()
@@ -39,12 +39,16 @@ def _all_gather(e: Equation, names: Any, x: Array, *, grouped: bool = True) -> A
 
 
 def _dealt(x: Array, axis: int, chips: int) -> Array:
-    """With that axis cut into a part for each chip, along a new first axis."""
+    """Cuts one axis of x into a part for each chip, and lays the parts along a new first axis."""
     return jnp.moveaxis(x.reshape(*x.shape[:axis], chips, -1, *x.shape[axis + 1 :]), axis, 0)
 
 
 def _reduction(local: Callable[..., Array]) -> Callable[..., Array]:
-    """Under `vmap`, some of its axes are the array's own. The links can only add."""
+    """Returns the expansion of a reduction across chips, which `local` does on one chip.
+
+    Under `vmap`, some of the reduced axes are the array's own. The links can only add, so any other
+    reduction gathers the chips' arrays first.
+    """
 
     def reduce(e: Equation, x: Array) -> Array:
         if own := [axis for axis in e["axes"] if isinstance(axis, int)]:
@@ -62,7 +66,11 @@ def _reduction(local: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _own_group(e: Equation, names: Any, x: Array, *, adds: bool) -> Array:
-    """For groups of several sizes: what all have, but nothing that counts from those outside."""
+    """Gathers x from all the chips, for a reduction over groups of several sizes.
+
+    The parts from chips outside this chip's group are replaced by values that do not change the
+    result.
+    """
     parts = _all_gather(e, names, x, grouped=False)
     numbers = np.zeros(len(parts), np.int32)
     for number, group in enumerate(_groups(e)):
@@ -91,7 +99,7 @@ def _exchange(e: Equation, x: Array) -> Array:
 
 
 def _permute(e: Equation, x: Array) -> Array:
-    """Each chip picks from what all have."""
+    """Expands `ppermute`. Each chip gathers all the chips' arrays, and picks its own source's."""
     parts = _all_gather(e, e["axis_name"], x)
     sources = np.full(len(parts), len(parts), np.int32)
     for source, target in e["perm"]:
@@ -101,7 +109,7 @@ def _permute(e: Equation, x: Array) -> Array:
 
 
 def place_along(e: Equation, rank: Array) -> Array:
-    """What `axis_index` gives on the chip of that rank."""
+    """Returns what `axis_index` gives on the chip of that rank."""
     assert e.mesh
     place = jnp.zeros_like(rank)
     for axis, chips in e.mesh.parties(e["axis_name"]):
@@ -115,7 +123,10 @@ def _named_axes(spec: Any) -> list[tuple[int, Any]]:
 
 
 def own_shard(spec: Any, shape: tuple[int, ...], x: Array) -> Array:
-    """This chip's part, of that shape, of an array that all have. It may be that part already."""
+    """Returns this chip's part, of the given shape, of an array that all the chips have.
+
+    The array may be that part already.
+    """
     for axis, names in _named_axes(spec) if x.shape != shape else ():
         parts = jnp.moveaxis(
             x.reshape(*x.shape[:axis], -1, shape[axis], *x.shape[axis + 1 :]), axis, 0

@@ -1,4 +1,7 @@
-"""JAX's loops and branches, as the graph's. Constants that they only read go into the subgraphs."""
+"""Translates JAX's loops and branches into the graph's.
+
+Constants that they only read go into the subgraphs.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -49,7 +52,7 @@ def cond(e: Equation, trace: Trace) -> list[Tensor]:
 
 
 def _inside(e: Equation, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A subgraph's input for an operand that changes from step to step."""
+    """Returns a subgraph's input for an operand that changes from step to step."""
     inner = e.builder.like(tensor, "step", shape=shape)
     return inner if inner.size else _empty(e, inner)
 
@@ -59,7 +62,10 @@ def _empty(e: Equation, tensor: Tensor) -> Tensor:
 
 
 def _names(tensors: Iterable[Tensor]) -> tuple[str, ...]:
-    """An empty tensor is a constant wherever it is, so no node takes or gives one."""
+    """Returns the names of the tensors that are not empty.
+
+    An empty tensor is a constant wherever it is, so no node takes or gives one.
+    """
     return tuple(tensor.name for tensor in tensors if tensor.size)
 
 
@@ -69,7 +75,7 @@ def _invariants(subgraph: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _with_ends(subgraph: Graph, inputs: Sequence[Tensor], results: Sequence[Tensor] = ()) -> Graph:
-    """With those inputs, and without the outputs for empty results."""
+    """Returns the subgraph with the given inputs, and without the outputs for empty results."""
     empty = {number for number, tensor in enumerate(results) if not tensor.size}
     outputs = tuple(name for number, name in enumerate(subgraph.outputs) if number not in empty)
     tensors = {**subgraph.tensors, **{tensor.name: tensor for tensor in inputs}}

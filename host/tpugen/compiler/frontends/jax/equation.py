@@ -1,4 +1,4 @@
-"""What the rule for a JAX primitive is given."""
+"""Defines what the rule for a JAX primitive is given."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,17 +19,20 @@ OPERATOR.def_abstract_eval(lambda x, *_, op, shape: jax.core.ShapedArray(shape, 
 
 
 def applied(op: Operator, shape: Sequence[int], *operands: jax.Array) -> jax.Array:
-    """Its result has that shape, and the type of its first operand."""
+    """Applies an operator of the graph to JAX arrays.
+
+    The result has the given shape, and the type of the first operand.
+    """
     return OPERATOR.bind(*operands, op=op, shape=tuple(shape))
 
 
 class Unsupported(Exception):
-    """Its text, if any, says which use of the primitive."""
+    """Says that a primitive cannot be compiled. Its text, if any, says which use of it cannot."""
 
 
 @dataclass(frozen=True)
 class Mesh:
-    """A pod, with JAX's names for its axes. A single name stands for all of them."""
+    """A mesh is a pod, with JAX's names for its axes. A single name stands for all the axes."""
 
     pod: Topology
     names: tuple[Hashable, ...] = ()
@@ -40,12 +43,15 @@ class Mesh:
         return list(zip(self.names, sizes, strict=False))
 
     def axes(self, names: Any) -> tuple[int, ...] | None:
-        """The pod's, for those names. None is all, in order."""
+        """Returns the pod's axes for the given names, or None for all of them in order."""
         axes = [axis for axis, _ in self.parties(names)]
         return None if None in axes else tuple(axis for axis in axes if axis is not None)
 
     def parties(self, names: Any) -> list[tuple[int | None, int]]:
-        """The pod's axis for each of those that has several chips, and how many. None is all."""
+        """Returns the pod's axis and its count of chips, for each name that has several chips.
+
+        An axis of None stands for all the axes.
+        """
         names = names if isinstance(names, tuple | list) else (names,)
         if tuple(names) == self.names:
             return [(None, self.pod.chips)] * (self.pod.chips > 1)
@@ -55,7 +61,7 @@ class Mesh:
 
 @dataclass
 class Equation:
-    """Indexing gives a parameter."""
+    """Presents one equation of a jaxpr to its rule. Indexing it gives a parameter by name."""
 
     builder: Builder
     operands: list[Tensor]
@@ -71,18 +77,21 @@ class Equation:
         return self.results[0]
 
     def emit(self, op: Operator, *operands: Tensor) -> None:
-        """By default of all its operands."""
+        """Emits an operator that makes the result, by default from all the operands."""
         self.builder.emit(op, operands or self.operands, self.result)
 
     def step(self, op: ops.Primitive, *operands: Tensor, **changes: Any) -> Tensor:
-        """A tensor on the way to the result, and by default of its type."""
+        """Emits a step on the way to the result, and returns its tensor.
+
+        By default that tensor has the result's type.
+        """
         return self.builder.apply(op, *operands, like=self.result, **changes)
 
     def number(self, value: float, dtype: str = "float32") -> Tensor:
         return self.builder.constant("constant", np.asarray(value, dtype))
 
     def constants(self, first: int) -> list[np.ndarray] | None:
-        """The operands from `first` on, if all are known."""
+        """Returns the values of the operands from `first` on, if they are all constants."""
         known = [tensor.data for tensor in self.operands[first:] if tensor.data is not None]
         return known if len(known) == len(self.operands) - first else None
 

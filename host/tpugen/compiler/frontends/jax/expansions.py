@@ -1,4 +1,4 @@
-"""Primitives written in JAX, in terms of simpler ones, and traced in their place."""
+"""Writes primitives in JAX, in terms of simpler ones, to be traced in their place."""
 
 import functools
 import itertools
@@ -40,7 +40,10 @@ def _unrolled(e: Equation, *operands: Array) -> list[Array]:
 
 
 def _while_any(e: Equation, *operands: Array) -> list[Array]:
-    """Under `vmap` each sample has its own condition, and rests once that is false."""
+    """Expands a `while` under `vmap` into a loop that runs while any sample's condition holds.
+
+    Each sample has its own condition, and rests once that is false.
+    """
     middle, first = e["cond_nconsts"], e["cond_nconsts"] + e["body_nconsts"]
 
     def goes_on(carries: list[Array]) -> Array:
@@ -62,7 +65,10 @@ def _working(x: Array) -> Array:
 
 
 def _cumulative(combine: Combine, identity: Callable[[Any], Any]) -> Callable[..., Array]:
-    """Each step doubles the reach of every element."""
+    """Returns the expansion of a cumulative operation, such as `cumsum`.
+
+    Each step doubles the reach of every element.
+    """
 
     def scan(e: Equation, x: Array) -> Array:
         total, axis = _working(x), e["axis"]
@@ -76,7 +82,7 @@ def _cumulative(combine: Combine, identity: Callable[[Any], Any]) -> Callable[..
 
 
 def _by_halves(combine: Combine) -> Callable[..., Array]:
-    """For the reductions that the vector unit lacks."""
+    """Returns the expansion of a reduction that the vector unit lacks, which combines halves."""
 
     def reduce(e: Equation, x: Array) -> Array:
         rows = jnp.moveaxis(_working(x), e["axes"], range(len(e["axes"]))).reshape(
@@ -91,7 +97,7 @@ def _by_halves(combine: Combine) -> Callable[..., Array]:
 
 
 def _taps(e: Equation, x: Array, fill: float, shape: Sequence[int]) -> Iterator[tuple[Any, Array]]:
-    """Each place in the window, and what lies there in each of the windows."""
+    """Yields each place in the window, and what lies there in each of the windows."""
     _require_few(int(np.prod(e["window_dimensions"])), "elements in its window")
     ones, strides = [1] * x.ndim, np.array(e["window_strides"])
     gaps = e.parameters.get("base_dilation", ones)
@@ -104,7 +110,7 @@ def _taps(e: Equation, x: Array, fill: float, shape: Sequence[int]) -> Iterator[
 
 
 def _extreme(dtype: Any, sign: int) -> Any:
-    """The least or the greatest value of a type."""
+    """Returns the greatest value of a type if `sign` is positive, and otherwise the least."""
     if jnp.issubdtype(dtype, jnp.floating):
         return sign * np.inf
     limits = (False, True) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -112,7 +118,10 @@ def _extreme(dtype: Any, sign: int) -> Any:
 
 
 def _reduce_window(combine: Combine, sign: int) -> Callable[..., Array]:
-    """It pads with the extreme of that sign, or with zeros."""
+    """Returns the expansion of a reduction over windows.
+
+    It pads with the extreme value of the given sign, or with zeros if `sign` is 0.
+    """
 
     def reduce(e: Equation, x: Array) -> Array:
         wide = _working(x)
@@ -123,7 +132,7 @@ def _reduce_window(combine: Combine, sign: int) -> Callable[..., Array]:
 
 
 def _select_and_scatter_add(e: Equation, slopes: Array, x: Array) -> Array:
-    """The gradient of a max or min pool: each window's goes to its first extreme."""
+    """Expands the gradient of a max or min pool. Each window's slope goes to its first extreme."""
     sign = 1 if e["select_prim"].name in ("ge", "gt") else -1
     taps = list(_taps(e, x * sign, -np.inf, slopes.shape))
     best, total = functools.reduce(jnp.maximum, (values for _, values in taps)), jnp.zeros_like(x)
@@ -138,7 +147,7 @@ def _select_and_scatter_add(e: Equation, slopes: Array, x: Array) -> Array:
 
 
 def _terms_of(e: Equation) -> int:
-    """How many bf16 terms stand for an operand of a product, at the precision that it asks for."""
+    """Returns how many bf16 terms stand for a product's operand, at the precision asked for."""
     asked = e.parameters.get("precision")
     if asked is None or not any(tensor.dtype in _FINER for tensor in e.operands):
         return 1
@@ -148,10 +157,13 @@ def _terms_of(e: Equation) -> int:
 
 
 def _precise_product(primitive: core.Primitive, e: Equation, *operands: Array) -> Array:
-    """In three passes for two terms, or six for three, with the smallest added first."""
+    """Expands a product whose operands are each split into several bf16 terms.
+
+    It takes three passes for two terms, or six for three, and adds the smallest first.
+    """
 
     def split(x: Array) -> Iterator[Array]:
-        """No term is rounded up so far that the sum of them all overflows."""
+        """Yields the bf16 terms of x. None is rounded up so far that their sum overflows."""
         x, most = x.astype(np.float32), float(jnp.finfo(jnp.bfloat16).max)
         for place in range(_terms_of(e)):
             term = x.clip(-most / 256**place, most / 256**place)
@@ -170,7 +182,11 @@ def _precise_product(primitive: core.Primitive, e: Equation, *operands: Array) -
 
 
 def _retyped_product(e: Equation, *operands: Array) -> Array:
-    """Both operands first take the result's type, or bytes meet on the array in int32."""
+    """Expands a product whose operands need a cast.
+
+    Both operands first take the result's type, except that bytes are multiplied on the array, into
+    int32.
+    """
     dtype = e.result.dtype if e.result.is_real or not _are_bytes(e) else "int8"
     left, right = (x if x.dtype == dtype else x.astype(dtype) for x in operands)
     how = {
@@ -185,7 +201,10 @@ def _are_bytes(e: Equation) -> bool:
 
 
 def _ungrouped_batch(e: Equation, x: Array, weights: Array) -> Array:
-    """Groups of the batch, as a grouped convolution's gradient has, become groups of channels."""
+    """Expands a convolution with groups of the batch into one with groups of channels.
+
+    The gradient of a grouped convolution has groups of the batch.
+    """
     (batch, channel, *_), groups = e["dimension_numbers"].lhs_spec, e["batch_group_count"]
     parts = jnp.moveaxis(x, (batch, channel), (0, 1))
     parts = parts.reshape(groups, -1, *parts.shape[1:]).swapaxes(0, 1)

@@ -1,4 +1,4 @@
-"""Pointwise primitives that are written in JAX, in terms of those that the vector unit has."""
+"""Writes pointwise primitives in JAX, in terms of those that the vector unit has."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -39,7 +39,10 @@ def _is_negative(x: Array) -> Array:
 
 
 def _atan2(y: Array, x: Array) -> Array:
-    """The angle within an octant is t + t³ p(t²), for a tangent t of at most 1."""
+    """Returns the angle of the point (x, y).
+
+    The angle within an octant is t + t³ p(t²), for a polynomial p and a tangent t of at most 1.
+    """
     series = Chebyshev.interpolate(lambda s: (np.arctan(s**0.5) / s**0.5 - 1) / s, 8, (0, 1))
     least, most = jnp.minimum(abs(x), abs(y)), jnp.maximum(abs(x), abs(y))
     tangent = jnp.where(least == most, jnp.sign(least), least / most)
@@ -59,7 +62,7 @@ def _erf_inv(x: Array) -> Array:
 
 
 def _nextafter(e: Equation, x: Array, y: Array) -> Array:
-    """It compares bits, so that subnormals count."""
+    """Returns the next float after x towards y. It compares bits, so that subnormals count."""
     x, y = jnp.broadcast_arrays(x, y)
     whole = jnp.dtype(f"int{8 * x.dtype.itemsize}")
     sign, size = jnp.iinfo(whole).min, jnp.iinfo(whole).max

@@ -1,4 +1,4 @@
-"""JAX's general gather and scatter, in terms of two plain ones on the entries of a table."""
+"""Writes JAX's general gather and scatter in terms of two plain ones on the entries of a table."""
 
 import math
 from collections.abc import Sequence
@@ -19,9 +19,10 @@ Array = jax.Array
 
 @dataclass(frozen=True)
 class _Windows:
-    """Where slices lie in an operand, once its `indexed` axes are made the first one.
+    """Says where slices lie in an operand, once its `indexed` axes are merged into a first one.
 
-    `entries` has the indices' own axes, then one for each of the `long` axes among those.
+    `entries` has the indices' own axes, and then one for each `long` axis: an indexed axis along
+    which a slice has several elements.
     """
 
     indexed: list[int]
@@ -39,7 +40,10 @@ class _Windows:
         batches: dict[int, int],
         skips: bool,
     ) -> "_Windows":
-        """`batches` has, for an axis of the operand, the axis of `indices` that goes with it."""
+        """Works out where the slices of the given sizes lie in an operand of that shape.
+
+        `batches` has, for an axis of the operand, the axis of `indices` that goes with it.
+        """
         if not axes:
             raise Unsupported("without an index")
         indices, grid = indices.astype(np.int32), indices.shape[:-1]
@@ -67,7 +71,7 @@ class _Windows:
         return x.transpose(*self.indexed, *self.others).reshape(-1, *entry)
 
     def order(self, window_axes: Sequence[int], dropped: Sequence[int]) -> list[int]:
-        """For each axis of the table's rows, less those that are `dropped`: its place in JAX's."""
+        """Returns the place in JAX's order of each axis of the table's rows, less the `dropped`."""
         rank = len(self.indexed) + len(self.others)
         places = dict(zip((n for n in range(rank) if n not in dropped), window_axes, strict=True))
         count = self.entries.ndim - len(self.long) + len(places)
@@ -77,7 +81,10 @@ class _Windows:
 
 
 def _outside(e: Equation) -> ops.Outside:
-    """Where JAX promises that an index is inside, it is clipped, as on the CPU."""
+    """Returns what a gather does with an index outside its operand.
+
+    Where JAX promises that an index is inside, the index is clipped, as on the CPU.
+    """
     return "skip" if e["mode"] == lax.GatherScatterMode.FILL_OR_DROP else "clip"
 
 
@@ -123,7 +130,10 @@ def scatter(e: Equation, x: Array, indices: Array, updates: Array, *, add: bool)
 def _combined(
     e: Equation, table: Array, entries: Array, rows: Array, outside: ops.Outside
 ) -> Array:
-    """For each update, its entry after all those for that entry. Each in turn meets all of them."""
+    """Returns, for each update, the value of its entry after all the updates to that entry.
+
+    Each update in turn is compared with all the updates' entries.
+    """
     entries = entries.ravel().clip(0, len(table) - 1) if outside == "clip" else entries.ravel()
     scalar = core.jaxpr_as_fun(core.ClosedJaxpr(e["update_jaxpr"], e["update_consts"]))
     combine = jnp.vectorize(lambda old, new: scalar(old, new)[0])
@@ -147,7 +157,7 @@ def scatter_sub(e: Equation, x: Array, indices: Array, updates: Array) -> Array:
 
 
 def _starts(starts: Sequence[Array], slack: Sequence[int]) -> tuple[Array, tuple[int, ...]]:
-    """Those of the axes along which a slice can move, and the axes."""
+    """Returns the starts on the axes along which a slice can move, and those axes."""
     axes = tuple(n for n, room in enumerate(slack) if room) or (0,)
     return jnp.stack([starts[n] for n in axes]), axes
 

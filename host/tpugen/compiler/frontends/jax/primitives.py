@@ -1,4 +1,4 @@
-"""What each of JAX's primitives becomes in the IR."""
+"""Says what each of JAX's primitives becomes in the IR."""
 
 import itertools
 import math
@@ -19,7 +19,10 @@ def _plain(kind: type[ops.Pointwise]) -> Rule:
 
 
 def _only(kind: str, rule: Rule) -> Rule:
-    """On other types the primitive means something else."""
+    """Returns a rule that takes only one kind of type.
+
+    On other types the primitive means something else.
+    """
 
     def checked(e: Equation) -> None:
         if kind not in e.operands[0].dtype:
@@ -30,7 +33,7 @@ def _only(kind: str, rule: Rule) -> Rule:
 
 
 def _integer_power(e: Equation) -> None:
-    """Integers are squared and multiplied, which wraps as it should."""
+    """Translates `integer_pow`. Integers are squared and multiplied, which wraps as it should."""
     (x,), count = e.operands, e["y"]
     if x.is_real:
         return e.emit(ops.Pow(), x, e.number(count))
@@ -42,7 +45,10 @@ def _integer_power(e: Equation) -> None:
 
 
 def _bitcast(e: Equation) -> None:
-    """Memory holds a uint8 with its top bit flipped, so its bits go by way of an int8."""
+    """Translates `bitcast_convert_type`.
+
+    Memory holds a uint8 with its top bit flipped, so its bits go by way of an int8.
+    """
     (x,), signed = e.operands, {"uint8": "int8"}
     x = e.builder.apply(ops.Cast(), x, dtype=signed.get(x.dtype, x.dtype)) if x.is_bytes else x
     bits = e.builder.like(e.result, "bits", dtype=signed.get(e.result.dtype, e.result.dtype))
@@ -55,7 +61,10 @@ def _not(e: Equation, x: Tensor) -> None:
 
 
 def _shift_right(op: ops.Pointwise, kind: str) -> Rule:
-    """A register extends an integer as its own type does, and the shift may want the other way."""
+    """Returns the rule for a right shift, which first casts its operands to signed or unsigned.
+
+    A register extends an integer as its own type does, and the shift may want the other way.
+    """
 
     def shift(e: Equation) -> None:
         x, distance = e.operands

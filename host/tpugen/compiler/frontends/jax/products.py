@@ -1,4 +1,4 @@
-"""JAX's general products and padding, in terms of the IR's plainer ones."""
+"""Translates JAX's general products and padding into the IR's plainer ones."""
 
 import math
 from collections.abc import Sequence
@@ -11,13 +11,16 @@ from tpugen.compiler.graph.ir import Tensor
 
 
 def _grouped(e: Equation, x: Tensor, *groups: Sequence[int]) -> Tensor:
-    """With each group of its axes made one."""
+    """Returns x with each group of its axes merged into one."""
     moved = e.builder.transposed(x, [axis for group in groups for axis in group])
     return e.builder.reshaped(moved, [math.prod(x.shape[n] for n in group) for group in groups])
 
 
 def is_plain(e: Equation) -> bool:
-    """Whether a product's types need no cast: floats, int8 into int32, or one wider integer."""
+    """Returns whether a product's types need no cast.
+
+    They need none if they are all floats, int8 into int32, or all one wider integer type.
+    """
     if all(tensor.is_real for tensor in (*e.operands, e.result)):
         return True
     given = {tensor.dtype for tensor in e.operands}
@@ -41,7 +44,10 @@ def dot(e: Equation) -> None:
 
 
 def transpose(e: Equation) -> None:
-    """Gradients often transpose a product. Exchanging its operands then saves moving the sums."""
+    """Translates `transpose`.
+
+    Gradients often transpose a product. Exchanging its operands then saves moving the sums.
+    """
     nodes, tensors, order = e.builder.nodes[-2:], e.builder.tensors, list(e["permutation"])
     if order == [1, 0] and [node.op for node in nodes] == [ops.MatMul(), ops.Reshape()]:
         (product, reshape), x = nodes, e.operands[0]
@@ -53,7 +59,7 @@ def transpose(e: Equation) -> None:
 
 
 def padded(e: Equation, x: Tensor, widths: Sequence[Sequence[int]], fill: float = 0) -> Tensor:
-    """For each axis: before it, after it, and between its elements."""
+    """Pads x. For each axis, `widths` has the padding before it, after it and between elements."""
     apply = e.builder.apply
     if any(gap for _, _, gap in widths):
         single = e.builder.reshaped(x, [n for size in x.shape for n in (size, 1)])
@@ -66,7 +72,11 @@ def padded(e: Equation, x: Tensor, widths: Sequence[Sequence[int]], fill: float 
 
 
 def convolution(e: Equation) -> None:
-    """With gaps between its inputs and no stride, it is a transposed one with its taps reversed."""
+    """Translates `conv_general_dilated`.
+
+    A convolution with gaps between its inputs and no stride becomes a transposed one, with its taps
+    reversed.
+    """
     (x, weights), (*orders, result_order) = e.operands, e["dimension_numbers"]
     if len(x.shape) not in (3, 4):
         raise Unsupported("in more than two dimensions")

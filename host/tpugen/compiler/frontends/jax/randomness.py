@@ -1,4 +1,4 @@
-"""JAX's random keys, each of which is two uint32 along one more axis, and their Threefry bits."""
+"""Expands JAX's random keys and their Threefry bits. A key is two uint32 along one more axis."""
 
 import functools
 from collections.abc import Callable
@@ -22,7 +22,10 @@ def is_key(dtype: Any) -> bool:
 
 
 def described(aval: Any) -> tuple[tuple[int, ...], str]:
-    """The shape and type of its tensor. A key of another generator keeps a type that is refused."""
+    """Returns the shape and the type of the tensor for one of JAX's abstract values.
+
+    A key of a generator other than Threefry keeps its own type, which is refused later.
+    """
     if aval.dtype.name == "key<fry>":
         return (*aval.shape, 2), "uint32"
     return aval.shape, aval.dtype.name
@@ -71,7 +74,7 @@ def _split(e: Equation, keys: Array) -> Array:
 
 
 def on_halves(equation: core.JaxprEqn, e: Equation, *operands: Array) -> list[Array]:
-    """For a primitive that only moves keys: it moves each of their two words."""
+    """Expands a primitive that only moves keys, by applying it to each of their two words."""
     kinds = [is_key(var.aval.dtype) for var in equation.invars]  # type: ignore[attr-defined]
     parameters = {name: None if name == "fill_value" else x for name, x in e.parameters.items()}
     halves = (

@@ -36,11 +36,12 @@ HINTS = (
 def read_jaxpr(
     closed: core.ClosedJaxpr, mesh: Mesh | None = None, *, unroll: bool = False
 ) -> tuple[Graph, list[Tensor]]:
-    """The graph, and the tensor of each result. Both ends are named by their paths in the pytrees.
+    """Returns a jaxpr's graph, and the tensor of each result.
 
-    An empty result is no output. On a pod, the graph has one more input, the chip's rank, and its
-    sharded `Edges` are one chip's parts.
-    With `unroll`, short scans are written out, and what follows from their counters is constant.
+    Inputs and outputs are named by their paths in the pytrees. An empty result is not an output. On
+    a pod, the graph has one more input, the chip's rank, and its sharded `Edges` are one chip's
+    parts. With `unroll`, short scans are written out, and what follows from their counters is
+    constant.
     """
     jaxpr, edges = closed.jaxpr, Edges(closed.jaxpr)
     tracer = _Tracer(mesh, edges, unroll)
@@ -83,7 +84,10 @@ def _needed(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
 
 
 class _Tracer:
-    """It goes on past what it cannot compile, so that one message lists it all."""
+    """Translates a jaxpr's equations into the graph.
+
+    It goes on past what it cannot compile, so that one message lists it all.
+    """
 
     def __init__(self, mesh: Mesh | None, edges: Edges, unroll: bool) -> None:
         self._mesh, self._edges, self._unroll = mesh, edges, unroll
@@ -177,13 +181,19 @@ class _Tracer:
     def _traced(
         self, function: Callable[..., Any], operands: Sequence[Tensor], avals: Sequence[Any] = ()
     ) -> list[Tensor]:
-        """What `function` makes of those operands, which it sees as they are, or as `avals`."""
+        """Traces `function` on the operands, and returns the tensors that it makes.
+
+        The function sees the operands with their own types, or as `avals` if those are given.
+        """
         types = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in avals or operands)
         trace = jax.make_jaxpr(function, axis_env=self._mesh.sizes if self._mesh else None)
         return self.call(trace(*types), operands)
 
     def _shard_map(self, equation: core.JaxprEqn, operands: list[Tensor]) -> list[Tensor]:
-        """Outside it, every chip has all of each array, unless that is one of the `Edges`."""
+        """Translates a `shard_map`, by running its body on this chip's shards.
+
+        Outside a `shard_map`, every chip has all of each array, unless that is one of the `Edges`.
+        """
         body, shards, wholes = equation.params["jaxpr"], [], []
         for x, spec, var in zip(operands, equation.params["in_specs"], body.invars, strict=True):
             shards += self._traced(
@@ -220,5 +230,8 @@ class _Tracer:
 
 
 def _unsharded(parameters: Any) -> dict[str, Any]:
-    """A sharding names a mesh, which is not there when a primitive is bound again."""
+    """Returns a primitive's parameters with any sharding set to None.
+
+    A sharding names a mesh, which is not there when a primitive is bound again.
+    """
     return {name: None if name.endswith("sharding") else x for name, x in parameters.items()}

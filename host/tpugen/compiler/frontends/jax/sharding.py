@@ -1,4 +1,4 @@
-"""The mesh of a function's `shard_map`s, and the arrays that need never be whole on any chip."""
+"""Finds the mesh of a function's `shard_map`s, and the arrays that no chip ever needs whole."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ from tpugen.spec.topology import Topology
 
 
 def mesh_of(jaxpr: core.Jaxpr) -> Mesh | None:
-    """Its axes are those of the torus, in order."""
+    """Returns the mesh of a jaxpr's `shard_map`s, if it has any.
+
+    The mesh's axes are those of the torus, in order.
+    """
     maps = list(_shard_maps(jaxpr))
     if not (meshes := {tuple(each.params["mesh"].shape.items()) for each in maps}):
         return None
@@ -39,8 +42,10 @@ def _shard_maps(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
 
 
 class Edges:
-    """`specs` has the arguments that only `shard_map`s read, all cut in one way, and the results
-    that come straight from one. The host deals those out and puts them together.
+    """Finds the arguments and results that the host deals out to the chips and puts together.
+
+    `specs` has the arguments that only `shard_map`s read, all cut in one way, and the results that
+    come straight from a `shard_map`.
     """
 
     def __init__(self, jaxpr: core.Jaxpr) -> None:
@@ -61,5 +66,5 @@ class Edges:
         self.specs |= {var: made[var] for var in results if var in made and not cuts[var]}
 
     def own(self, argument: core.Var) -> Any:
-        """The type of what one chip gets."""
+        """Returns the type of the part of an argument that one chip gets."""
         return self._parts[argument] if argument in self.specs else argument.aval

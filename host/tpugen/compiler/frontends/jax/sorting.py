@@ -1,4 +1,4 @@
-"""Sorts, as a bitonic network of selects, so that they take the same time on any data."""
+"""Expands sorts into a bitonic network of selects, so that they take the same time on any data."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,10 @@ _LAST = np.iinfo(np.int32).max
 
 
 def _ordered(x: Array) -> Array:
-    """An int32 in the same order. Floats go by their bits, from −NaN to +NaN, and −0 before +0."""
+    """Returns int32 keys that sort in the same order as x.
+
+    Floats go by their bits, from −NaN to +NaN, and with −0 before +0.
+    """
     if x.dtype == np.uint32:
         return lax.bitcast_convert_type(x ^ np.uint32(1 << 31), np.int32)
     if not jnp.issubdtype(x.dtype, jnp.floating):
@@ -24,7 +27,10 @@ def _ordered(x: Array) -> Array:
 
 
 def _sorted(keys: Sequence[Array], others: Sequence[Array], axis: int) -> list[Array]:
-    """Returns where each element came from, and then `others`. Equal keys keep their order."""
+    """Sorts by `keys`, and returns where each element came from, followed by `others` sorted.
+
+    Equal keys keep their order.
+    """
     shape = keys[0].shape
     length, size = shape[axis], 1 << (shape[axis] - 1).bit_length()
     columns = [jnp.moveaxis(x, axis, 0).reshape(length, -1) for x in (*keys, *others)]
@@ -49,7 +55,7 @@ def _sorted(keys: Sequence[Array], others: Sequence[Array], axis: int) -> list[A
 
 
 def sort(e: Equation, *operands: Array) -> list[Array]:
-    """Here the two zeros are equal, and every NaN comes last."""
+    """Expands `sort`, in which the two zeros are equal, and every NaN comes last."""
     keys = [
         jnp.where(x == x, jnp.where(x == 0, 0, _ordered(x)), _LAST)
         if jnp.issubdtype(x.dtype, jnp.floating)

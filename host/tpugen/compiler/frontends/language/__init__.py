@@ -1,1 +1,1 @@
-"""Language models as Hugging Face publishes them, as one graph for each kind of step."""
+"""Reads language models as Hugging Face publishes them, into a graph for each kind of step."""

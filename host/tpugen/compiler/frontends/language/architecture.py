@@ -1,4 +1,4 @@
-"""A language model's sizes and options, from its config.json."""
+"""Reads a language model's sizes and options from its config.json."""
 
 import dataclasses
 import math
@@ -18,7 +18,10 @@ _ACTIVATIONS = (*TANH_GELUS, "gelu", "relu", "silu", "swish")
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """Several `heads` may share each of the `cached_heads`, whose keys and values are kept."""
+    """Holds a language model's sizes and options.
+
+    Several `heads` may share each of the `cached_heads`, whose keys and values are kept.
+    """
 
     family: str
     layers: int
@@ -37,7 +40,10 @@ class Architecture:
     frequencies: tuple[float, ...] = ()  # of rotary positions, in radians for each token
 
     def share_of(self, chips: int) -> "Architecture":
-        """What the busiest chip has, if they split the heads, the perceptron and the vocabulary."""
+        """Returns the sizes of the busiest chip's share of the model.
+
+        The chips split the heads, the perceptron and the vocabulary between them.
+        """
         cached = -(-self.cached_heads // chips)
         return dataclasses.replace(
             self,
@@ -49,7 +55,7 @@ class Architecture:
 
 
 class _Settings:
-    """Each is checked as it is read. A null means the default."""
+    """Gives the settings of a config.json, and checks each on reading. A null means the default."""
 
     def __init__(self, values: Mapping[str, Any], origin: str) -> None:
         self._values = {key: value for key, value in values.items() if value is not None}
@@ -76,7 +82,7 @@ class _Settings:
         return self._checked(key, default, kind, lambda value: value in known)
 
     def group(self, *keys: str) -> "_Settings":
-        """These, and over them the first of those objects that is there."""
+        """Returns these settings, overlaid by the object under the first of `keys` present."""
         key = next((key for key in keys if key in self._values), keys[0])
         inner = self._checked(key, {}, "an object", lambda value: isinstance(value, dict))
         return _Settings(self._values | inner, self.origin)
@@ -144,7 +150,11 @@ def _llama(settings: _Settings) -> Architecture:
 
 
 def _frequencies(rope: _Settings, head_width: int) -> tuple[float, ...]:
-    """Scaling stretches the context, by slowing them all or, in Llama 3, only the slow ones."""
+    """Returns the frequencies of the rotary positions, in radians for each token.
+
+    Scaling stretches the context, by slowing all the frequencies or, in Llama 3, only the slow
+    ones.
+    """
     rope.choice("partial_rotary_factor", 1, [1])
     kinds = ("default", "linear", "llama3")
     kind = rope.choice("rope_type", rope.choice("type", "default", kinds), kinds)

@@ -1,4 +1,7 @@
-"""The networks. Each takes a step's tokens to their logits, under its checkpoint's own names."""
+"""Defines the network of each family of language models.
+
+Each takes a step's tokens to their logits, and uses its checkpoint's own names for the weights.
+"""
 
 import functools
 

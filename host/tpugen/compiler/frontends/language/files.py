@@ -24,7 +24,10 @@ def extra(package: str) -> ModuleType:
 
 
 def is_on_hub(model: PathLike) -> bool:
-    """A name has the form owner/model. If the owner is a folder here, it is a path after all."""
+    """Returns whether `model` is a name on Hugging Face, which has the form owner/model.
+
+    If the owner is also a local folder, `model` is taken as a path.
+    """
     is_name = isinstance(model, str) and _HUB_NAME.fullmatch(model)
     return bool(is_name) and not Path(model).parent.exists() and Path(model).suffix != ".json"
 
@@ -35,7 +38,10 @@ def is_language_model(model: PathLike) -> bool:
 
 
 class Files:
-    """`model` is a name, a folder, or a folder's configuration. A file is fetched when needed."""
+    """Finds the files of a model, and fetches each from Hugging Face only when it is needed.
+
+    `model` is a name on Hugging Face, a folder, or the configuration file in a folder.
+    """
 
     def __init__(self, model: PathLike) -> None:
         path = Path(model)

@@ -1,4 +1,4 @@
-"""The formats in which weight memory holds a matrix."""
+"""Defines the formats in which weight memory holds a matrix."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ BF16 = ml_dtypes.bfloat16
 
 @dataclass(frozen=True)
 class Matrix:
-    """`values` are [input, output]. `scales` have a row for each group of inputs."""
+    """Holds a matrix's `values` as [input, output], and a row of `scales` for each input group."""
 
     values: Array
     scales: Array | None = None
@@ -36,7 +36,7 @@ class WeightFormat:
         return Matrix(np.ascontiguousarray(np.vstack(values)), np.vstack(scales))
 
     def blank(self, inputs: int, outputs: int) -> Matrix:
-        """It takes almost no memory, and compiles as a real one does."""
+        """Returns a stand-in matrix that takes almost no memory, but compiles like a real one."""
         if not self.largest:
             return Matrix(zeros((inputs, outputs), self.dtype))
         values: Array = np.zeros((inputs, outputs), self.dtype)
@@ -74,7 +74,10 @@ def weight_format(name: str) -> WeightFormat:
 
 
 def varied(shape: tuple[int, ...]) -> Array:
-    """Stands for a real vector. One of equal numbers would compile to an immediate."""
+    """Returns an array of varied numbers, to stand in for a real vector.
+
+    An array of equal numbers would compile to an immediate.
+    """
     return np.resize(np.array([1, 2, 3], np.float32), shape)
 
 
@@ -83,7 +86,10 @@ def _scales(reals: Array) -> Array:
 
 
 def _in_nibbles(weights: Array) -> tuple[Array, Array]:
-    """A scale has the sign that takes its largest weight to −8, so that all 16 values are used."""
+    """Quantises a group of weights to four bits, and returns them with their scales.
+
+    Each scale has the sign that takes its largest weight to −8, so that all 16 values are used.
+    """
     low, high = weights.min(axis=0), weights.max(axis=0)
     scales = _scales(np.where(-low > high, low, high) / -8)
     return np.clip(np.rint(weights / scales.astype(np.float32)), -8, 7).astype(np.int8), scales

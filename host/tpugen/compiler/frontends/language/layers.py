@@ -1,4 +1,7 @@
-"""The layers of a decoder, for one step. Activations are [sequence × token, width], in fp32."""
+"""Builds the layers of a decoder, for one step.
+
+Activations are [sequence × token, width], in fp32.
+"""
 
 import dataclasses
 import functools
@@ -22,9 +25,9 @@ CHOICES, LOGITS = "choices", "logits"  # the outputs
 
 @dataclass(frozen=True)
 class Step:
-    """It takes `tokens` more of each sequence, and reads `length` places of the caches.
+    """A step takes `tokens` more tokens of each sequence, and reads `length` places of the caches.
 
-    The input POSITION says where the first of them goes, so one program serves several positions.
+    The input POSITION says where the first token goes, so one program serves several positions.
     """
 
     tokens: int
@@ -34,7 +37,10 @@ class Step:
 
 
 class Layers:
-    """The caches have `capacity` places. On a `pod`, this is one chip's share of the work."""
+    """Builds the graph of one step, a layer at a time.
+
+    The caches have `capacity` places. On a `pod`, the graph is one chip's share of the work.
+    """
 
     def __init__(
         self,
@@ -90,20 +96,32 @@ class Layers:
         return x * x.then(ops.Logistic())
 
     def linear(self, x: Term, name: str, outputs: int, *, bias: bool, joins: bool = False) -> Term:
-        """If it `joins`, each chip of a pod has some of its inputs, and they add their sums."""
+        """Multiplies x by the named weights, and adds any bias.
+
+        If `joins` is set, each chip of a pod has only some of the inputs, and the chips add their
+        sums.
+        """
         y = self._product(x, name, self._parameters.matrix(f"{name}.weight", x.shape[1], outputs))
         if joins and self._pod:
             y = y.then(ops.AllReduce(str(self._pod)), shape=y.shape)
         return y + self._parameters.floats(f"{name}.bias", outputs) if bias else y
 
     def rotated(self, x: Term) -> Term:
-        """Element n of a head's first half and of its second turn together, by the position."""
+        """Applies rotary positions to x.
+
+        Element n of a head's first half and element n of its second half turn together, by an angle
+        that depends on the position.
+        """
         cosines, sines = self._turns
         pairs = x.reshape(self._step.sequences, self._step.tokens, -1, *cosines.shape[-2:])
         return (pairs * cosines + pairs[:, :, :, ::-1] * sines).reshape(*x.shape)
 
     def attention(self, queries: Term, keys: Term, values: Term, name: str) -> Term:
-        """Keys are the left operand, and values the right, so neither cache is ever transposed."""
+        """Adds the keys and values to their caches, and returns what the queries draw from them.
+
+        Keys are the left operand of their product, and values the right, so neither cache is ever
+        transposed.
+        """
         self._formulas.scope, step, width = name, self._step, self.sizes.head_width
         keys, values = self._cached(keys, f"{name}.keys"), self._cached(values, f"{name}.values")
         heads = (step.sequences, self.sizes.cached_heads)
@@ -122,7 +140,7 @@ class Layers:
         return self._product(x, "lm_head", head)
 
     def graph(self, logits: Term) -> Graph:
-        """What the step's outputs do not need is left out."""
+        """Returns the step's graph, without whatever the step's outputs do not need."""
         formulas = self._formulas
         formulas.scope = "greedy choice"
         for name, term in {LOGITS: logits, CHOICES: self._choices(logits)}.items():
@@ -148,7 +166,7 @@ class Layers:
 
     @functools.cached_property
     def _turns(self) -> tuple[Term, Term]:
-        """Each is [token, 1, half, element]."""
+        """Returns the cosines and sines of the rotary angles, each as [token, 1, half, element]."""
         places = np.arange(self._capacity, dtype=np.float32)[:, None, None, None]
         angles = places * np.array([self.sizes.frequencies] * 2, np.float32)
         tables = np.cos(angles), np.sin(angles) * np.array([[-1], [1]], np.float32)
@@ -157,7 +175,7 @@ class Layers:
         return cosines, sines
 
     def _cached(self, x: Term, name: str) -> Term:
-        """Adds it to its cache, and gives [sequence, head, place, element] of that."""
+        """Adds x to its cache, and returns the cache as [sequence, head, place, element]."""
         step, sizes = self._step, self.sizes
         entry = (step.sequences, sizes.cached_heads, sizes.head_width)
         cache = self._formulas.given(name, (self._capacity, *entry), "bfloat16")
@@ -167,7 +185,10 @@ class Layers:
         return cache[: step.length,].transpose(1, 2, 0, 3)
 
     def _choices(self, logits: Term) -> Term:
-        """On a pod, each chip offers the best of its own tokens."""
+        """Returns the token with the highest logit in each row.
+
+        On a pod, each chip offers the best of its own tokens.
+        """
         own = logits.argmax(1)
         if not self._pod:
             return own

@@ -1,4 +1,4 @@
-"""A model with its numbers: the graph of each step, and what a token needs of memory."""
+"""Joins a model to its numbers, to give each step's graph and what a token needs of memory."""
 
 import functools
 from dataclasses import dataclass
@@ -13,14 +13,20 @@ from tpugen.spec.topology import Topology
 
 @dataclass(frozen=True)
 class Network:
-    """On a `pod`, its graphs and its counts are those of one chip's share."""
+    """A network is a language model's architecture together with its parameters.
+
+    On a `pod`, its graphs and its counts are those of one chip's share.
+    """
 
     architecture: Architecture
     parameters: Parameters
     pod: Topology | None = None
 
     def graph(self, step: Step, capacity: int) -> Graph:
-        """`capacity` is the places in each cache, which all of a text's steps must agree on."""
+        """Returns the graph of one step.
+
+        `capacity` is the number of places in each cache, which all of a text's steps must agree on.
+        """
         layers = Layers(self.architecture, self.parameters, step, capacity, self.pod)
         return layers.graph(FAMILIES[self.architecture.family](layers))
 
@@ -30,16 +36,16 @@ class Network:
 
     @property
     def weights(self) -> int:
-        """Those that each token is multiplied by."""
+        """Returns the number of weights that each token is multiplied by."""
         return sum(inputs * outputs for inputs, outputs in self._matrices)
 
     @property
     def weight_bytes(self) -> int:
-        """Of those, and their scales."""
+        """Returns the bytes of the weights that each token is multiplied by, with their scales."""
         return sum(self.parameters.format.nbytes(*shape) for shape in self._matrices)
 
     def cache_bytes(self, length: int) -> int:
-        """Of one sequence's keys and values, in bf16."""
+        """Returns the bytes of one sequence's keys and values, in bf16."""
         return length * self.share.layers * 2 * self.share.cached_heads * self.share.head_width * 2
 
     def attention_macs(self, length: int) -> int:

@@ -1,4 +1,4 @@
-"""A model's numbers: from its safetensors, or blanks of the right sizes for an estimate."""
+"""Supplies a model's numbers from its safetensors, or blanks of the same sizes for an estimate."""
 
 import functools
 from pathlib import Path
@@ -18,19 +18,22 @@ _FLOATS = ("F32", "F16", "BF16", "F64")
 
 
 class Parameters(Protocol):
-    """Each call gives the same array as before, so that a model's programs can share it."""
+    """Supplies a model's numbers by name.
+
+    A repeated call gives the same array as before, so that a model's programs can share it.
+    """
 
     format: WeightFormat
 
     def floats(self, name: str, *shape: int) -> Array: ...
 
     def table(self, name: str, entries: int, width: int) -> Array:
-        """In bf16."""
+        """Returns an embedding table, in bf16."""
 
     def matrix(self, name: str, inputs: int, outputs: int) -> Matrix: ...
 
     def head(self, embedding: str, inputs: int, outputs: int) -> Matrix:
-        """Gives the logits, less an amount that is the same for all tokens."""
+        """Returns the matrix that gives the logits, less an amount common to all tokens."""
 
 
 class Blanks:
@@ -50,7 +53,10 @@ class Blanks:
 
 
 class Checkpoint:
-    """Names lack the prefix, such as `model.`, that only some files have."""
+    """Reads a model's numbers from its safetensors files.
+
+    Names are given without the prefix, such as `model.`, that only some files have.
+    """
 
     def __init__(self, files: Files, architecture: Architecture, format: WeightFormat) -> None:
         self.format, self._model, self._architecture = format, files.name, architecture

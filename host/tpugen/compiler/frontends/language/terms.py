@@ -1,4 +1,4 @@
-"""Tensors with Python's operators, so that a network reads as its formulas do."""
+"""Gives tensors Python's operators, so that a network's code reads as its formulas do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from tpugen.compiler.graph.ir import Array, Operator, Tensor
 
 
 class Formulas(Builder):
-    """New tensors are named after the `scope`."""
+    """Builds a graph from terms, and names each new tensor after the current `scope`."""
 
     scope = ""
 
@@ -36,7 +36,10 @@ class Term:
     def then(
         self, op: Operator, *others: Any, shape: Sequence[int] | None = None, dtype: str = ""
     ) -> "Term":
-        """The operator's result. Its other operands are terms, arrays, or numbers of this type."""
+        """Applies an operator to this term and `others`, and returns the result.
+
+        The other operands are terms, arrays, or numbers, which take this term's type.
+        """
         operands = [self.tensor, *(self._term(other).tensor for other in others)]
         if shape is None:
             assert isinstance(op, ops.Primitive)
@@ -77,7 +80,7 @@ class Term:
         return self.then(ops.Cast(), dtype=dtype)
 
     def mean(self) -> "Term":
-        """Along the last axis, which stays."""
+        """Returns the mean along the last axis, which stays with a size of 1."""
         return self.then(ops.Mean((len(self.shape) - 1,)))
 
     def argmax(self, axis: int) -> "Term":

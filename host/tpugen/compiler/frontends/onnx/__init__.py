@@ -1,1 +1,1 @@
-"""From an ONNX model to the graph. The `onnx` package is slow to load, so import this late."""
+"""Turns an ONNX model into the graph. The `onnx` package is slow to load, so import this late."""

@@ -1,4 +1,4 @@
-"""ONNX's changes of type."""
+"""Translates ONNX's changes of type."""
 
 import ml_dtypes
 import numpy as np
@@ -13,7 +13,10 @@ SHORT_INTEGERS = ("int4", "uint4", "int2", "uint2")
 
 
 def castable(operator: Operator) -> Operator:
-    """ONNX's own tests and ONNX Runtime differ on what a float becomes in fewer than 8 bits."""
+    """Returns the operator, after refusing any cast that has no agreed result.
+
+    ONNX's own tests and ONNX Runtime differ on what a float becomes in fewer than 8 bits.
+    """
     dtype = operator.result.dtype
     if dtype == "float8_e8m0fnu" or (dtype in SHORT_INTEGERS and operator.operand(0).is_real):
         raise operator.node.refusal(f"it must not cast {operator.operand(0).dtype} to {dtype}")
@@ -21,7 +24,7 @@ def castable(operator: Operator) -> Operator:
 
 
 def cast(operator: Operator) -> None:
-    """Cast and CastLike."""
+    """Translates Cast and CastLike."""
     source, dtype = operator.operand(0), castable(operator).result.dtype
     if dtype == "float32" and (number := operator.get("to")):
         wanted = helper.tensor_dtype_to_np_dtype(number)
@@ -37,7 +40,10 @@ def range_of(dtype: str) -> Bounds:
 
 
 def saturated(operator: Operator, source: Tensor, dtype: str) -> Tensor:
-    """Within the range of a float of 8 bits or fewer, unless the operator says otherwise."""
+    """Clips `source` to the range of `dtype`, if that is a float of 8 bits or fewer.
+
+    The operator's `saturate` attribute can turn this off.
+    """
     if "float" not in dtype or np.dtype(dtype).itemsize > 1 or not operator.get("saturate", 1):
         return source
     return operator.apply(ops.Clip(activation=range_of(dtype)), operator.cast(source, "float32"))

@@ -1,4 +1,4 @@
-"""The weights that an ONNX model keeps in files beside it."""
+"""Reads the weights that an ONNX model keeps in files beside it."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from tpugen.spec.files import MAX_FILE_BYTES
 
 
 def whole_model(content: bytes, path: str) -> onnx.ModelProto:
-    """With all its weights inside it."""
+    """Returns the model with all its weights inside it."""
     model = onnx.load_model_from_string(content)
     for tensor in _external_tensors(model):
         tensor.raw_data = _external_data(tensor, Path(path))
@@ -20,7 +20,7 @@ def whole_model(content: bytes, path: str) -> onnx.ModelProto:
 
 
 def external_files(content: bytes, path: str) -> list[Path]:
-    """A damaged model has none."""
+    """Returns the files in which a model keeps weights. A damaged model has none."""
     try:
         tensors = _external_tensors(onnx.load_model_from_string(content))
         return sorted({Path(path).parent / _fields(tensor)["location"] for tensor in tensors})
@@ -39,7 +39,10 @@ def _fields(tensor: onnx.TensorProto) -> dict[str, str]:
 
 
 def _external_data(tensor: onnx.TensorProto, model: Path) -> bytes:
-    """Links may lead to the folder where the model itself really is, as in a download cache."""
+    """Reads a tensor's bytes from its file, which must be in the model's folder.
+
+    Links may also lead to the folder where the model itself really is, as in a download cache.
+    """
     fields = _fields(tensor)
     location = Path(fields["location"])
     file, subject = model.parent / location, f"{model} keeps weights in {str(location)!r}"

@@ -1,4 +1,4 @@
-"""An ONNX file made plain: its weights fetched, its functions written out, its inputs sized."""
+"""Makes an ONNX file plain: fetches its weights, writes out its functions and sizes its inputs."""
 
 import dataclasses
 import itertools
@@ -21,7 +21,7 @@ MAX_NESTING = 64  # of functions
 
 @dataclass(frozen=True)
 class Step:
-    """A node, and the opset that gives it its meaning."""
+    """A step is a node, together with the opset that gives the node its meaning."""
 
     node: onnx.NodeProto
     opset: int
@@ -29,7 +29,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Model:
-    """Types are as the file has them. An input's batch axis has size 0 if it is open."""
+    """Holds an ONNX model's inputs, constants, steps and outputs, with the file's own types.
+
+    An input's batch axis has size 0 if it is open.
+    """
 
     inputs: Sequence[Tensor]
     constants: Mapping[str, Array]
@@ -63,7 +66,11 @@ def _opset(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
 
 
 class _Inliner:
-    """The `onnx` package's own drops attributes' defaults, and skips functions of other opsets."""
+    """Replaces each call of a model's functions by the function's body.
+
+    The `onnx` package's own inliner drops attributes' defaults, and skips functions of other
+    opsets.
+    """
 
     def __init__(self, model: onnx.ModelProto, path: str) -> None:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -89,7 +96,10 @@ class _Inliner:
 def _body(
     function: onnx.FunctionProto, call: onnx.NodeProto, prefix: str
 ) -> Iterator[onnx.NodeProto]:
-    """With the call's tensors and attributes. The function's own tensors get the prefix."""
+    """Yields a function's nodes, with the call's tensors and attributes put into them.
+
+    The names of the function's own tensors get the prefix.
+    """
     attributes = {entry.name: entry for entry in (*function.attribute_proto, *call.attribute)}
     results = [pair for pair in zip(function.output, call.output, strict=False) if pair[1]]
     names = {"": "", **dict(results), **dict.fromkeys(function.input, "")}
@@ -113,7 +123,10 @@ def _body(
 
 
 def _inputs(values: Mapping[str, onnx.ValueInfoProto], shapes: Shapes) -> list[Tensor]:
-    """A dimension with a name has the same size in every input."""
+    """Returns the model's inputs, with the sizes in `shapes` filled in.
+
+    A dimension with a name has the same size in every input.
+    """
     named: dict[str, int] = {}
     for name, shape in shapes.items():
         if name not in values:

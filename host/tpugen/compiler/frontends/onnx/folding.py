@@ -1,4 +1,4 @@
-"""Operators on constants that the IR cannot express. The `onnx` package's evaluator runs them."""
+"""Works out operators on constants that the IR cannot express, with the `onnx` evaluator."""
 
 import dataclasses
 import math
@@ -27,7 +27,7 @@ def folds(op: str) -> bool:
 
 
 def evaluated(operator: Operator) -> dict[str, Array]:
-    """Its results, by name."""
+    """Returns the results of an operator on constants, by name."""
     node = operator.node
     expected = [] if operator.kind in _BOUNDED else operator.results
     for result in expected:
@@ -49,7 +49,10 @@ def evaluated(operator: Operator) -> dict[str, Array]:
 
 
 def _hardmax(operator: Operator) -> Operator:
-    """Before opset 13 it works on all the axes from `axis` on, as one."""
+    """Restates an old Hardmax as one on the rows of a matrix.
+
+    Before opset 13, Hardmax works on all the axes from `axis` on, as one.
+    """
     if operator.opset >= 13:
         return operator
     source, axis = operator.operand(0), operator.get("axis", 1)

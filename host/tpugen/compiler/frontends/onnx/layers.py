@@ -1,4 +1,4 @@
-"""ONNX's layers: products, pooling, resizing, normalisation and softmax."""
+"""Translates ONNX's layers: products, pooling, resizing, normalisation and softmax."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ Emit = Callable[[ops.Product, Sequence[Tensor], Tensor], Tensor]  # as `Builder.
 
 
 def _geometry(operator: Operator, taps: Sequence[int]) -> dict[str, Any]:
-    """With explicit padding, and one dimension made two."""
+    """Returns a sliding window's attributes, with explicit padding and always two dimensions."""
     source, result, rank = operator.operand(0).shape[2:], operator.result.shape[2:], len(taps)
     if rank not in (1, 2):
         raise operator.node.refusal(f"its window has {rank} dimensions, not 1 or 2")
@@ -91,7 +91,10 @@ def gemm(operator: Operator) -> None:
 
 
 def _pooled_shape(operator: Operator) -> tuple[int, ...]:
-    """As ONNX Runtime has it at every opset: no window starts beyond the image's end."""
+    """Returns the shape of a pool's result, as ONNX Runtime has it at every opset.
+
+    No window starts beyond the image's end.
+    """
     (batch, channels, *sizes), taps = operator.operand(0).shape, operator.get("kernel_shape")
     rank, automatic = len(taps), operator.get("auto_pad", "NOTSET")
     strides, dilations = (operator.get(name, [1] * rank) for name in ("strides", "dilations"))
@@ -130,7 +133,7 @@ def pool(operator: Operator) -> None:
 
 
 def _places(mode: str, inputs: int, outputs: int, scale: float) -> Array:
-    """Where in the input each output lies."""
+    """Returns where in the input each output of a resize lies, along one axis."""
     x = resize.outputs_along(outputs)
     if scale == 1:
         return x
@@ -181,7 +184,7 @@ def resized(operator: Operator) -> None:
 
 
 def batch_normalization(operator: Operator) -> None:
-    """As a multiply and an add, which a later pass folds into the product before them."""
+    """Emits a multiply and an add, which a later pass folds into the product before them."""
     source, *statistics = operator.given
     trains = operator.get("training_mode") or any(operator.node.outputs[1:])
     if trains or any(tensor.data is None for tensor in statistics):
@@ -209,7 +212,10 @@ def layer_normalization(operator: Operator) -> None:
 
 
 def softmax(operator: Operator) -> None:
-    """Before opset 13 it works on all the axes from `axis` on, as one."""
+    """Translates Softmax and LogSoftmax.
+
+    Before opset 13, they work on all the axes from `axis` on, as one.
+    """
     source, old = operator.operand(0), operator.opset < 13
     kind = ops.Softmax if operator.kind == "Softmax" else ops.LogSoftmax
     axis = range(len(source.shape))[operator.get("axis", 1 if old else -1)]

@@ -1,4 +1,4 @@
-"""ONNX's operators that move values and leave them as they are."""
+"""Translates ONNX's operators that move values and leave them as they are."""
 
 import dataclasses
 from typing import get_args
@@ -61,7 +61,7 @@ def _gather(operator: Operator) -> None:
 
 
 def _pad(operator: Operator) -> None:
-    """Negative pads crop."""
+    """Translates Pad, whose negative pads crop the tensor."""
     source, pads = operator.operand(0), operator.get("pads", or_operand=1)
     widths = np.zeros((len(source.shape), 2), int)
     widths[operator.get("axes", ..., or_operand=3)] = np.reshape(pads, (2, -1)).T
@@ -90,7 +90,7 @@ def _depth_and_space(operator: Operator) -> None:
 
 
 def _concatenate(operator: Operator) -> None:
-    """It joins the bytes as they stand, whatever scales other operators gave them."""
+    """Translates Concat, which joins bytes as they stand, whatever scales they were given."""
     way = operator.result.quantization
     parts = [operator.scaled(part, way) for part in operator.given if part.size]
     operator.emit(ops.Concatenation(range(len(parts[0].shape))[operator.get("axis")]), parts)

@@ -1,4 +1,7 @@
-"""What the rule for an ONNX operator is given. The `onnx` package infers its results' shapes."""
+"""Defines what the rule for an ONNX operator is given.
+
+The `onnx` package infers the shapes of the operator's results.
+"""
 
 import dataclasses
 import functools
@@ -27,7 +30,7 @@ def working_type(dtype: np.dtype) -> str:
 
 @dataclass
 class Operator:
-    """An operand that was left out is None."""
+    """Presents one ONNX node to the rule that translates it. An omitted operand is None."""
 
     builder: Builder
     node: Node
@@ -41,7 +44,7 @@ class Operator:
 
     @functools.cached_property
     def results(self) -> list[Tensor]:
-        """Bytes that are only moved keep their scale."""
+        """Returns the results, with inferred shapes. Bytes that are only moved keep their scale."""
         first = self.operand(0)
         way = first.quantization if first.is_bytes else None
         return [
@@ -66,7 +69,10 @@ class Operator:
         return tensor
 
     def get(self, name: str, default: Any = None, *, or_operand: int | None = None) -> Any:
-        """An attribute. Later opsets give many as operands, which must then be constants."""
+        """Returns an attribute, or the operand at `or_operand` if that is there.
+
+        Later opsets give many attributes as operands, which must then be constants.
+        """
         tensor = None if or_operand is None else self.optional(or_operand)
         if tensor and tensor.data is None:
             raise self.node.refusal(f"its {name} must be a constant")
@@ -77,18 +83,25 @@ class Operator:
         return value.decode() if isinstance(value, bytes) else value
 
     def set_result(self, shape: Iterable[int], dtype: str = "") -> None:
-        """For where the `onnx` package infers none, or not ONNX Runtime's, in some opsets."""
+        """Sets the result's shape, and perhaps its type, in place of inferring them.
+
+        In some opsets the `onnx` package infers no shape, or one that differs from ONNX Runtime's.
+        """
         first = self.operand(0)
         way = first.quantization if first.is_bytes and not dtype else None
         sizes = tuple(map(int, shape))
         self.results = [Tensor(self.node.outputs[0], sizes, dtype or first.dtype, way)]
 
     def emit(self, op: ops.Primitive, operands: Sequence[Tensor] = ()) -> None:
-        """By default of the first operand."""
+        """Emits an operator that makes the result, by default from the first operand."""
         self.builder.emit(op, operands or [self.operand(0)], self.result)
 
     def apply(self, op: ops.Primitive, *operands: Tensor | float, dtype: str = "") -> Tensor:
-        """A step. Its numbers, and by default its result, get its first tensor's type."""
+        """Emits a step on the way to the result, and returns the tensor that it makes.
+
+        Plain numbers among its operands, and by default that tensor, get the type of its first
+        tensor operand.
+        """
         first = next(operand for operand in operands if isinstance(operand, Tensor))
         tensors = [
             x if isinstance(x, Tensor) else self.constant(op.name, x, first.dtype) for x in operands
@@ -97,7 +110,7 @@ class Operator:
         return self.builder.apply(op, *tensors, like=like)
 
     def finish(self, step: Tensor) -> None:
-        """The last step makes the result."""
+        """Has the last step make the operator's result, in place of the tensor `step`."""
         self.builder.finish(step, self.result)
 
     def cast(self, tensor: Tensor, dtype: str) -> Tensor:
@@ -108,7 +121,7 @@ class Operator:
         return self.builder.constant(f"{self.node.outputs[0]} ({role})", np.asarray(values, dtype))
 
     def scaled(self, tensor: Tensor, way: Quantization | None) -> Tensor:
-        """The same integers, with this scale or with none."""
+        """Returns a tensor of the same integers, with the given scale or with none."""
         builder = self.builder
         if tensor.quantization == way or tensor.is_real:
             return tensor

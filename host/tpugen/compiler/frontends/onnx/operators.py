@@ -1,4 +1,4 @@
-"""What each of ONNX's operators becomes in the IR, but for the quantised ones."""
+"""Says what each of ONNX's operators becomes in the IR, except for the quantised ones."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ def _plain(kind: Callable[..., ops.Pointwise], **defaults: float) -> Rule:
 
 
 def _chain(op: ops.Pointwise) -> Rule:
-    """Of any number of operands."""
+    """Returns a rule that combines any number of operands by a binary operator."""
 
     def rule(operator: Operator) -> None:
         total, *others = operator.given
@@ -28,7 +28,7 @@ def _chain(op: ops.Pointwise) -> Rule:
 
 
 def _clip(operator: Operator) -> None:
-    """Clip and Relu."""
+    """Translates Clip and Relu."""
     bounds = operator.operands[1:]
     total, is_relu = operator.operand(0), operator.kind == "Relu"
     if total.is_float and all(bound.data is not None for bound in bounds if bound):
@@ -43,7 +43,10 @@ def _clip(operator: Operator) -> None:
 
 
 def _power(operator: Operator) -> None:
-    """Its operands may differ in type. An integer's power is left to the host, in 64 bits."""
+    """Translates Pow, whose operands may differ in type.
+
+    An integer's power is left to the host, in 64 bits.
+    """
     base, exponent = operator.given
     if base.is_float:
         return operator.emit(ops.Pow(), [base, operator.cast(exponent, "float32")])
@@ -89,7 +92,10 @@ def _of_floats(rule: Rule) -> Rule:
 
 
 def _scaling(rule: Rule, way: Callable[[Tensor], Quantization | None]) -> Rule:
-    """In ONNX an integer is just that, whatever scale another operator gives it in the IR."""
+    """Returns a rule that gives each operand the scale that `way` chooses, and then runs `rule`.
+
+    In ONNX an integer is just an integer, whatever scale another operator gives it in the IR.
+    """
 
     def scaled(operator: Operator) -> None:
         operator.operands = [t and operator.scaled(t, way(t)) for t in operator.operands]

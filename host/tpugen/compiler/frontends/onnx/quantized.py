@@ -1,4 +1,7 @@
-"""ONNX's quantised operators. There each gives its operands' scales; in the IR a tensor has one."""
+"""Translates ONNX's quantised operators.
+
+In ONNX each operator gives its operands' scales, whereas in the IR a tensor carries its own.
+"""
 
 import dataclasses
 import functools
@@ -18,7 +21,10 @@ _SCALED_TYPES = ("int8", "uint8", "int16", "uint16", "int32")  # those that the 
 
 
 def _way(scale: Tensor | None, zero: Tensor | None, axis: int = 0) -> Quantization:
-    """What is computed has a stand-in: a scale of 1, or the zero point in the middle."""
+    """Returns the quantisation that a scale and a zero point describe.
+
+    A computed scale gets the stand-in 1, and a computed zero point gets the middle of its type.
+    """
 
     def values(tensor: Tensor | None, default: float) -> tuple[Any, ...]:
         if tensor is None or tensor.data is None:
@@ -41,13 +47,16 @@ def _fixed_way(operator: Operator, position: int, axis: int = 0) -> Quantization
 
 
 def _is_simple(operator: Operator, dtype: str) -> bool:
-    """Whether a tensor of the IR can carry its scale. If not, it is spelt out as arithmetic."""
+    """Returns whether a tensor of the IR can carry the operator's scale.
+
+    If not, the operator is spelt out as arithmetic.
+    """
     constant = all(tensor.data is not None for tensor in operator.given[1:])
     return constant and dtype in _SCALED_TYPES and not operator.get("block_size")
 
 
 def _spread(operator: Operator, position: int) -> Tensor:
-    """A scale or a zero point, as floats that broadcast against the first operand."""
+    """Returns a scale or a zero point, as floats that broadcast against the first operand."""
     builder, shape = operator.builder, operator.operand(0).shape
     values = operator.cast(operator.operand(position), "float32")
     if values.size == 1:
@@ -62,7 +71,7 @@ def _spread(operator: Operator, position: int) -> Tensor:
 def _steps(
     operator: Operator, x: Tensor, scale: Tensor, zero: Tensor | float, dtype: str
 ) -> Tensor:
-    """The floats that quantise `x`, ready to be cast to `dtype`."""
+    """Returns `x` quantised but still in floats, ready to be cast to `dtype`."""
     steps = operator.apply(ops.Div(), x, scale)
     if "float" in dtype:
         return saturated(operator, operator.apply(ops.Add(), steps, zero), dtype)
@@ -94,7 +103,10 @@ def _dequantize(operator: Operator) -> None:
 
 
 def _quantize_dynamically(operator: Operator) -> None:
-    """To the uint8 that just cover zero and all the values, of every sample in a batch."""
+    """Translates DynamicQuantizeLinear, which quantises its operand to uint8.
+
+    The range just covers zero and all the values, of every sample in a batch.
+    """
     builder, source, apply = operator.builder, operator.operand(0), operator.apply
     every = tuple(range(len(source.shape)))
 
@@ -116,7 +128,10 @@ def _quantize_dynamically(operator: Operator) -> None:
 
 
 def _product(rule: Any, filter_axis: int) -> Rule:
-    """QLinearConv and QLinearMatMul, or ConvInteger and MatMulInteger, which have no scales."""
+    """Returns the rule for QLinearConv and ConvInteger, or for QLinearMatMul and MatMulInteger.
+
+    ConvInteger and MatMulInteger have no scales.
+    """
 
     def translate(operator: Operator) -> None:
         at, linear = operator.optional, operator.kind.startswith("QLinear")
@@ -133,10 +148,11 @@ def _product(rule: Any, filter_axis: int) -> Rule:
 
 
 def _through_float(op: str, operands: Sequence[int] | None, result: int) -> Rule:
-    """ONNX Runtime's own operators: `op` between a dequantisation and a quantisation.
+    """Returns the rule for one of ONNX Runtime's own operators: dequantise, `op`, and quantise.
 
-    The numbers are the positions of the operands, each followed by its scale and zero point, and
-    of the result's scale. With no `operands`, they are all that follow the result's.
+    `operands` has the positions of the operands, each of which is followed by its scale and zero
+    point. `result` is the position of the result's scale. If `operands` is None, the operands are
+    all that follow the result's scale and zero point.
     """
 
     def translate(operator: Operator) -> None:

@@ -91,7 +91,10 @@ class _Reader:
         return steps[::-1]
 
     def _unsupported(self, steps: list[Step]) -> Iterator[Node]:
-        """Any standard operator will do for as long as it sees only constants."""
+        """Yields the nodes that can be neither translated nor worked out in advance.
+
+        Any standard operator will do for as long as it sees only constants.
+        """
         constants = {"", *self.model.constants}
         for node in (_described(step.node) for step in steps):
             kind = str(node.op)
@@ -125,7 +128,7 @@ class _Reader:
             self._constant(name, data)
 
     def _give_type(self, name: str, kind: int) -> None:
-        """An output that was worked out in float32 gets the type that the model promises."""
+        """Gives an output that was worked out in float32 the type that the model promises."""
         if (tensor := self.builder.tensors.get(name)) is None:
             return
         if tensor.dtype == "object":

@@ -1,4 +1,4 @@
-"""ONNX's LSTM and GRU."""
+"""Translates ONNX's LSTM and GRU."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""From a TensorFlow Lite flatbuffer to the graph."""
+"""Turns a TensorFlow Lite flatbuffer into the graph."""
 
 import struct
 

@@ -1,4 +1,4 @@
-"""TFLite's operators that move values."""
+"""Translates TFLite's operators that move values."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _MIRRORS: tuple[ops.PadMode, ...] = ("reflect", "symmetric")
 
 
 def _reshape(operator: Operator) -> None:
-    """A model for TFLite Micro may give the shape nowhere but in the result."""
+    """Translates RESHAPE. A model for TFLite Micro may give the shape nowhere but in the result."""
     source, options = operator.source, operator.options("Reshape")
     if [len(tensor.shape) for tensor in operator.operands[1:]] == [1]:
         asked = operator.constant(1)
@@ -158,7 +158,10 @@ def _depth_and_space(operator: Operator) -> None:
 
 
 def _batch_and_space(operator: Operator) -> None:
-    """The converter wraps some dilated convolutions in these two."""
+    """Translates SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND.
+
+    The converter wraps some dilated convolutions in these two.
+    """
     builder, source, block = operator.builder, operator.source, operator.constant(1)
     (batch, *sides, depth), (down, across) = source.shape, [*block, 1][:2]
     widths = [[0, 0], *operator.array(2).reshape(-1, 2).tolist(), [0, 0]]

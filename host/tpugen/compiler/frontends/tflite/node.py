@@ -1,4 +1,4 @@
-"""One TFLite operator, as the rules that translate it see it."""
+"""Presents one TFLite operator to the rule that translates it."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +22,7 @@ def names_of(enumeration: type) -> dict[int, str]:
 
 
 def listed(vector: Any) -> tuple[Any, ...]:
-    """Flatbuffers gives 0 for a vector that is absent."""
+    """Returns a flatbuffer's vector as a tuple. Flatbuffers gives 0 for a vector that is absent."""
     return () if isinstance(vector, int) else tuple(vector.tolist())
 
 
@@ -35,7 +35,7 @@ def activation_of(options: Any) -> Bounds:
 
 
 class Stored(Foreign):
-    """As the file has it."""
+    """Holds a TFLite operator as the file has it."""
 
     options: tuple[bytes, int]  # a flatbuffer, and where in it their table lies
     custom_options: bytes
@@ -44,7 +44,10 @@ class Stored(Foreign):
 
 @dataclass(frozen=True)
 class Operator:
-    """`results` give names, types and scales. Their stored shapes may be placeholders."""
+    """Gives a rule one TFLite operator, with its tensors and the means to emit its translation.
+
+    `results` give names, types and scales. Their stored shapes may be placeholders.
+    """
 
     builder: Builder
     node: Node
@@ -80,11 +83,11 @@ class Operator:
         return tensor.data
 
     def constant(self, position: int) -> list[Any]:
-        """An operand's values, as a flat list."""
+        """Returns a constant operand's values, as a flat list."""
         return self.array(position).ravel().tolist()
 
     def axis(self, axis: int, rank: int | None = None) -> int:
-        """Counted from the start; by default, among the first operand's."""
+        """Returns an axis counted from the start. `rank` defaults to that of the first operand."""
         rank = len(self.source.shape) if rank is None else rank
         if not -rank <= axis < rank:
             raise self.node.refusal(f"it names axis {axis} of a tensor of {rank} dimensions")
@@ -108,7 +111,10 @@ class Operator:
         shape: Iterable[int] | None = None,
         result: Tensor | None = None,
     ) -> None:
-        """By default of all its operands, and in the shape that the operator gives."""
+        """Emits an operator of the IR that makes the result.
+
+        By default it takes all the operands, and the result has the shape that `op` gives.
+        """
         operands = operands or self.operands
         result = self.shaped(op.shape(*operands) if shape is None else shape, result)
         if not result.size:  # such as none of a shape's sizes
@@ -121,18 +127,21 @@ class Operator:
             self.builder.emit(op, operands, result)
 
     def give(self, values: Any, result: Tensor | None = None) -> None:
-        """For a result that the compiler knows."""
+        """Makes a result a constant, when the compiler already knows its values."""
         result = self.shaped(np.shape(values), result)
         ops.require_host_size(self.node, result.shape)
         data = np.asarray(values).astype(result.dtype)
         self.builder.tensors[result.name] = dataclasses.replace(result, data=data)
 
     def assign(self, place: int, value: Tensor) -> None:
-        """To the variable tensor that it has there."""
+        """Assigns a value to the variable tensor that is the operator's input at `place`."""
         self.variables.assign(self.node.inputs[self.stored.places.index(place)], value)
 
     def as_result(self, tensor: Tensor) -> Tensor:
-        """Its bytes with the result's scale, for the kernels of TFLite's that look at just one."""
+        """Returns the tensor's bytes under the result's scale.
+
+        Some of TFLite's kernels look at just one of the two scales.
+        """
         return self.builder.relabelled(tensor, self.result.quantization)
 
 

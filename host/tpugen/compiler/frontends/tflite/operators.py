@@ -1,4 +1,4 @@
-"""What TFLite's arithmetic becomes in the IR, where axes and sizes are attributes."""
+"""Says what TFLite's arithmetic becomes in the IR, where axes and sizes are attributes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ _ASSUMED_SCALES = {
 
 
 def _sliding(options: Any) -> dict[str, Any]:
-    """The attributes that all sliding windows have."""
+    """Returns the attributes that all sliding windows have."""
     return {
         "stride": (options.StrideH(), options.StrideW()),
         "padding": _PADDINGS[options.Padding()],
@@ -34,7 +34,7 @@ def _sliding(options: Any) -> dict[str, Any]:
 
 
 def _slid(operator: Operator, op: ops.Sliding, window: Sequence[int]) -> list[int]:
-    """The batch, height and width that a sliding window leaves."""
+    """Returns the batch, height and width of a sliding window's result."""
     batch, *sides, _ = operator.image(operator.source)
     if op.padding != "SAME":
         sides = (sides - np.subtract(window, 1) * op.dilation).tolist()
@@ -113,7 +113,7 @@ def _activated(kind: type[ops.Pointwise], table: str, operator: Operator) -> Non
 def _assuming(
     operator: Operator, way: Quantization | None, op: ops.Primitive, source: Tensor
 ) -> None:
-    """For a kernel of TFLite's that takes its result to have this scale, whatever it has."""
+    """Emits a kernel of TFLite's that takes its result to have the scale `way`, whatever it has."""
     if way == operator.result.quantization:
         return operator.emit(op, [source], source.shape)
     made = operator.builder.like(operator.shaped(source.shape), "assumed", quantization=way)
@@ -137,7 +137,7 @@ def _bounded(op: ops.Primitive, operator: Operator) -> None:
 
 
 def _choice(op: ops.Pointwise, operator: Operator) -> None:
-    """These choose among bytes, and leave them as they are."""
+    """Emits MAXIMUM, MINIMUM or SELECT_V2, which choose among bytes and leave them as they are."""
     *condition, x, y = operator.operands
     operator.emit(op, [*condition, operator.as_result(x), operator.as_result(y)])
 
@@ -148,7 +148,7 @@ def _not_equal(operator: Operator) -> None:
 
 
 def _detect(operator: Operator) -> None:
-    """Its four results are cut from one."""
+    """Translates TFLite_Detection_PostProcess, by cutting its four results from one table."""
     builder = operator.builder
     given = flexbuffers.Loads(operator.stored.custom_options)
 

@@ -40,7 +40,10 @@ _NO_OPTIONS = struct.pack("<HHi", 4, 4, 4)  # a table at offset 4 with every fie
 
 
 class Subgraph:
-    """As the file has it, with TFLite's own operators. `builder` gives its tensors their names."""
+    """Reads one subgraph as the file has it, with TFLite's own operators.
+
+    `builder` gives the subgraph's tensors their names.
+    """
 
     def __init__(self, content: bytes, number: int, builder: Builder) -> None:
         self.content, self.builder = content, builder
@@ -58,7 +61,7 @@ class Subgraph:
         return any(_signature(tensor)[:1] == (-1,) for tensor in unfixed)
 
     def given(self, shapes: Shapes, batch: int) -> list[Tensor]:
-        """Its inputs."""
+        """Returns the subgraph's inputs, with their open sizes filled in."""
         if unknown := shapes.keys() - self.inputs.keys():
             raise unknown_name("input", min(unknown), self.inputs)
         tensors = []
@@ -68,7 +71,7 @@ class Subgraph:
         return tensors
 
     def graph(self) -> Graph:
-        """Without the operators that neither make an output nor have an effect."""
+        """Returns the graph, less the operators that neither feed an output nor have an effect."""
         subgraph, outputs = self.subgraph, self._names(self.subgraph.OutputsAsNumpy())
         nodes = [self._node(subgraph.Operators(n)) for n in range(subgraph.OperatorsLength())]
         needed, kept = set(outputs), []
@@ -95,7 +98,10 @@ class Subgraph:
         return Node(op, inputs, outputs)
 
     def _names(self, indices: Any) -> tuple[str, ...]:
-        """An index of −1 is an optional operand that was left out."""
+        """Returns the names of the tensors at some indices.
+
+        An index of −1 is an optional operand that was left out, and is skipped.
+        """
         return tuple(self._name(index) for index in listed(indices) if index != -1)
 
     def _name(self, index: int) -> str:
@@ -131,7 +137,11 @@ class Subgraph:
 
 
 def _operator_name(code: Any) -> str:
-    """A file may fill in either of two fields. The package's accessor hides the newer below 127."""
+    """Returns the name of the operator that an operator code stands for.
+
+    A file may fill in either of two fields. The `tflite` package's accessor hides the newer field
+    when it is below 127.
+    """
     newer = code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags)
     number = max(newer, code.DeprecatedBuiltinCode())
     if number != tflite.BuiltinOperator.CUSTOM:
@@ -141,14 +151,17 @@ def _operator_name(code: Any) -> str:
 
 
 def _signature(tensor: Any) -> tuple[int, ...]:
-    """Its shape, with −1 for each size that is open."""
+    """Returns a tensor's shape, with −1 for each size that is open."""
     return listed(tensor.ShapeSignatureAsNumpy()) or listed(tensor.ShapeAsNumpy())
 
 
 def _input_shape(
     name: str, tensor: Any, asked: Sequence[int] | None, batch: int
 ) -> tuple[int, ...]:
-    """Unless they are given, open sizes beyond the batch have their stored values."""
+    """Returns an input's shape, which is `asked` if that is given and fits.
+
+    Otherwise, open sizes beyond the batch have their stored values.
+    """
     signature, stored = _signature(tensor), listed(tensor.ShapeAsNumpy())
     if asked is None:
         return (batch, *stored[1:]) if signature[:1] == (-1,) else stored
@@ -161,7 +174,7 @@ def _input_shape(
 
 
 def _type_name(tensor: Any) -> str:
-    """With the way that it is stored, if that is not the plain one."""
+    """Returns the name of a tensor's type, with how it is stored if that is not the plain way."""
     name = _TYPES.get(tensor.Type(), f"of type {tensor.Type()}").lower()
     if tensor.Quantization() and tensor.Quantization().DetailsType():
         return f"{name} with scales by block or on several axes"
@@ -169,7 +182,7 @@ def _type_name(tensor: Any) -> str:
 
 
 def nibbles(data: bytes) -> Array:
-    """Two signed values a byte, the low one first."""
+    """Unpacks two signed four-bit values from each byte, the low one first."""
     pairs = np.frombuffer(data, np.int8)
     return np.stack([pairs << 4 >> 4, pairs >> 4], -1).ravel()
 

@@ -1,4 +1,4 @@
-"""TFLite's operators for streams and sequences: variables, loops, LSTM and SVDF."""
+"""Translates TFLite's operators for streams and sequences: variables, loops, LSTM and SVDF."""
 
 import dataclasses
 import math
@@ -49,7 +49,10 @@ def _call_once(operator: Operator) -> None:
 
 
 def _while(operator: Operator) -> None:
-    """Each turn has its own operators, so the count of them must follow from constants."""
+    """Unrolls a WHILE loop.
+
+    Each turn has its own operators, so the number of turns must follow from constants.
+    """
     options, values = operator.options("While"), operator.operands
     for _ in range(MAX_STEPS + 1):
         (goes_on,) = operator.call(options.CondSubgraphIndex(), values)
@@ -96,7 +99,7 @@ def _lstm(operator: Operator) -> None:
 
 
 def _gates(operator: Operator, parts: Sequence[Tensor]) -> Tensor:
-    """One after another, each with its own scale."""
+    """Joins the gates' weights or biases into one constant, in which each keeps its own scale."""
     if any(part.data is None or part.dtype != parts[0].dtype for part in parts):
         raise operator.node.refusal(
             "its weights and its biases must be constants, each of one type"
@@ -113,7 +116,10 @@ def _gates(operator: Operator, parts: Sequence[Tensor]) -> Tensor:
 
 
 def _svdf(operator: Operator) -> None:
-    """Each filter keeps its last features, and weighs them in time. `rank` of them make a unit."""
+    """Translates SVDF, in which each filter keeps its last features and weighs them in time.
+
+    Each unit of the result is the sum of `rank` filters.
+    """
     builder, options = operator.builder, operator.options("SVDF")
     source, of_input, in_time, *bias, state = operator.operands
     (filters, memory), batch, rank = in_time.shape, source.shape[0], options.Rank()
@@ -148,7 +154,10 @@ def _svdf(operator: Operator) -> None:
 
 
 def _feature(operator: Operator, feature: Tensor) -> Tensor:
-    """TFLite Micro clamps it, and only then adds the zero point."""
+    """Emits the newest feature of a quantised SVDF.
+
+    TFLite Micro clamps the feature, and only then adds the zero point.
+    """
     builder, (source, weights, *_) = operator.builder, operator.operands
     centred = builder.like(feature, "centred", quantization=None)
     steps, (_, zero) = Steps(builder, centred), steps_of(operator.node, feature)

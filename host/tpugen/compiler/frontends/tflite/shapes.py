@@ -1,4 +1,7 @@
-"""TFLite's operators that work a shape out, or fill one. A model of open batch size has many."""
+"""Translates TFLite's operators that work a shape out, or fill one.
+
+A model of open batch size has many of them.
+"""
 
 from collections.abc import Sequence
 
@@ -10,7 +13,7 @@ from tpugen.compiler.graph.ir import Tensor
 
 
 def _repeat(operator: Operator, source: Tensor, counts: Sequence[int]) -> None:
-    """The whole of each axis, so many times."""
+    """Makes the result by repeating the whole of each axis of `source`, as `counts` says."""
     result = operator.shaped(count * size for count, size in zip(counts, source.shape, strict=True))
     if source.data is not None:
         ops.require_host_size(operator.node, result.shape)

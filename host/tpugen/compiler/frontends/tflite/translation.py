@@ -28,7 +28,7 @@ class Translation:
         self.main = self._subgraph(0)
 
     def graph(self, shapes: Shapes, batch: int = 1) -> Graph:
-        """Only the inputs and the constants keep their stored shapes."""
+        """Returns the model's graph. Only the inputs and the constants keep their stored shapes."""
         stored = self.main.graph()
         inputs = self.main.given(shapes, batch)
         self._builder.tensors |= {tensor.name: tensor for tensor in inputs}

@@ -1,4 +1,4 @@
-"""What a TFLite model keeps from one run to the next: resource variables and variable tensors."""
+"""Tracks what a TFLite model keeps between runs: resource variables and variable tensors."""
 
 import dataclasses
 from collections.abc import Hashable, Iterable
@@ -12,7 +12,10 @@ from tpugen.spec.errors import InputError
 
 
 class Variables:
-    """One that is read before it is assigned becomes the graph's state."""
+    """Tracks each variable's current value.
+
+    A variable that is read before it is assigned becomes part of the graph's state.
+    """
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -22,7 +25,11 @@ class Variables:
         self._state: dict[Hashable, Tensor] = {}
 
     def read(self, key: Hashable, like: Tensor) -> Tensor:
-        """If nothing gave it a first value, that is the zero point of int8, or else 0."""
+        """Returns a variable's current value.
+
+        If nothing gave it a first value, it starts at its zero point if it is int8, and otherwise
+        at 0.
+        """
         if key not in self._now:
             if key not in self._first:
                 check_size(like.name, like.shape)
@@ -41,7 +48,10 @@ class Variables:
             raise Refusal("it must come before any use of a variable")
 
     def settle(self) -> None:
-        """What has been assigned so far is how the variables start, and does not happen again."""
+        """Makes the values assigned so far the variables' first values.
+
+        Those assignments do not happen again in a run.
+        """
         if self._state or any(tensor.data is None for tensor in self._now.values()):
             raise Refusal("it must give the variables only constants")
         self._first |= {key: np.asarray(tensor.data) for key, tensor in self._now.items()}

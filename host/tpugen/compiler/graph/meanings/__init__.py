@@ -29,7 +29,7 @@ def require_types(node: Node, tensors: Iterable[Tensor], types: Sequence[str] = 
 
 
 def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """Its outputs."""
+    """Runs a graph on its inputs, and returns its outputs."""
     values = {name: t.data for name, t in graph.tensors.items() if t.data is not None}
     values |= zip(graph.inputs, inputs, strict=True)
     for node in graph.nodes:
@@ -38,7 +38,7 @@ def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 
 
 def results_of(graph: Graph, node: Node, values: Mapping[str, Array]) -> dict[str, Array]:
-    """By name. `values` has the operands that are not constants."""
+    """Returns a node's results, by name. `values` has the operands that are not constants."""
     operands = [
         dataclasses.replace(tensor, data=values[tensor.name]) if tensor.data is None else tensor
         for tensor in graph.operands(node)
@@ -52,7 +52,7 @@ def results_of(graph: Graph, node: Node, values: Mapping[str, Array]) -> dict[st
 
 
 def evaluate(graph: Graph, node: Node, values: Mapping[str, Array]) -> Array:
-    """The result of a node that has just one."""
+    """Returns the result of a node that has just one."""
     (result,) = results_of(graph, node, values).values()
     return result
 
@@ -70,7 +70,7 @@ def compute(call: ops.Call) -> Array:
 
 
 def rehearse(graph: Graph) -> None:
-    """So that a faulty operator is refused now, and not in the middle of a run."""
+    """Tries each operator on dummy values, so that a faulty one is refused before any real run."""
     for node in graph.nodes:
         operands = [tensor for tensor in graph.operands(node) if tensor.data is None]
         for tensor in (*operands, *graph.results(node)):

@@ -1,6 +1,7 @@
-"""TFLite Micro's pointwise kernels in fixed point, as expressions. The host evaluates the same.
+"""Defines TFLite Micro's fixed-point pointwise kernels, as expressions for the vector unit.
 
-Each takes its operands less their zero points, and leaves the result's to be added.
+The host evaluates the same expressions. Each kernel takes its operands less their zero points, and
+leaves the result's zero point to be added.
 """
 
 import functools
@@ -25,7 +26,10 @@ _WORDS = {"int16", "int32"}
 
 
 def form_of(call: ops.Call) -> Form | None:
-    """From the operands as they are stored, to the result. None if TFLite Micro has none."""
+    """Returns the function that takes a call's operands, as they are stored, to its result.
+
+    Returns None if TFLite Micro has no such kernel.
+    """
     op, tensors = call.op, (*call.operands, call.result)
     if isinstance(op, ops.HighByte | ops.LowByte | ops.JoinSums):
         return _BYTE_FORMS[type(op)]
@@ -60,7 +64,7 @@ def exact(call: ops.Call) -> Array | None:
 
 
 def finished(call: ops.Call, steps: Value) -> Value:
-    """With the result's zero point, and within its type and its activation's bounds."""
+    """Adds the result's zero point, and clamps to its type and its activation's bounds."""
     node, result = call.node, call.result
     if result.quantization:
         steps = offset(steps, steps_of(node, result)[1])
@@ -71,7 +75,7 @@ def finished(call: ops.Call, steps: Value) -> Value:
 
 
 def _is_counted(tensor: Tensor) -> bool:
-    """Whether it is in steps of one size."""
+    """Returns whether the tensor holds integers with one scale and one zero point."""
     way = tensor.quantization
     is_whole = tensor.is_bytes or tensor.dtype in _WORDS
     return is_whole and way is not None and len(way.scales) == len(way.zero_points) == 1
@@ -129,7 +133,11 @@ def _prelu(call: ops.Call, scales: Scales, x: Value, slope: Value) -> Value:
 
 
 def _sigmoid(call: ops.Call, scales: Scales, x: Value) -> Value:
-    """The table's operand counts thirds of 2⁻¹², by way of a multiplier of 15 bits."""
+    """Returns the logistic or the tanh of an int16, from a table.
+
+    The table's operand counts thirds of 2⁻¹², and x is brought to that scale by a multiplier of 15
+    bits.
+    """
     is_tanh, power = isinstance(call.op, ops.Tanh), fixed.power_of_two(scales[0])
     if power in (-12, -12 + is_tanh):
         x = ints.multiply(x, 3 << power + 12)
@@ -143,7 +151,7 @@ def _sigmoid(call: ops.Call, scales: Scales, x: Value) -> Value:
 
 @dataclass(frozen=True)
 class WideSoftmax:
-    """That of int16, in three steps around a maximum and a sum."""
+    """Works out a softmax of int16, in three steps around a maximum and a sum."""
 
     multiplier: int
     exponent: int
@@ -177,7 +185,7 @@ def wide_softmax(call: ops.Call) -> WideSoftmax | None:
 
 @functools.cache
 def _corners() -> tuple[Array, Array]:
-    """Of e^x from −10 to 0, and of 1 / (1 + x) from 0 to 1."""
+    """Returns the tables that interpolate e^x from −10 to 0, and 1 / (1 + x) from 0 to 1."""
     reciprocals = fixed.corners_of(lambda x: 1 / float(np.float32(1 + x)), 1, -32768)
     return fixed.corners_of(math.exp, 10, 32767), reciprocals
 

@@ -1,7 +1,7 @@
-"""The operators on bytes that TFLite Micro works out in fixed point, beyond those of `fixed`.
+"""Works out the operators on bytes that TFLite Micro does in fixed point, beyond those of `fixed`.
 
-Each kernel takes its operands less their zero points, and leaves the result's to be added.
-Where a ratio of scales is float32 here, it is so there.
+Each kernel takes its operands less their zero points, and leaves the result's zero point to be
+added. Where a ratio of scales is a float32 here, it is one in TFLite Micro too.
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,10 @@ f32 = np.float32
 
 
 def exact(call: ops.Call) -> Array | None:
-    """None if TFLite Micro has no such kernel, or works in float for it."""
+    """Returns a call's result exactly as TFLite Micro works it out.
+
+    Returns None if TFLite Micro has no such kernel, or works in float for it.
+    """
     node, kind = call.node, type(call.op)
     if isinstance(call.op, ops.Comparison) and all(map(has_one_scale, call.operands)):
         return call.op.forms.numpy(*(_comparable(node, tensor) for tensor in call.operands))
@@ -50,7 +53,7 @@ def exact(call: ops.Call) -> Array | None:
 
 
 def _scales_and_zeros(call: ops.Call) -> tuple[Scales, Sequence[int]] | None:
-    """Of the operands and the result, if they are such as a kernel takes."""
+    """Returns the scales and zero points of the operands and the result, if a kernel takes them."""
     if not all(map(has_one_scale, tensors := (*call.operands, call.result))):
         return None
     scales, zeros = zip(*(scale_and_zero(call.node, tensor) for tensor in tensors), strict=True)
@@ -63,13 +66,13 @@ def _times(values: Integers, ratio: float | np.floating) -> Integers:
 
 
 def _comparable(node: Node, tensor: Tensor) -> Integers:
-    """Its real values in 256ths, so that two which are nearer than that may be equal."""
+    """Returns a tensor's real values in 256ths, so two that are nearer than that may be equal."""
     scale, zero = scale_and_zero(node, tensor)
     return _times(flipped(np.asarray(tensor.data)).astype(np.int64) - zero << 8, scale)
 
 
 def _divide(call: ops.Call, scales: Scales, x: Integers, y: Integers) -> Integers:
-    """By way of a reciprocal.
+    """Divides x by y, by way of a reciprocal.
 
     TFLite defines no answer for a zero divisor, which saturates here, nor for a quotient so small
     that its last shift is by more than 31 places, which is zero here.
@@ -85,7 +88,7 @@ def _divide(call: ops.Call, scales: Scales, x: Integers, y: Integers) -> Integer
 
 
 def _requantize(call: ops.Call, scales: Scales, x: Integers) -> Array:
-    """As a concatenation of uint8 rescales its operands."""
+    """Rescales bytes in the way that a concatenation of uint8 rescales its operands."""
     ratio, zero = f32(scales[0]) * (1 / f32(scales[1])), call.arrays[0] - x
     return rounded_away(call.arrays[0].astype(f32) * ratio - zero.astype(f32) * ratio)
 
@@ -98,7 +101,10 @@ def _rsqrt(call: ops.Call, scales: Scales, x: Integers) -> Integers:
 
 
 def _hard_swish(call: ops.Call, scales: Scales, x: Integers) -> Integers:
-    """In 16 bits: x on the output's scale, times a gate that rises from 0 at −3 to 1 at 3."""
+    """Works out HARD_SWISH in 16 bits.
+
+    It multiplies x, on the output's scale, by a gate that rises from 0 at −3 to 1 at 3.
+    """
 
     def short(ratio: np.floating) -> tuple[int, int]:
         multiplier, exponent = fixed_point(float(ratio))
@@ -118,7 +124,7 @@ def _hard_swish(call: ops.Call, scales: Scales, x: Integers) -> Integers:
 
 
 def _sigmoid(call: ops.Call, scales: Scales, x: Integers) -> Integers | None:
-    """LOGISTIC and TANH, in Q4.27. For uint8, LiteRT works in float."""
+    """Works out LOGISTIC or TANH in Q4.27. Returns None for uint8, where LiteRT works in float."""
     if call.result.dtype == "uint8":
         return None
     multiplier, shift = fixed_point(scales[0] * (1 << 27))
@@ -135,7 +141,10 @@ def _sigmoid(call: ops.Call, scales: Scales, x: Integers) -> Integers | None:
 
 
 def softmax_exponentials(call: ops.Call[ops.Softmax]) -> Integers | None:
-    """In Q0.31, for x − max = 0, −1, ... −255. None if TFLite's fixed point does not apply."""
+    """Returns a softmax's exponentials in Q0.31, for x − max = 0, −1, ... −255.
+
+    Returns None if TFLite's fixed point does not apply.
+    """
     source, result = call.operands[0], call.result
     widens = False
     if has_one_scale(source) and result.dtype == "int16" and result.quantization:
@@ -157,7 +166,7 @@ def _softmax_to_int16(call: ops.Call) -> Integers | None:
 def _softmax_differences(
     call: ops.Call[ops.Softmax], scale: float, below: Integers
 ) -> tuple[Integers, Array] | None:
-    """The real values of x − max in fixed point, and whether each is near enough to count."""
+    """Returns the real values of x − max in fixed point, and which are near enough to count."""
     scale *= call.op.beta
     if not scale > 2**-_DIFFERENCE_BITS or call.result.shape[call.op.axis] > MAX_SOFTMAX_DEPTH:
         return None
@@ -186,7 +195,7 @@ def _softmax(call: ops.Call, scales: Scales, x: Integers) -> Integers | None:
 
 
 def _resize_bilinear(call: ops.Call, scales: Scales, x: Integers) -> Integers | None:
-    """The rounding is of the bytes themselves."""
+    """Resizes an image as TFLite does, rounding the stored bytes with their zero point in them."""
     if call.op.align_corners is None:
         return None
     if call.result.dtype == "uint8":
@@ -201,7 +210,7 @@ def _resize_bilinear(call: ops.Call, scales: Scales, x: Integers) -> Integers | 
 
 
 def bilinear_lines(call: ops.Call, axis: int) -> tuple[Integers, Integers, Integers]:
-    """For each output along that axis: the two inputs around it, and the share of the second."""
+    """Returns the two inputs around each output along an axis, and the share of the second."""
     inputs, outputs, one = call.operands[0].shape[axis], call.result.shape[axis], 1 << SHARE_BITS
     aligned = int(call.op.align_corners and outputs > 1)
     step = ((inputs - aligned) * one + (outputs - aligned) // 2) // (outputs - aligned)
@@ -211,7 +220,7 @@ def bilinear_lines(call: ops.Call, axis: int) -> tuple[Integers, Integers, Integ
 
 
 def _resize_uint8(call: ops.Call) -> Array:
-    """LiteRT works in float32, a corner at a time, and rounds ties up."""
+    """Resizes uint8 as LiteRT does: in float32, a corner at a time, rounding ties up."""
     image, corners = call.arrays[0].astype(f32), []
     for axis in (1, 2):
         places = np.array(call.op.positions[axis], f32)

@@ -1,4 +1,4 @@
-"""Exponentials, reciprocals and logarithms in the fixed-point steps that TFLite Micro takes."""
+"""Works out exponentials, reciprocals and logarithms by TFLite Micro's fixed-point steps."""
 
 import math
 
@@ -18,9 +18,9 @@ def bit_length(values: Integers) -> Integers:
 
 
 def exp(x: Integers, bits: int) -> Integers:
-    """e^x in Q0.31, for x ≤ 0 with `bits` after the point.
+    """Returns e^x in Q0.31, for x ≤ 0 with `bits` after the point.
 
-    It is a series on the last quarter, and a factor for each other bit.
+    A series covers what is left of x after whole quarters, and each higher bit gives a factor.
     """
     quarter = 1 << bits - 2
     last = x % quarter - quarter
@@ -37,7 +37,7 @@ def exp(x: Integers, bits: int) -> Integers:
 
 
 def twice_reciprocal(x: Integers) -> Integers:
-    """2 / (1 + x) in Q2.29, for x from 0 to 1, by three Newton steps."""
+    """Returns 2 / (1 + x) in Q2.29, for x from 0 to 1, by three Newton steps."""
     half = (x + ONE + 1) >> 1
     estimate = _fixed(48 / 17, 29) + multiply_high(half, _fixed(-32 / 17, 29))
     for _ in range(3):
@@ -47,12 +47,15 @@ def twice_reciprocal(x: Integers) -> Integers:
 
 
 def reciprocal(x: Integers) -> Integers:
-    """1 / (1 + x) in Q0.31."""
+    """Returns 1 / (1 + x) in Q0.31."""
     return np.minimum(twice_reciprocal(x) << 1, ONE)
 
 
 def log(x: Integers, bits: int) -> Integers:
-    """ln x in Q5.26, for x ≥ 1: a count of half octaves, and a rational function of the rest."""
+    """Returns ln x in Q5.26, for x ≥ 1.
+
+    It counts half octaves, and takes a rational function of the rest.
+    """
     root, quarter = 2**0.25, 1 << 23
     lengths = bit_length(x), bit_length(multiply_high(x, _fixed(0.5**0.5)))
     lowered = multiply_high(x << 31 - lengths[0], _fixed(0.5**0.5)) << 1
@@ -70,7 +73,10 @@ def log(x: Integers, bits: int) -> Integers:
 
 
 def inverse_root(x: Integers) -> tuple[Integers, Integers]:
-    """(M, e) with 1 / √x ≈ M × 2^(e − 31), for whole x from 1 to 2^29, by five Newton steps."""
+    """Returns (M, e) with 1 / √x ≈ M × 2^(e − 31), for whole x from 1 to 2^29.
+
+    It takes five Newton steps.
+    """
     pairs = (31 - bit_length(x)) // 2 - 1
     half = shift_right(x << 2 * pairs >> 1, 1)
     estimate = np.full_like(x, 1 << 28)

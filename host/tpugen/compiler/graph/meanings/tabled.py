@@ -1,4 +1,7 @@
-"""The functions of a byte that TFLite works out in float32, in its steps, so that ties agree."""
+"""Defines the functions of a byte that TFLite works out in float32.
+
+They follow TFLite's steps, so that ties round the same way.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +18,10 @@ f32 = np.float32
 
 
 def _as_in_c(function: Kernel, x: Array) -> Array:
-    """numpy's own float32 functions are often a last place from the C library's."""
+    """Applies a function in doubles and rounds to float32, to match the C library.
+
+    numpy's own float32 functions often differ from the C library's in the last place.
+    """
     return np.asarray(function(x.astype(float)), f32)
 
 

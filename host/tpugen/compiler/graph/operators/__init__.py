@@ -1,4 +1,4 @@
-"""The operator table. An operator is a class: its name, its typed attributes and its meaning.
+"""Holds the operators. Each is a class with a name, typed attributes and a meaning.
 
 Passes import this package as `ops`, and tell operators apart by their classes.
 """

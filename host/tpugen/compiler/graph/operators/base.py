@@ -1,4 +1,4 @@
-"""What the operators of one result have in common."""
+"""Defines what the operators that have one result have in common."""
 
 import math
 import typing
@@ -25,7 +25,7 @@ _Kind = TypeVar("_Kind", bound=Operator, covariant=True)
 
 @dataclass(frozen=True)
 class Call(Generic[_Kind]):
-    """A node of one result, with its tensors."""
+    """A call is a node that has one result, together with its tensors."""
 
     node: Node
     operands: Sequence[Tensor]
@@ -50,7 +50,7 @@ class Call(Generic[_Kind]):
 
 
 class Primitive(Operator):
-    """It has a meaning in numpy, and one result."""
+    """A primitive is an operator that has one result, and a meaning in numpy."""
 
     harmless: ClassVar[int] = 0  # a value that any element of any operand may have
     # Of a call and its operands as they are stored. The caller gives the last reshape.
@@ -59,11 +59,14 @@ class Primitive(Operator):
     shape: ClassVar[Callable[..., Shape]]
 
     def check(self, call: Call[Any]) -> None:
-        """Refuses operands and a result that do not suit it, without their values."""
+        """Refuses operands and a result that do not suit the operator, ignoring their values."""
 
 
 class Numeric(Primitive):
-    """It works on the real values that its operands stand for, and clips to its `activation`."""
+    """A numeric operator works on the real values that its operands stand for.
+
+    It clips its result to the bounds in `activation`.
+    """
 
     activation: Bounds = field(default=UNBOUNDED, kw_only=True)
     on_reals: ClassVar[Callable[..., Any]]  # of a call and its operands' real values

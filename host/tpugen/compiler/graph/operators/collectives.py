@@ -1,4 +1,7 @@
-"""Operators across the chips of a pod. One chip's operands give them no meaning in numpy."""
+"""Defines the operators that work across the chips of a pod.
+
+They have no meaning in numpy, because one chip's operands do not settle the result.
+"""
 
 from tpugen.compiler.graph.ir import Operator
 
@@ -10,16 +13,22 @@ class Collective(Operator):
 
 
 class AllReduce(Collective, name="ALL_REDUCE"):
-    """The sum of all the chips' operands."""
+    """Gives each chip the sum of all the chips' operands."""
 
 
 class ReduceScatter(Collective, name="REDUCE_SCATTER"):
-    """The operand has a first axis of chips. Each gets the sum of the parts meant for it."""
+    """Gives each chip the sum of the parts that are meant for it.
+
+    The operand has a part for each chip along its first axis.
+    """
 
 
 class AllGather(Collective, name="ALL_GATHER"):
-    """All the chips' operands, along a new first axis."""
+    """Gives each chip all the chips' operands, along a new first axis."""
 
 
 class AllToAll(Collective, name="ALL_TO_ALL"):
-    """The first axis is of chips: in the operand, those to send to; in the result, the senders."""
+    """Sends a part of each chip's operand to every chip.
+
+    The first axis counts chips: the receivers in the operand, and the senders in the result.
+    """

@@ -1,4 +1,7 @@
-"""Loops and branches. A subgraph's outputs may be its inputs, constants or repeats."""
+"""Defines loops and branches.
+
+A subgraph's outputs may be its own inputs, constants, or repeats of other outputs.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar
@@ -22,16 +25,20 @@ def _require_signature(graph: Graph, inputs: list[_Type], outputs: list[_Type]) 
 
 
 class Control(Operator):
-    """It runs subgraphs, which have tensors of their own, and may have several results."""
+    """A control operator runs subgraphs, and may have several results.
+
+    The subgraphs have tensors of their own.
+    """
 
     # Of a `Run` and its operands. It gives a list of its results.
     compute: ClassVar[Callable[..., list[Array]]]
 
 
 class Scan(Control, name="SCAN"):
-    """From (*invariants, *carries, *xs) to (*carries, *ys), in `length` steps.
+    """Turns (*invariants, *carries, *xs) into (*carries, *ys), by running `body` `length` times.
 
-    The body takes and gives the same, but for one slice of each x and y along its first axis.
+    The body takes and gives the same tensors, except that it has only one slice of each x and y
+    along the first axis.
     """
 
     body: Graph
@@ -73,7 +80,10 @@ class Scan(Control, name="SCAN"):
 
 
 class While(Control, name="WHILE"):
-    """From (*invariants, *carries) to the carries. Both subgraphs take all the operands."""
+    """Runs `body` for as long as `condition` holds.
+
+    It takes (*invariants, *carries), and gives the carries. Both subgraphs take all the operands.
+    """
 
     condition: Graph
     body: Graph
@@ -84,7 +94,7 @@ class While(Control, name="WHILE"):
         return self.condition, self.body
 
     def macs(self, operands: Sequence[Tensor], result: Tensor) -> int:
-        """Of one trip."""
+        """Returns the multiply-accumulates of one turn of the loop."""
         return self.condition.macs + self.body.macs
 
     def check_signature(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
@@ -101,7 +111,7 @@ class While(Control, name="WHILE"):
 
 
 class Switch(Control, name="SWITCH"):
-    """Runs one branch, on all its operands but the first: an int32 that numbers a branch."""
+    """Runs the branch that its first operand, an int32, numbers, on all its other operands."""
 
     branches: tuple[Graph, ...]
 

@@ -1,4 +1,4 @@
-"""The pointwise operators that change a type or a scale."""
+"""Defines the pointwise operators that change a type or a scale."""
 
 import dataclasses
 from typing import Any
@@ -13,7 +13,7 @@ from tpugen.golden.arithmetic import rescale
 
 
 class Unscaled(Pointwise):
-    """It works on values as they are stored, whatever scales their tensors have."""
+    """An unscaled operator works on values as they are stored, whatever their tensors' scales."""
 
     def compute(self, call: Call[Any], *arrays: Array) -> Array:
         plain = dataclasses.replace(call.result, quantization=None)
@@ -36,11 +36,14 @@ class Dequantize(Unary, name="DEQUANTIZE", tflite="DEQUANTIZE"):
 
 
 class Requantize(Unary, name="REQUANTIZE"):
-    """As TFLite's concatenation of uint8 rescales its operands."""
+    """Rescales bytes in the way that TFLite's concatenation of uint8 rescales its operands."""
 
 
 class Tabulated(Unscaled, Unary, name="LOOKUP"):
-    """A function of a byte. Its table is indexed by, and holds, bytes as the device has them."""
+    """Looks each byte up in a table.
+
+    The table's indices and its entries are both bytes in the form in which the device holds them.
+    """
 
     table: tuple[int, ...]
 
@@ -50,7 +53,7 @@ class Tabulated(Unscaled, Unary, name="LOOKUP"):
 
 
 class Rescale(Unscaled, Unary, name="RESCALE"):
-    """From a product's sums to bytes, with one rounding."""
+    """Turns a product's sums into bytes, with one rounding."""
 
     ratio: float
 
@@ -60,10 +63,10 @@ class Rescale(Unscaled, Unary, name="RESCALE"):
 
 
 class ScaleSums(Unscaled, name="SCALE_SUMS"):
-    """From a product's sums to bytes, in the steps of the activation unit.
+    """Turns a product's sums into bytes, by the same steps as the activation unit.
 
-    After the sums come the scales of the input, the weights and the result, and the result's
-    zero point.
+    Its operands are the sums, then the scales of the input, the weights and the result, and then
+    the result's zero point.
     """
 
     in_float32: bool  # the first two scales are multiplied so, as LiteRT has it for uint8

@@ -1,4 +1,7 @@
-"""The end of a single-shot detector: boxes from their anchors, then non-maximum suppression."""
+"""Defines the last step of a single-shot detector.
+
+That step works boxes out from their anchors, and then does non-maximum suppression.
+"""
 
 from typing import Any
 
@@ -9,9 +12,9 @@ from tpugen.compiler.graph.operators.base import Call, Numeric
 
 
 class Detect(Numeric, name="DETECT"):
-    """A row for each detection: its box's corners, its class, its score, and the count of boxes.
+    """Gives a row for each detection: its box's corners, class and score, and the count of boxes.
 
-    The rows that are left over hold zeros, and the count.
+    The rows that are left over hold only zeros and the count.
     """
 
     classes: int
@@ -59,7 +62,10 @@ class Detect(Numeric, name="DETECT"):
 
 
 def _corners(encodings: Array, anchors: Array, scales: tuple[float, ...]) -> Array:
-    """From (y, x, height, width) to (top, left, bottom, right), rounded where TFLite rounds."""
+    """Turns boxes encoded as (y, x, height, width) into (top, left, bottom, right).
+
+    It rounds wherever TFLite rounds.
+    """
     moves, anchors = encodings.astype(float) / np.array(scales, np.float32), anchors.astype(float)
     centres = (moves[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
     halves = (np.exp(moves[:, 2:]) / 2 * anchors[:, 2:]).astype(np.float32)
@@ -67,12 +73,15 @@ def _corners(encodings: Array, anchors: Array, scales: tuple[float, ...]) -> Arr
 
 
 def _best_first(scores: Array) -> Array:
-    """Along the last axis. Of two that tie, the earlier comes first."""
+    """Returns the indices that order the scores along the last axis, with the best first.
+
+    Of two scores that tie, the earlier comes first.
+    """
     return np.argsort(-scores, kind="stable")
 
 
 def _survivors(op: Detect, boxes: Array, scores: Array, most: int) -> Array:
-    """The best boxes, without any that overlaps a better one of them too much."""
+    """Returns the indices of the best boxes, less any that overlap a better survivor too much."""
     left, areas = _best_first(scores), np.prod(boxes[:, 2:] - boxes[:, :2], 1)
     kept: list[int] = []
     left = left[scores[left] >= np.float32(op.least_score)]
@@ -88,7 +97,7 @@ def _survivors(op: Detect, boxes: Array, scores: Array, most: int) -> Array:
 
 
 def _by_best_class(op: Detect, boxes: Array, scores: Array) -> tuple[Array, Array]:
-    """The chosen boxes, and the classes of each."""
+    """Chooses boxes by their best scores, and returns their indices and the classes of each."""
     chosen = _survivors(op, boxes, scores.max(1), op.most)
     return chosen, _best_first(scores[chosen])[:, : op.classes_per_box]
 

@@ -1,6 +1,6 @@
-"""The steps around a product whose operand or result is wider than a byte.
+"""Defines the steps around a product whose operand or result is wider than a byte.
 
-They take integers as they are stored. `meanings/fixed.py` has their forms.
+The steps take integers as they are stored. `meanings/fixed.py` has their arithmetic.
 """
 
 from tpugen.compiler.graph.operators.conversions import Unscaled
@@ -12,24 +12,30 @@ class FixedStep(Unscaled):
 
 
 class HighByte(FixedStep, Unary, name="HIGH_BYTE"):
-    """Of an int16."""
+    """Gives the high byte of an int16."""
 
 
 class LowByte(FixedStep, Unary, name="LOW_BYTE"):
-    """Of an int16, less 128."""
+    """Gives the low byte of an int16, less 128."""
 
 
 class JoinSums(FixedStep, Binary, name="JOIN_SUMS"):
-    """256 times the first, and the second."""
+    """Adds 256 times its first operand to its second."""
 
 
 class RescaleSums(FixedStep, name="RESCALE_SUMS"):
-    """After the sums come a multiplier in Q0.31, a shift to the left, and one to the right."""
+    """Rescales a product's sums in fixed point.
+
+    Its operands are the sums, a multiplier in Q0.31, a shift to the left, and one to the right.
+    """
 
     arity = 4
 
 
 class RescaleWide(FixedStep, name="RESCALE_WIDE"):
-    """Of the sums of high bytes and of low ones, by a third operand as the vector unit takes it."""
+    """Joins the sums of the high bytes to those of the low bytes, and rescales them.
+
+    A third operand holds the scale, in the form that the vector unit takes.
+    """
 
     arity = 3

@@ -1,6 +1,7 @@
-"""The table of pointwise functions. docs/training.md has their measured errors.
+"""Holds the table of pointwise functions. docs/training.md has their measured errors.
 
-A front end that has no name here for a function, but has the function, has a rule of its own.
+If a model format has a function, but the entry here gives no name for that format, then the
+format's front end has a rule of its own for it.
 """
 
 import math
@@ -24,21 +25,25 @@ def _are_whole(*arrays: Array) -> bool:
 
 
 def _divide(x: Array, y: Array) -> Array:
-    """Integers truncate, and by zero give all ones."""
+    """Divides x by y. Integer quotients are truncated, and are all ones if y is zero."""
     if not _are_whole(x, y):
         return x / y
     return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
 
 
 def _power(x: Array, y: Array) -> Array:
-    """Whole powers of integers are exact, and wrap. A negative one leaves only 1 and −1."""
+    """Raises x to the power y.
+
+    Whole powers of integers are exact, and wrap. A negative power takes every integer but 1 and −1
+    to zero.
+    """
     if not _are_whole(x, y):
         return x**y
     return np.where(y < 0, (np.abs(x) == 1) * x ** (y % 2), x ** np.abs(y))
 
 
 def _shift_right(x: Array, y: Array) -> Array:
-    """In 32 bits, to which a narrower integer extends as its own type does."""
+    """Shifts x right in 32 bits, to which a narrower integer extends as its own type does."""
     return x.astype(np.uint32) >> y.astype(np.uint32)
 
 
@@ -180,7 +185,7 @@ class Select(Pointwise, name="SELECT_V2", onnx="Where"):
 
 
 class FloorDiv(Unscaled, Binary, name="FLOOR_DIV", tflite="FLOOR_DIV"):
-    """In doubles, as TFLite has it, for the types that they hold."""
+    """Divides and rounds down. Like TFLite, it works in doubles for the types that they hold."""
 
     forms = Forms(lambda x, y: x // y if x.itemsize == 8 else np.floor(x.astype(float) / y))
 

@@ -1,4 +1,4 @@
-"""Operators that read or write the entries of a table, by computed indices."""
+"""Defines the operators that read or write the entries of a table, by computed indices."""
 
 from typing import Any, Literal
 
@@ -12,12 +12,12 @@ Outside = Literal["wrap", "fault", "clip", "skip"]
 
 
 class Indexing(Primitive, kw_only=True):
-    """Its first operands are a table and indices."""
+    """An indexing operator takes a table and indices as its first two operands."""
 
     outside: Outside = "wrap"
 
     def _entries(self, call: Call[Any], indices: Array, size: int) -> tuple[Array, Array]:
-        """The entry that each index names, and whether it counts."""
+        """Returns the entry that each index names, and whether it counts or is skipped."""
         least = -size if self.outside == "wrap" else 0
         inside = np.asarray((least <= indices) & (indices < size))
         if self.outside in ("clip", "skip"):
@@ -28,7 +28,10 @@ class Indexing(Primitive, kw_only=True):
 
 
 class Gather(Indexing, name="GATHER"):
-    """With a `bag`, so many entries in a row are summed, and divided by the `divisor`."""
+    """Reads the entries of a table that the indices name along `axis`.
+
+    If `bag` is set, each run of that many entries is summed, and divided by `divisor`.
+    """
 
     axis: int = 0
     fill: float = 0  # for an entry that is skipped
@@ -52,7 +55,10 @@ class Gather(Indexing, name="GATHER"):
 
 
 class GatherNd(Indexing, name="GATHER_ND"):
-    """The last axis of the indices holds a place along each of the table's first axes."""
+    """Reads the entries of a table by indices into several of its axes.
+
+    The last axis of the indices holds a place along each of the table's first axes.
+    """
 
     def shape(self, table: Tensor, indices: Tensor) -> Shape:
         *places, depth = indices.shape
@@ -68,7 +74,10 @@ class GatherNd(Indexing, name="GATHER_ND"):
 
 
 class Scatter(Indexing, name="SCATTER"):
-    """The table, with a third operand's rows written or added to entries along its first axis."""
+    """Gives the table with a third operand's rows written or added to the indexed entries.
+
+    The entries lie along the table's first axis.
+    """
 
     add: bool = False
 
@@ -83,7 +92,10 @@ class Scatter(Indexing, name="SCATTER"):
 
 
 class Update(Primitive, name="DYNAMIC_UPDATE_SLICE"):
-    """The table, with other entries from a computed index on. That is clipped so that they fit."""
+    """Gives the table with new entries written into it, starting at a computed index.
+
+    The index is clipped so that the entries fit.
+    """
 
     def shape(self, table: Tensor, entries: Tensor, start: Tensor) -> Shape:
         return table.shape

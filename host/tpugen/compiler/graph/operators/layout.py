@@ -1,4 +1,4 @@
-"""Operators that move values and leave them as they are."""
+"""Defines the operators that move values and leave them as they are."""
 
 import itertools
 from collections.abc import Iterable
@@ -19,11 +19,11 @@ def margins(pairs: Any) -> Margins:
 
 
 class Movement(Primitive):
-    """Its result holds values of its operands, and so can have the same scale."""
+    """A movement's result holds values of its operands, and so can have the same scale."""
 
 
 class View(Movement):
-    """Its meaning is a numpy view, so the device can do it by addressing."""
+    """A view is an operator whose meaning is a numpy view, so the device does it by addressing."""
 
     def view(self, x: Array) -> Array:
         return x[...]
@@ -36,7 +36,7 @@ class View(Movement):
 
 
 class Reshape(View, name="RESHAPE"):
-    """To its result's shape. It may also give the same bytes another scale."""
+    """Gives its operand the result's shape. It may also give the same bytes another scale."""
 
 
 class Transpose(View, name="TRANSPOSE"):
@@ -52,7 +52,7 @@ class Slice(View, name="SLICE"):
 
     @classmethod
     def cuts(cls, axis: int, sizes: Iterable[int], start: int = 0) -> list["Slice"]:
-        """Parts of those sizes, one after another along an axis."""
+        """Returns slices of the given sizes, which follow one another along an axis."""
         spans = itertools.pairwise(itertools.accumulate(map(int, sizes), initial=start))
         return [cls((*[slice(None)] * axis, slice(*span))) for span in spans]
 
@@ -66,7 +66,7 @@ class Slice(View, name="SLICE"):
 
 
 class Repeat(View, name="REPEAT"):
-    """Each element, so many times along each axis."""
+    """Repeats each element along each axis, as often as `counts` says."""
 
     counts: tuple[int, ...]
 
@@ -82,7 +82,7 @@ class Repeat(View, name="REPEAT"):
 
 
 class Bitcast(Primitive, name="BITCAST"):
-    """The same bytes, in the type and the shape of its result. Neither type may be uint8."""
+    """Gives the same bytes the type and the shape of its result. Neither type may be uint8."""
 
     def compute(self, call: Call[Any], x: Array) -> Array:
         return np.ascontiguousarray(x).reshape(-1).view(call.result.dtype)

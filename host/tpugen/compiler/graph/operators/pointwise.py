@@ -1,4 +1,4 @@
-"""What a pointwise operator is. The entries are in `functions` and `conversions`."""
+"""Defines what a pointwise operator is. `functions` and `conversions` list the operators."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -22,7 +22,10 @@ IN_JAX: dict[str, type["Pointwise"]] = {}
 
 @dataclass(frozen=True)
 class Forms:
-    """One function: in numpy, and for the vector unit if that has it on floats or on integers."""
+    """Holds the forms of one function: in numpy, and for the vector unit.
+
+    The forms for floats and for integers are None where the vector unit lacks them.
+    """
 
     numpy: Callable[..., Any]
     floats: Form = None
@@ -32,7 +35,10 @@ class Forms:
 
 
 class Pointwise(Numeric):
-    """Its operands broadcast. `entry` makes one; one with attributes is a class of its own."""
+    """A pointwise operator works on each element by itself, and its operands broadcast.
+
+    `entry` makes such an operator. One that has attributes is written as a class of its own.
+    """
 
     arity: ClassVar[int]
     conditions: ClassVar[int] = 0  # leading operands that only choose, and keep their type
@@ -55,7 +61,11 @@ class Pointwise(Numeric):
         unsigned: Form = None,
         **names: str,
     ) -> type[Self]:
-        """A subclass. `title` is what it is assigned to, and in capitals its name."""
+        """Returns a new subclass for one function.
+
+        `title` is the name that the subclass is assigned to. In capitals, it is the operator's
+        name.
+        """
         name = re.sub(r"(?<=.)(?=[A-Z])", "_", title).upper()
         body = {
             "forms": Forms(numpy, floats, integers, closed, unsigned),
@@ -79,14 +89,17 @@ class Pointwise(Numeric):
         return self.forms.numpy(*operands)
 
     def form_for(self, dtypes: Sequence[str]) -> Form:
-        """The vector unit's, for operands of these types."""
+        """Returns the vector unit's form of the function for operands of these types, if any."""
         on_integers = working_type(*dtypes[self.conditions :]) in RANGES
         if on_integers and "uint32" in dtypes[self.conditions :] and self.forms.unsigned:
             return self.forms.unsigned
         return self.forms.integers if on_integers else self.forms.floats
 
     def expression(self, dtypes: Sequence[str], result: str, *operands: Value) -> Value:
-        """Of operands of those types, as the type `result`. The activation is not in it."""
+        """Returns the vector unit's expression for the function, without its activation.
+
+        The operands have the types `dtypes`, and the expression has the type `result`.
+        """
         first, form = self.conditions, self.form_for(dtypes)
         assert form
         working = working_type(*dtypes[first:])
@@ -106,4 +119,4 @@ class Binary(Pointwise):
 
 
 class Comparison(Binary):
-    """It gives booleans."""
+    """A comparison is a binary operator that gives booleans."""

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products."""
+"""Defines convolutions and matrix products."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -13,21 +13,23 @@ from tpugen.compiler.graph.quantization import along_axis
 
 
 class Product(Numeric):
-    """Of an input, weights and an optional bias. It always runs on the MXU.
+    """A product multiplies an input by weights, and may add a bias. It always runs on the device.
 
-    A result of int32 with no scale takes the sums of the bytes, less their zero points.
+    The MXU does it, except that the vector unit takes a depthwise convolution of floats. If the
+    result is int32 with no scale, it holds the plain sums, made from the bytes less their zero
+    points.
     """
 
     sums: ClassVar[Callable[..., Array]]  # of a call, the input, the weights and the sums' type
 
     @property
     def channel_axis(self) -> int:
-        """Of its input and its output."""
+        """Returns the axis along which the channels of the input and the output lie."""
         return -1
 
     @property
     def filter_axis(self) -> int:
-        """The axis of its weights along which its output channels lie."""
+        """Returns the axis of the weights along which the output channels lie."""
         return 0
 
     def macs(self, operands: Sequence[Tensor], result: Tensor) -> int:
@@ -39,7 +41,10 @@ class Product(Numeric):
         return super().compute(call, *arrays)
 
     def on_reals(self, call: Call[Any], x: Array, weights: Array, *bias: Array) -> Array:
-        """A whole-number bias counts in steps of the sums, whatever scale it has itself."""
+        """Returns the sums of the real values, with any bias added.
+
+        A whole-number bias counts in steps of the sums, whatever scale it has itself.
+        """
         # Sums of bytes that are handed over as they stand need more bits than a float32 has.
         dtype = np.float64 if call.result.dtype == "int32" else np.float32
         sums = self.sums(call, x, weights, dtype)
@@ -58,10 +63,17 @@ def _in_steps(tensor: Tensor) -> Tensor:
 
 
 class Convolution(Sliding, Product, name="CONV_2D"):
-    """Its weights lie as its images do, with a filter for a sample. Their depth sets its groups."""
+    """Convolves images with filters.
+
+    The weights are laid out as the images are, with a filter in place of each sample. Their depth
+    sets the number of groups.
+    """
 
     def filters(self, call: Call[Any], weights: Array) -> Array:
-        """As [y, x, input channel of the group, output channel], once they are seen to fit."""
+        """Checks that the weights suit the input, and returns them in a standard order.
+
+        That order is [y, x, input channel of the group, output channel].
+        """
         order = (1, 2, 0, 3) if isinstance(self, DepthwiseConvolution) else (1, 2, 3, 0)
         weights = self.channels_last(weights).transpose(order)
         groups, left = divmod(self.image_shape(call.operands[0].shape)[3], weights.shape[2])
@@ -82,7 +94,7 @@ class Convolution(Sliding, Product, name="CONV_2D"):
         return np.ascontiguousarray(sums)
 
     def _by_pixel(self, x: Array) -> Array:
-        """The same image, with each pixel's channels side by side in memory, as BLAS needs them."""
+        """Returns the image with each pixel's channels side by side in memory, as BLAS needs."""
         axis = self.channel_axis
         return np.moveaxis(np.ascontiguousarray(np.moveaxis(x, axis, -1)), -1, axis)
 
@@ -100,7 +112,10 @@ class TransposedConvolution(Convolution, name="TRANSPOSE_CONV"):
 
 class MatrixProduct(Product):
     def matrices(self, call: Call[Any], weights: Array) -> tuple[tuple[int, ...], Array]:
-        """The input's shape as [..., M, K], and the weights as [..., K, N], once they fit."""
+        """Returns the input's shape as [..., M, K], and the weights as [..., K, N].
+
+        It first checks that they suit each other.
+        """
         raise NotImplementedError
 
     def sums(self, call: Call[Any], x: Array, weights: Array, dtype: type) -> Array:
@@ -109,7 +124,7 @@ class MatrixProduct(Product):
 
 
 class FullyConnected(MatrixProduct, name="FULLY_CONNECTED"):
-    """Its weights are [N, K], and its input is any number of rows of K."""
+    """Multiplies an input of any number of rows of K by weights that are stored as [N, K]."""
 
     def matrices(self, call: Call[Any], weights: Array) -> tuple[tuple[int, ...], Array]:
         (units, depth), result = weights.shape, call.result
@@ -120,7 +135,10 @@ class FullyConnected(MatrixProduct, name="FULLY_CONNECTED"):
 
 
 class MatMul(MatrixProduct, name="BATCH_MATMUL"):
-    """Its weights are [..., K, N], or [..., N, K] if `transposed`. Leading axes broadcast."""
+    """Multiplies matrices, whose leading axes broadcast.
+
+    The weights are [..., K, N], or [..., N, K] if `transposed` is set.
+    """
 
     transposed: bool = False
 
@@ -143,7 +161,10 @@ class MatMul(MatrixProduct, name="BATCH_MATMUL"):
 
 
 class ScaledMatMul(Numeric, name="SCALED_MATMUL"):
-    """[M, K] floats times [K, N] narrow constants, of which each `group` of rows has N scales."""
+    """Multiplies [M, K] floats by [K, N] constant weights of a narrow type.
+
+    Each `group` of rows of the weights has N scales.
+    """
 
     group: int
 

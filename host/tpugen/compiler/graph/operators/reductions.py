@@ -1,4 +1,4 @@
-"""Operators on real values that work along axes."""
+"""Defines the operators on real values that work along axes."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ class Reduce(Numeric):
     function: ClassVar[Callable[..., Array]]
 
     def shape(self, x: Tensor) -> Shape:
-        """Its result may also lack the axes."""
+        """Returns the shape with each reduced axis of size 1. A result may also lack those axes."""
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
 
     def on_reals(self, call: Call[Any], x: Array) -> Array:
@@ -42,7 +42,7 @@ class ReduceMin(Extreme, name="REDUCE_MIN"):
 
 
 class Search(Numeric):
-    """The first index of an extreme, or the `last`."""
+    """Finds the first index of an extreme along an axis, or the last if `last` is set."""
 
     axis: int
     last: bool = False
@@ -63,7 +63,10 @@ class ArgMin(Search, name="ARG_MIN"):
 
 
 def _float_exponential(x: Array) -> Array:
-    """Rounded as glibc's `expf` is: a power of 2 in steps of 1/32, times Arm's cubic."""
+    """Returns e^x, rounded as glibc's `expf` rounds it.
+
+    That function takes a power of 2 in steps of 1/32, and multiplies it by Arm's cubic.
+    """
     twos = np.maximum(x, -128, dtype=float) * 1.4426950408889634  # log2(e)
     nearest = np.rint(32 * twos) / 32
     cubic = [0.05550361559341535, 0.2402284522445722, 0.6931471806916203, 1]
@@ -88,14 +91,20 @@ class LogSoftmax(Softmax, name="LOG_SOFTMAX"):
 
 
 class ResizeBilinear(Numeric, name="RESIZE_BILINEAR"):
-    """TFLite's kernels on bytes work the positions out again, from options that only it has."""
+    """Resizes a tensor by linear interpolation at `positions`.
+
+    TFLite's kernels on bytes work the positions out again, from options that only TFLite has.
+    """
 
     positions: tuple[tuple[float, ...], ...]  # for each axis, where in the input each output lies
     align_corners: bool | None = None
     half_pixel_centers: bool = False
 
     def check(self, call: Call[Any]) -> None:
-        """It goes an axis at a time, by way of the larger sizes."""
+        """Checks the result's shape, and that the host has room for the steps between.
+
+        The resize goes an axis at a time, so it may pass through the larger size of every axis.
+        """
         call.require_shape(list(map(len, self.positions)))
         require_host_size(call.node, np.maximum(call.operands[0].shape, call.result.shape).tolist())
 

@@ -1,4 +1,4 @@
-"""The geometry of sliding windows, and pooling."""
+"""Defines the geometry of sliding windows, and the pooling operators."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +16,9 @@ UNPADDED: Margins = ((0, 0), (0, 0))
 
 @dataclass(frozen=True)
 class Axis:
-    """Tap t of window w lies at w × stride + t × dilation − padding, in the wider of two images.
+    """Describes how a window slides along one axis.
 
+    Tap t of window w lies at w × stride + t × dilation − padding, in the wider of the two images.
     That is the input, except for a transposed convolution.
     """
 
@@ -30,7 +31,10 @@ class Axis:
 
 
 class Sliding(Numeric, kw_only=True):
-    """Its pairs are down and across. An image is NHWC, or with `channels_first` NCHW or NCW."""
+    """A sliding operator moves a window over an image. Its pairs of attributes are (down, across).
+
+    An image is NHWC, or with `channels_first` NCHW or NCW.
+    """
 
     stride: tuple[int, int] = (1, 1)
     dilation: tuple[int, int] = (1, 1)
@@ -43,7 +47,10 @@ class Sliding(Numeric, kw_only=True):
         return 1 if self.channels_first else -1
 
     def channels_last(self, x: Array) -> Array:
-        """An image as NHWC, or filters as OHWI. One of a single dimension gets a height of 1."""
+        """Returns an image as NHWC, or filters as OHWI.
+
+        An image or a filter of a single dimension gets a height of 1.
+        """
         x = np.moveaxis(x, self.channel_axis, -1)
         x = x[:, None] if x.ndim == 3 and self.channels_first else x
         if x.ndim != 4:
@@ -57,7 +64,7 @@ class Sliding(Numeric, kw_only=True):
 def axes_of(
     call: Call[Sliding], window: tuple[int, ...], channels: int | None = None
 ) -> list[Axis]:
-    """Down and across, once the output is seen to have the right shape."""
+    """Returns the window's axes, down and across, after checking the output's shape."""
     op, axes = call.op, []
     source, result = (op.image_shape(t.shape) for t in (call.operands[0], call.result))
     if min(*op.stride, *op.dilation, *window) < 1:
@@ -82,7 +89,7 @@ def axes_of(
 
 
 def _overlaps(axis: Axis, spreads: bool) -> Iterator[tuple[int, slice, slice]]:
-    """Each tap, with the inputs and the outputs that it joins."""
+    """Yields each tap along an axis, with the slices of the inputs and outputs that it joins."""
     windows, wide = (axis.inputs, axis.outputs) if spreads else (axis.outputs, axis.inputs)
     for tap in range(axis.taps):
         start = tap * axis.dilation - axis.padding
@@ -94,7 +101,7 @@ def _overlaps(axis: Axis, spreads: bool) -> Iterator[tuple[int, slice, slice]]:
 
 
 def taps(op: Sliding, axes: list[Axis], x: Array, y: Array) -> Iterator[tuple[tuple, Array, Array]]:
-    """Each place in the window, with the views of the input and the output that it joins."""
+    """Yields each place in the window, with the views of the input and the output that it joins."""
     down, across = (list(_overlaps(axis, op.spreads)) for axis in axes)
     x, y = op.channels_last(x), op.channels_last(y)
     for row, rows_in, rows_out in down:
@@ -115,7 +122,7 @@ class MaxPool(Pool, name="MAX_POOL_2D"):
 
 
 class AveragePool(Pool, name="AVERAGE_POOL_2D"):
-    """Padding does not count."""
+    """Averages each window, without counting any padding."""
 
     def on_reals(self, call: Call[Any], x: Array) -> Array:
         axes = axes_of(call, self.window)

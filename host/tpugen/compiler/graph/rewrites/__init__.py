@@ -1,1 +1,1 @@
-"""Passes from one graph to another."""
+"""Holds the passes that turn one graph into another."""

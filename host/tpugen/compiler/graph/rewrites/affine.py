@@ -55,7 +55,10 @@ def _merged(builder: Builder, maker: Node, node: Node) -> Node | None:
 
 
 def _scaled(builder: Builder, weights: Tensor, gain: Array, axis: int) -> Tensor | None:
-    """Those that the model had quantised must stay whole steps, of scales that take the gain."""
+    """Returns the weights times each channel's gain, or None if they cannot take it.
+
+    Weights that the model had quantised must stay whole steps, so their scales take the gain.
+    """
     if not _is_real_constant(weights):
         return None
     values = np.moveaxis(np.moveaxis(np.asarray(weights.data), axis, -1) * gain, -1, axis)
@@ -71,7 +74,7 @@ def _scaled(builder: Builder, weights: Tensor, gain: Array, axis: int) -> Tensor
 
 
 def _change(builder: Builder, maker: Node, node: Node, axis: int) -> tuple[Array, Array] | None:
-    """The gain and the offset of each channel, if that is all that `node` does."""
+    """Returns the gain and the offset that `node` gives each channel, if that is all it does."""
     if not isinstance(node.op, ops.Add | ops.Sub | ops.Mul | ops.Div):
         return None
     made, swapped = builder.tensors[maker.outputs[0]], node.inputs[0] != maker.outputs[0]

@@ -1,4 +1,4 @@
-"""Runs a float graph on samples: for each tensor's range, and for what quantisation then loses."""
+"""Runs a float graph on samples, to find each tensor's range and what quantisation then loses."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -21,14 +21,17 @@ _on_one_core = threadpool_limits.wrap(limits=1, user_api="blas")
 
 
 def covering(low: float, high: float) -> Quantization:
-    """The int8 scale for a range. Zero is always in it, and exact, for the padding's sake."""
+    """Returns the int8 scale and zero point that cover a range.
+
+    Zero is always covered, and is exact, because padding needs it.
+    """
     low, high = min(low, 0), max(high, 0)
     scale = float(np.float32(max((high - low) / 255, _FINEST_SCALE) if high > low else 1))
     return Quantization((scale,), (round(-low / scale) - 128,))
 
 
 def as_steps(graph: Graph, samples: Sequence[Sample]) -> Sequence[Sample]:
-    """Each with any state that those before it leave."""
+    """Returns the samples, each with any state that the samples before it leave."""
     if not graph.state:
         return samples
     steps, state = [], dict(graph.first_state)
@@ -41,7 +44,7 @@ def as_steps(graph: Graph, samples: Sequence[Sample]) -> Sequence[Sample]:
 
 @_on_one_core
 def calibrate(graph: Graph, samples: Sequence[Sample]) -> dict[str, Quantization]:
-    """For each float tensor that stays finite, the scale that covers all its values."""
+    """Returns, for each float tensor that stays finite, the scale that covers all its values."""
     _require_variety(graph, samples)
     ranges: dict[str, tuple[float, float]] = {}
     for sample in counted(samples, "Calibrating"):
@@ -60,7 +63,10 @@ def calibrate(graph: Graph, samples: Sequence[Sample]) -> dict[str, Quantization
 
 
 def _require_variety(graph: Graph, samples: Sequence[Sample]) -> None:
-    """One input among several may be constant, as a mask often is."""
+    """Refuses samples that give no range to calibrate by.
+
+    One input among several may be constant, as a mask often is.
+    """
     constant = {}
     for name in graph.given:
         these = f"the calibration samples of {name!r}"
@@ -79,7 +85,10 @@ def _require_variety(graph: Graph, samples: Sequence[Sample]) -> None:
 
 
 def _require_resolved(name: str, twin: Tensor, samples: Sequence[Sample]) -> None:
-    """An outlier, such as a mark for missing data, can make a step larger than all the rest."""
+    """Refuses an input's samples if most of them round to zero once they are quantised.
+
+    An outlier, such as a mark for missing data, can make one step larger than all the other values.
+    """
     given = [sample[name] for sample in samples if sample[name].any()]
     lost = sum(not to_real(twin, from_real(twin, x)).any() for x in given)
     if lost and 4 * lost >= 3 * len(given):
@@ -93,7 +102,7 @@ def _require_resolved(name: str, twin: Tensor, samples: Sequence[Sample]) -> Non
 def errors_against(
     real: Graph, quantized: Graph, twins: Mapping[str, str], samples: Sequence[Sample]
 ) -> dict[str, float]:
-    """The RMS error of each float tensor's twin, over the RMS of the tensor."""
+    """Returns the RMS error of each float tensor's quantised twin, over the tensor's own RMS."""
     for name in real.given:
         if twins.get(name) in quantized.tensors:
             _require_resolved(name, quantized.tensors[twins[name]], samples)
@@ -110,14 +119,17 @@ def errors_against(
 
 
 def _error(twin: Tensor, values: Array, exact: Array) -> Array:
-    """A twin's range leaves out only what its reader, a maximum or a slice, would discard."""
+    """Returns the error of a quantised twin, against the exact values clipped to its range.
+
+    A twin's range leaves out only what its reader, a maximum or a slice, would discard.
+    """
     limits = np.iinfo(twin.dtype)
     low, high = (to_real(twin, np.full_like(values, end)) for end in (limits.min, limits.max))
     return to_real(twin, values) - np.clip(exact, low, high)
 
 
 def _values(graph: Graph, sample: Sample) -> Iterator[tuple[Tensor, Array]]:
-    """Each tensor in turn. None is kept beyond its last reader."""
+    """Yields each tensor in turn with its values, and keeps none beyond its last reader."""
     values, readers = dict(sample), graph.readers()
     yield from ((graph.tensors[name], sample[name]) for name in graph.inputs)
     for node in graph.nodes:

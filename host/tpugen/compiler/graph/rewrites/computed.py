@@ -1,8 +1,8 @@
-"""Products of bytes whose scales, zero points or bias are known only at run time.
+"""Builds products of bytes whose scales, zero points or bias are known only at run time.
 
-The MXU has these built into its program. So it makes only the plain sums, P(a, b), and other
-operators do the rest. If the zero points prove greater than its own by x and y, the true sums are
-P(a, b) − x P(1, b) − y (P(a, 1) − x P(1, 1)), where padding is 0 among the ones.
+The MXU has those numbers built into its program. So it makes only the plain sums, P(a, b), and
+other operators do the rest. If the true zero points exceed the built-in ones by x and y, the true
+sums are P(a, b) − x P(1, b) − y (P(a, 1) − x P(1, 1)), where padding is 0 among the ones.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from tpugen.compiler.graph.quantization import flipped, scale_and_zero, scales_a
 
 @dataclass(frozen=True)
 class Given:
-    """Computed tensors that stand in for another's own scales and zero points."""
+    """Holds the computed tensors that stand in for a tensor's own scales and zero points."""
 
     scale: Tensor | None = None
     zero: Tensor | None = None
@@ -32,7 +32,10 @@ def emit_product(
     result: Tensor,
     given: Sequence[Given] = (Given(),) * 3,
 ) -> Tensor:
-    """`given` are for the input, the weights and the result."""
+    """Emits a product, with further steps if its scales, zero points or bias are computed.
+
+    `given` has an entry each for the input, the weights and the result.
+    """
     constant_bias = all(bias.data is not None for bias in operands[2:])
     if result.is_real or (constant_bias and set(given) == {Given()}):
         return builder.emit(op, operands, result)
@@ -90,7 +93,10 @@ class _Product:
         return self._builder.emit(op, [sums, *parts], result)
 
     def _centred(self, weights: Tensor, channels: int, x: Tensor | None, *bias: Tensor) -> Tensor:
-        """P(a, b) − x P(1, b). Along an axis of samples or rows, P(1, b) does not vary."""
+        """Emits P(a, b) − x P(1, b), the sums corrected for the input's zero point.
+
+        P(1, b) does not vary along an axis of samples or rows, so it is made for only one.
+        """
         shape = list(self._result.shape)
         shape[self._op.channel_axis] = channels
         sums = self._plain([self._source, weights, *bias], shape)
@@ -104,7 +110,10 @@ class _Product:
         return self._apply(ops.Sub(), sums, self._apply(ops.Mul(), x, totals))
 
     def _totals(self, x: Tensor | None) -> Tensor:
-        """Of the inputs that each result sums. One filter serves all, unless there are groups."""
+        """Emits the total of the inputs that each result sums.
+
+        One filter of ones serves all the channels, unless there are groups.
+        """
         op, shape = self._op, list(self._weights.shape)
         is_matrix = isinstance(op, ops.MatMul)
         if is_matrix or shape[op.channel_axis] == self._source.shape[op.channel_axis]:
@@ -117,14 +126,14 @@ class _Product:
         return self._builder.emit(op, operands, sums)
 
     def _excess(self, zero: Tensor, tensor: Tensor) -> Tensor:
-        """Of a computed zero point over the tensor's own."""
+        """Returns the amount by which a computed zero point exceeds the tensor's own."""
         excess = self._apply(ops.Cast(), self._by_channel(zero))
         if own := tensor.quantization and tensor.quantization.zero_points[0]:
             return self._apply(ops.Sub(), excess, self._constant("zero point", np.int32(own)))
         return excess
 
     def _by_channel(self, tensor: Tensor) -> Tensor:
-        """With no scale, and shaped to broadcast against the result."""
+        """Returns the tensor with no scale, and shaped to broadcast against the result."""
         after = ~self._op.channel_axis % len(self._result.shape)
         shape = (tensor.size, *[1] * after) if tensor.size > 1 else ()
         if (tensor.shape, tensor.quantization) == (shape, None):

@@ -7,7 +7,10 @@ from tpugen.compiler.graph.ir import Graph
 
 
 def longer_last(graph: Graph) -> Graph:
-    """An ADD of bytes joins the layer before it, and halves the pace at which that drains."""
+    """Puts the longer of the two layers before each ADD of bytes last.
+
+    Such an ADD is fused into the layer before it, and halves the pace at which that layer drains.
+    """
     nodes = list(graph.nodes)
     for number, add in enumerate(nodes[2:]):
         first, second = pair = nodes[number : number + 2]

@@ -1,4 +1,4 @@
-"""Folds a PAD of zeros into the convolutions that read it, which pad for nothing."""
+"""Folds a PAD of zeros into the convolutions that read it, as they can pad at no cost."""
 
 import dataclasses
 

@@ -24,7 +24,10 @@ _LARGEST_BIAS = 1 << 30
 
 
 def quantize(graph: Graph, calibrated: Mapping[str, Quantization]) -> tuple[Graph, dict[str, str]]:
-    """The new graph, and the name of the integer twin of each float tensor that has one."""
+    """Returns the quantised graph, and the names of the float tensors' twins.
+
+    A twin is the tensor of integers that stands for a float tensor. Not every tensor has one.
+    """
     quantizer = _Quantizer(graph, calibrated)
     for node in graph.nodes:
         with node.blamed(), np.errstate(all="ignore"):
@@ -34,7 +37,7 @@ def quantize(graph: Graph, calibrated: Mapping[str, Quantization]) -> tuple[Grap
 
 
 def is_real(graph: Graph) -> bool:
-    """Whether it computes on plain numbers, and not on quantised ones."""
+    """Returns whether the graph computes on plain numbers, and not on quantised ones."""
     return not any(
         graph.result(node).quantization
         or isinstance(node.op, ops.Dequantize)
@@ -108,7 +111,7 @@ class _Quantizer:
         return self.builder.like(tensor, "int8", dtype=model.dtype, quantization=model.quantization)
 
     def _suits(self, node: Node) -> bool:
-        """Whether the device has such an operator, and a table would not do better."""
+        """Returns whether the device has this operator on bytes, and a table would do no better."""
         constants = [t for t in self.graph.operands(node) if t.data is not None]
         if isinstance(node.op, ops.Mul):
             return bool(constants) and 1 < constants[0].size == max(constants[0].shape)
@@ -186,7 +189,7 @@ class _Quantizer:
         self._emit(node, operands, self._plans.get(result.name, raw))
 
     def _emit(self, node: Node, operands: list[Tensor], twin: Tensor) -> None:
-        """The operator on bytes, and the DEQUANTIZE for whatever still reads its float result."""
+        """Emits the operator on bytes, and a DEQUANTIZE for whatever still reads its floats."""
         op, after, result = node.op, ops.Dequantize(), self.graph.result(node)
         if isinstance(op, ops.Numeric) and not twin.is_bytes:  # sums are handed over unclipped
             after = ops.Dequantize(activation=op.activation)
@@ -201,7 +204,10 @@ class _Quantizer:
         return has_one_scale(twin) or tensor.name in self._plans
 
     def _bytes(self, tensor: Tensor, model: Tensor | None = None) -> Tensor:
-        """Its twin, made now if need be; with the scale of `model`, if there is one."""
+        """Returns a tensor's twin of bytes, which is made now if need be.
+
+        If `model` is given, the twin has its scale.
+        """
         twin = self.twins.get(tensor.name, tensor)
         if twin.is_bytes and (model is None or _form(model) == _form(twin)):
             return twin
@@ -220,7 +226,10 @@ class _Quantizer:
         return twin
 
     def _weights(self, tensor: Tensor, axis: int, least_scales: Array | float) -> Tensor:
-        """As the model had them, or else symmetric with a scale for each channel."""
+        """Quantises weights as the model had them, or else symmetrically by channel.
+
+        In the second case, each channel has a scale of its own.
+        """
         data, way = np.asarray(tensor.data), tensor.quantization
         if not np.isfinite(data).all():
             raise Refusal(f"{tensor.name!r} holds NaN or infinity")

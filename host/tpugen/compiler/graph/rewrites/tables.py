@@ -16,7 +16,11 @@ Function = tuple[str, Array]  # the tensor that it depends on, and its value for
 
 
 def tabulate(graph: Graph, *, unscaled_too: bool) -> Graph:
-    """Bytes without a scale are plain integers, which a vector unit takes as they are."""
+    """Replaces each function from one byte to another by a look-up in a table.
+
+    Bytes without a scale are plain integers, which a vector unit takes as they are. Their functions
+    become tables only with `unscaled_too`.
+    """
     functions: dict[str, Function] = {}
     nodes = []
     for node in graph.nodes:

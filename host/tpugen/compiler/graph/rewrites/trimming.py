@@ -46,7 +46,10 @@ def _trimmed(node: Node, wanted: Places) -> Node:
 
 
 def _loop(body: Graph, carries: range, wanted: Places) -> tuple[Graph, Places, Places]:
-    """The body, and the inputs and outputs that it keeps. A carry that it reads, it must give."""
+    """Returns a loop's trimmed body, and the places of the inputs and outputs that it keeps.
+
+    The body must give every carry that it reads.
+    """
     while True:
         part, read = _giving(body, wanted)
         fed = {number for number, place in enumerate(carries) if place in read}
@@ -56,7 +59,7 @@ def _loop(body: Graph, carries: range, wanted: Places) -> tuple[Graph, Places, P
 
 
 def _giving(graph: Graph, outputs: Places) -> tuple[Graph, Places]:
-    """With only those outputs; and the inputs that it then reads."""
+    """Returns the graph with only the given outputs, and the inputs that it then reads."""
     part = trim_control(dataclasses.replace(graph, outputs=_chosen(graph.outputs, outputs)))
     readers = part.readers()
     return part, {place for place, name in enumerate(part.inputs) if name in readers}

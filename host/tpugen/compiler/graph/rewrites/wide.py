@@ -1,7 +1,7 @@
-"""Products and means whose operand or result is an int16.
+"""Builds the products and means whose operand or result is an int16.
 
-The MXU multiplies only bytes, so it takes the high and the low ones in two passes, and gives plain
-sums. The steps after it are those of TFLite Micro.
+The MXU multiplies only bytes, so it takes the high and the low bytes in two passes, and gives plain
+sums. The steps after that are those of TFLite Micro.
 """
 
 import dataclasses
@@ -35,7 +35,10 @@ def is_wide(*tensors: Tensor) -> bool:
 def emit_wide(
     builder: Builder, op: ops.Primitive, operands: Sequence[Tensor], result: Tensor
 ) -> Tensor:
-    """Any other operator stays as it is."""
+    """Emits a product, an average pool, a mean or a sum of int16, as steps on plain integers.
+
+    Any other operator is emitted as it is.
+    """
     steps = Steps(builder, result)
     if isinstance(op, ops.Product):
         return steps.product(op, *operands)
@@ -47,7 +50,7 @@ def emit_wide(
 
 
 class Steps:
-    """Makes `result`, by way of plain integers."""
+    """Emits the steps on plain integers that make `result`."""
 
     def __init__(self, builder: Builder, result: Tensor) -> None:
         self._builder, self._result = builder, result
@@ -137,7 +140,10 @@ class Steps:
     def _two_passes(
         self, op: ops.Product, source: Tensor, weights: Tensor, offsets: Array
     ) -> list[Tensor]:
-        """The sums of the high bytes and of the low ones, which share the `offsets`."""
+        """Returns the sums of the high bytes and those of the low bytes.
+
+        The `offsets` are split between the two.
+        """
         if source.dtype != "int16" or steps_of(self._node, source)[1]:
             raise Refusal(f"{source.name!r} must be int8, or int16 with a zero point of 0")
         filters = np.moveaxis(np.asarray(weights.data, np.int64), op.filter_axis, 0)
