@@ -1,1 +1,1 @@
-"""The instruction set in numpy. It shares the spec with the RTL, and nothing else."""
+"""Models the instruction set in numpy. It shares the spec with the RTL, and nothing else."""

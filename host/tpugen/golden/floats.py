@@ -1,4 +1,7 @@
-"""Floating point as the core does it: ties to even, no fp32 or bf16 subnormals, and one NaN."""
+"""Does floating-point arithmetic as the core does.
+
+Ties round to even, fp32 and bf16 have no subnormals, and there is one NaN.
+"""
 
 import functools
 
@@ -12,7 +15,7 @@ _NAN = np.uint32(NAN).view(np.float32)
 
 
 def flushed(values: ArrayLike) -> Floats:
-    """Rounded to fp32, with subnormals made zeros of their sign."""
+    """Rounds values to fp32, and makes each subnormal a zero of the same sign."""
     with np.errstate(all="ignore"):
         floats = np.asarray(values, np.float32)
     bits = floats.view(np.uint32)
@@ -26,7 +29,7 @@ def add(a: Floats, b: Floats) -> Floats:
 
 
 def add_words(a: NDArray[np.int8], b: NDArray[np.int8], addition: int) -> NDArray[np.int8]:
-    """Bytes that hold fp32 or int32, as `addition` says."""
+    """Adds two arrays of bytes that hold fp32 or int32 words, as `addition` says."""
     if addition == Addition.INTEGER:
         return (a.view(np.int32) + b.view(np.int32)).view(np.int8)
     return add(a.view(np.float32), b.view(np.float32)).view(np.int8)
@@ -49,7 +52,7 @@ def to_int(values: Floats) -> NDArray[np.int32]:
 
 @functools.cache
 def _magnitudes(format: Format) -> NDArray[np.float64]:
-    """Of each finite code, and of the one after the largest as if it were finite too."""
+    """Returns the magnitude of each finite code, and of the next code as if it were finite too."""
     way = ENCODINGS[format]
     exponent, fraction = np.divmod(np.arange(way.largest + 2), 1 << way.fraction_bits)
     significand = fraction / (1 << way.fraction_bits) + (exponent > 0)
@@ -72,7 +75,7 @@ def _values(format: Format) -> Floats:
 
 
 def widen(data: NDArray[np.int8], format: Format) -> Floats:
-    """The numbers in the bytes along the last axis."""
+    """Returns, as fp32, the numbers that the bytes along the last axis hold."""
     data = np.ascontiguousarray(data)
     if format in ENCODINGS:
         return _values(format).take(data.view(f"<u{format.itemsize}"))
@@ -80,7 +83,7 @@ def widen(data: NDArray[np.int8], format: Format) -> Floats:
 
 
 def narrow(values: Floats, format: Format, *, saturate: bool = False) -> NDArray[np.int8]:
-    """Their bytes. An integer keeps the low bytes of an int32."""
+    """Returns the bytes of the values in `format`. An integer keeps the low bytes of an int32."""
     codes = np.ascontiguousarray(values).view(np.uint32)
     if way := ENCODINGS.get(format):
         size = np.abs(flushed(values))
@@ -94,9 +97,10 @@ def narrow(values: Floats, format: Format, *, saturate: bool = False) -> NDArray
 
 
 def add_passes(total: Floats, x: Floats, tiles: Floats) -> Floats:
-    """Adds [pass, M, R] by [pass, R, C] to [M, C] as the array does, and one pass after another.
+    """Adds the products of `x` and `tiles` to `total` as the array does, one pass after another.
 
-    A pass starts from +0, and goes from the top row down. Operands have at most bf16's precision.
+    The shapes are [pass, M, R], [pass, R, C] and [M, C]. A pass starts from +0, and goes from the
+    top row down. Operands have at most bf16's precision.
     """
     (least_x, most_x), (least_weight, most_weight) = _sizes(x), _sizes(tiles)
     # Such products are exact, and they and all sums are multiples of the least normal number.
@@ -111,7 +115,11 @@ def add_passes(total: Floats, x: Floats, tiles: Floats) -> Floats:
 
 
 def _sizes(values: Floats) -> tuple[float, float]:
-    """Just under the smallest that is not zero, and the largest, which may be NaN."""
+    """Returns bounds on the magnitudes of the values.
+
+    The first is just under the smallest that is not zero. The second is the largest, and may be
+    NaN.
+    """
     doubled = values.view(np.uint32) << 1  # without the sign; less one, a zero wraps to the top
     ends = min(int((doubled - np.uint32(1)).min()) >> 1, INFINITY), int(doubled.max()) >> 1
     least, most = np.array(ends, np.uint32).view(np.float32).tolist()

@@ -1,4 +1,4 @@
-"""A chip's place in a pod. What it sends lands at once, wherever the routing tables take it."""
+"""Models a chip's links. What a chip sends lands at once, wherever the routing tables take it."""
 
 from tpugen.golden import floats
 from tpugen.golden.memories import Bytes, Require
@@ -8,7 +8,10 @@ from tpugen.spec.topology import Route
 
 
 class Node:
-    """`routes` has the way to each rank, and `neighbours` the chip behind each live port."""
+    """Models one chip's place in a pod.
+
+    `routes` has the way to each rank, and `neighbours` has the chip behind each live port.
+    """
 
     def __init__(self, buffer: Bytes, require: Require) -> None:
         self._buffer, self._require = buffer, require
@@ -39,7 +42,7 @@ class Node:
         return waits
 
     def _reached(self, rank: int, lane: int) -> "Node | None":
-        """None if a packet for `rank` never arrives."""
+        """Returns the node at which a packet for `rank` arrives, or None if it never does."""
         node: Node | None = self
         passed = set()
         while node and node not in passed:

@@ -25,7 +25,7 @@ from tpugen.spec.vector import SUBLANES
 
 
 class Machine:
-    """The buffer, the accumulators and the table keep their contents from run to run."""
+    """Models one core. Its buffer, accumulators and table keep their contents from run to run."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -39,7 +39,7 @@ class Machine:
         self.begin(np.zeros(0, np.int8), np.zeros((0, config.cols), np.int8))
 
     def begin(self, window: Bytes, weights: Bytes, *, warm: bool = False) -> None:
-        """Start a run on this DMA window and these weight rows, which it changes in place."""
+        """Starts a run on this DMA window and these weight rows, which the run changes in place."""
         self.warm = warm
         self.weight_fifo: deque[Bytes] = deque()  # in blocks of rows
         self.chunks: deque[tuple[NDArray[np.int32], NDArray[np.void]]] = deque()
@@ -52,7 +52,11 @@ class Machine:
         self.node.flags = [0] * len(self.node.flags)
 
     def run(self, code: bytes, offset: int = 0) -> Iterator[int]:
-        """Run `code` from there, to its HALT or a `DeviceFault`. Yields while a RECEIVE waits."""
+        """Runs `code` to its HALT or a `DeviceFault`, and yields while a RECEIVE waits.
+
+        `offset` is the code's address, which decides the memory that its fetches are counted
+        against.
+        """
         flow, fetched = Flow(code, self.config, self._load_scalar), 0
         for instruction in flow:
             self.index = flow.dispatched
@@ -187,7 +191,7 @@ class Machine:
         return np.concatenate(popped)
 
     def _groups(self, op: isa.Matmul | isa.Activate) -> Iterator[tuple[int, int]]:
-        """Each group's first channel and its number of channels."""
+        """Yields each group's first channel and its number of channels."""
         cols = self.config.cols
         for group in range(op.groups):
             yield group * cols, op.last_cols if group == op.groups - 1 else cols

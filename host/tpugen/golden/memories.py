@@ -1,4 +1,4 @@
-"""The memories outside the unified buffer, by the DMAs' addresses and by rows."""
+"""Models the memories outside the unified buffer, as DMA addresses and weight rows reach them."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -18,7 +18,10 @@ Place = tuple[Bytes, Any]  # a memory, and an index into it
 
 
 class Memories:
-    """CMEM keeps its contents from run to run. Two that are joined are rows of one array."""
+    """Holds one core's DMA window, weight memory and CMEM.
+
+    CMEM keeps its contents from run to run. The CMEMs of two joined cores are rows of one array.
+    """
 
     def __init__(self, config: Config, require: Require) -> None:
         self._config, self._require = config, require
@@ -29,7 +32,7 @@ class Memories:
         self._window, self._weights, self._counts = window, weights, counts
 
     def join(self, second: "Memories | None") -> None:
-        """Makes it the first core of a chip, or with None leaves it alone."""
+        """Makes this the first core of a chip with `second`, or with None a core on its own."""
         cores = [self, second] if second else [self]
         cmems = np.stack([each._cmems[each._core] for each in cores])
         for number, each in enumerate(cores):

@@ -1,4 +1,4 @@
-"""MATMUL's passes: what each reads from the buffer, and what it adds to a chunk's sums."""
+"""Models MATMUL's passes: what each reads from the buffer, and what it adds to a chunk's sums."""
 
 import functools
 import itertools
@@ -19,7 +19,7 @@ Pop = Callable[[int, int], Bytes]  # takes so many rows of weights, each of so m
 
 
 class Passes:
-    """Those of one instruction. Each group takes them all, with tiles of its own."""
+    """Runs the passes of one MATMUL. Each group takes them all, with tiles of its own."""
 
     def __init__(self, op: isa.Matmul, buffer: Bytes, config: Config) -> None:
         self._op, self._buffer, self._config, self._tiles = op, buffer, config, op.tiles
@@ -52,7 +52,10 @@ class Passes:
 
     @functools.cached_property
     def _float_vectors(self) -> list[NDArray[np.float32]]:
-        """[pass, output, row] for each run of passes of one size. All groups read the same."""
+        """Returns the inputs of each run of passes of one size, as [pass, output, row].
+
+        All groups read the same inputs.
+        """
         op, format, vectors = self._op, Format(self._op.format), []
         runs = [(range(op.passes - 1), op.tile_rows), ([op.passes - 1], op.last_rows)]
         for line, (steps, rows) in itertools.product(range(op.lines), runs[op.passes == 1 :]):
@@ -63,7 +66,7 @@ class Passes:
         return vectors
 
     def _popped(self, pop: Pop, count: int, rows: int, itemsize: int = 1) -> Bytes:
-        """So many tiles, each of so many rows of bytes."""
+        """Pops `count` tiles from the weight FIFO, each with `rows` rows of bytes."""
         packed = self._op.packed
         tiles = pop(count * (rows + packed >> packed), itemsize)
         width = tiles.shape[1]
@@ -72,7 +75,10 @@ class Passes:
         return tiles.reshape(count, -1, width)[:, :rows]
 
     def _windows(self, tile: Tile, along: Integers, across: Integers, channel: int) -> Integers:
-        """By output, tap and channel. The taps of a tile's last line come first."""
+        """Returns a depthwise pass's inputs, by output, tap and channel.
+
+        The taps of a tile's last line come first.
+        """
         op, cols, taps = self._op, self._config.cols, []
         for back, tap in itertools.product(range(tile.lines), range(tile.width)):
             # With a `fold`, a line is the end of one read and the start of the next line's.
@@ -86,7 +92,7 @@ class Passes:
         return np.stack(taps, axis=1)
 
     def _read(self, along: Integers, across: Integers, channel: int, width: int) -> Integers:
-        """`width` consecutive bytes at each position, with `pad` outside the image."""
+        """Reads `width` consecutive bytes at each position, with `pad` outside the image."""
         op, bits = self._op, isa.coordinate_bits(self._config)
         dx, dy = (across, along) if op.vertical else (along, across)
         x = wrap(op.x + channel + dx, bits) + np.arange(width)

@@ -1,4 +1,4 @@
-"""The vector unit's logic and special slots. An int32 travels as the fp32 that has its bits."""
+"""Models the vector unit's logic and special slots. An int32 travels as the fp32 with its bits."""
 
 from collections.abc import Callable
 
@@ -68,7 +68,10 @@ def _as_words(values: NDArray[np.generic]) -> Floats:
 
 
 def logic(operation: Logic, a: Floats, b: Floats, c: Floats, table: ArrayLike = ()) -> Floats:
-    """Those that choose or change a sign leave the other bits as they are."""
+    """Returns the logic slot's result.
+
+    Operations that select an operand or change a sign leave the other bits as they are.
+    """
     if operation in _INTEGER:
         return _as_words(_INTEGER[operation](*_as_integers(a, b)))
     match operation:
@@ -117,7 +120,7 @@ def _exponential(function: Special, x: NDArray[np.float64]) -> NDArray[np.float6
 
 
 def _of_significand(function: Special, x: NDArray[np.float64]) -> NDArray[np.float64]:
-    """LOG2 and RSQRT."""
+    """Computes LOG2 or RSQRT, by looking the significand up in the table of parabolas."""
     ordinary = np.isfinite(x) & (x > 0)
     half, exponent = np.frexp(np.where(ordinary, x, 1))
     fraction, exponent = ((2 * half - 1) * 2**POSITION_BITS).astype(np.int64), exponent - 1

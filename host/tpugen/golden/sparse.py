@@ -1,4 +1,4 @@
-"""The SparseCore, an instruction at a time."""
+"""Models the SparseCore, an instruction at a time."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,7 +16,10 @@ from tpugen.spec.sparse import Outside
 
 
 class SparseCore:
-    """It takes the distinct indices in the order that they first come, each with all its copies."""
+    """Runs GATHER and SCATTER.
+
+    It takes the distinct indices in the order that they first come, each with all its copies.
+    """
 
     def __init__(self, config: Config, buffer: Bytes, span: Span, require: Require) -> None:
         self._config, self._buffer, self._span, self._require = config, buffer, span, require
@@ -73,7 +76,10 @@ class SparseCore:
     def _entries(
         self, op: isa.Indexed, memories: Memories
     ) -> Iterator[tuple[int | None, list[int]]]:
-        """The first weight row of each distinct entry, and its indices' positions."""
+        """Yields the first weight row of each distinct entry, and the positions of its indices.
+
+        The row is None for the indices that are skipped.
+        """
         dtype = np.dtype("<i8" if op.long else "<i4")
         indices = self._buffer[self._span(np.array(op.indices), op.count * dtype.itemsize)]
         groups: dict[int | None, list[int]] = {}

@@ -1,4 +1,4 @@
-"""The vector unit, a bundle at a time."""
+"""Models the vector unit, a bundle at a time."""
 
 import itertools
 from collections.abc import Callable
@@ -21,7 +21,10 @@ Span = Callable[[Integers, int], Integers]  # the addresses of runs of bytes, on
 
 
 class _Reach(NamedTuple):
-    """Of a stream: its bytes, and the stride and the count of its rows, columns and steps."""
+    """Describes the bytes that a stream reaches.
+
+    `loops` has the stride and the count of the stream's rows, columns and steps.
+    """
 
     span: range
     size: int
@@ -47,7 +50,7 @@ class _Reach(NamedTuple):
 
 
 class VectorUnit:
-    """Its bundles and streams stay from run to run."""
+    """Runs VECTOR instructions. Its bundles and streams stay from run to run."""
 
     def __init__(self, config: Config, buffer: NDArray[np.int8], span: Span) -> None:
         self.bundles = [isa.SetBundle()] * vector.BUNDLES
@@ -74,7 +77,7 @@ class VectorUnit:
                 self._execute(self.bundles[number], down, columns, step, table)
 
     def _are_apart(self, op: isa.Vector) -> bool:
-        """Whether each byte that is stored belongs to one element, in all streams that reach it."""
+        """Returns whether each stored byte belongs to one element, in all streams that reach it."""
         bundles = [bundle for bundle in self.bundles[: op.last + 1] if bundle.access != Access.NONE]
         used = {bundle.stream: _Reach.of(self.streams[bundle.stream], op) for bundle in bundles}
         stored = (used[bundle.stream] for bundle in bundles if bundle.access == Access.STORE)

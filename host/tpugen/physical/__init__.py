@@ -1,1 +1,1 @@
-"""Models of what a core costs as a chip: its memories, its area and its energy."""
+"""Models what a core costs as a chip: its memories, its area and its energy."""

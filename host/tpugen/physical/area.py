@@ -1,4 +1,4 @@
-"""A core's area, from a model that is fitted to Yosys's results. `make area` fits it again."""
+"""Estimates a core's area with a model fitted to Yosys's results. `make area` fits it again."""
 
 import functools
 import math
@@ -21,7 +21,10 @@ Terms = dict[str, float]
 
 @dataclass(frozen=True)
 class Area:
-    """Cells of an ECP5; and at 45 nm, standard cells and macros with no room between them."""
+    """Holds a core's size, in the cells of an ECP5 and as silicon.
+
+    The silicon is standard cells and macros at 45 nm, with no room between them.
+    """
 
     luts: int
     ffs: int
@@ -54,7 +57,7 @@ def area_of(config: Config) -> Area:
 
 
 def logic_mm2(gates: Terms) -> float:
-    """Of such amounts as `silicon_terms` gives."""
+    """Returns the area, in mm², of the amounts of logic that `silicon_terms` gives."""
     return sum(n * _fitted()["silicon"][name]["um2"] for name, n in gates.items()) / 1e6
 
 
@@ -64,7 +67,10 @@ def _fitted() -> dict[str, dict[str, dict[str, float]]]:
 
 
 def counted(config: Config) -> dict[str, int]:
-    """The cells of its memories, which need no fit. A LUT RAM is read into flip-flops."""
+    """Returns the cells of the core's memories, which are counted and need no fit.
+
+    A LUT RAM is read into flip-flops.
+    """
     own = memories(config)
     return {
         "luts": _LUTS_A_RAM * sum(memory.lut_rams for memory in own),
@@ -76,7 +82,11 @@ def counted(config: Config) -> dict[str, int]:
 
 
 def silicon_terms(config: Config, cells: Terms) -> Terms:
-    """From those `cells`, which leave out the memories. A PE's product is the narrowest."""
+    """Returns the amounts to which the logic's area in silicon is proportional.
+
+    They come from the ECP5's `cells`, which leave out the memories. A PE's product is the
+    narrowest, so it is counted apart from the others.
+    """
     products = config.cols * (config.rows + (config.has_ninth_row and config.save_luts))
     return {
         "lut": cells["luts"],
@@ -87,7 +97,7 @@ def silicon_terms(config: Config, cells: Terms) -> Terms:
 
 
 def terms(config: Config) -> dict[str, Terms]:
-    """For each block, the amounts to which its cells are proportional."""
+    """Returns, for each block, the amounts to which its cells are proportional."""
     return {
         "array": _array(config),
         "columns": _columns(config),
@@ -159,7 +169,7 @@ def _control(config: Config) -> Terms:
 
 
 def _floats(config: Config) -> Terms:
-    """The adders, converters and the like, wherever they are used."""
+    """Returns the terms for the float adders, converters and the like, wherever they are used."""
     edges = config.rows + config.cols
     return {
         "adder": config.bf16 * (config.rows + 1) * config.cols,
@@ -179,7 +189,7 @@ def _options(config: Config) -> Terms:
 
 
 def _extras(config: Config) -> Terms:
-    """The links, CMEM, int4, and a vector unit's lanes if they have no floats."""
+    """Returns the terms for the links, CMEM, int4, and vector lanes that have no floats."""
     link_bytes, has_cmem = config.links * config.link_bytes, bool(config.cmem_bytes)
     return {
         "link_byte": link_bytes,

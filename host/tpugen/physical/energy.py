@@ -1,4 +1,4 @@
-"""Energy from what each unit did, beside that of a SIMT core which does the same work."""
+"""Estimates energy from what each unit did, beside that of a SIMT core doing the same work."""
 
 import functools
 import math
@@ -32,7 +32,7 @@ _DECODE_STAGES = 8  # and between the host's port and an instruction's unit
 
 @dataclass(frozen=True)
 class Energy:
-    """Microjoules, by where they go."""
+    """Holds the microjoules that the TPU and a SIMT core take, by where they go."""
 
     tpu: dict[str, float]
     simt: dict[str, float]
@@ -43,7 +43,7 @@ class Energy:
 
 
 def read_table(path: PathLike | None = None) -> dict[str, float]:
-    """Picojoules for each operation. Those in the file at `path` replace ours."""
+    """Returns the picojoules of each operation. Those in the file at `path` replace our own."""
     table, names = dict(_OURS), [*_OURS, *_FIXED_COSTS]
     for name, value in ({} if path is None else read_settings(path)).items():
         if name not in names:
@@ -55,7 +55,7 @@ def read_table(path: PathLike | None = None) -> dict[str, float]:
 
 
 class OnChip(NamedTuple):
-    """Bytes that were read from each memory, or written to it."""
+    """Counts the bytes that were read from each memory on the chip, or written to it."""
 
     buffer: int
     weight_fifo: int
@@ -121,7 +121,10 @@ def energy_of(cycles: int, cost: Cost, config: Config, table: Table = _OURS) -> 
 
 
 def sram_byte(table: Table, nbytes: int) -> float:
-    """No memory is cheaper than a register."""
+    """Returns the picojoules to access a byte in an SRAM of `nbytes`.
+
+    No memory is cheaper than a register.
+    """
     place = math.log(nbytes / (8 * KIB), MIB / (8 * KIB))
     small, large = table["sram_8k_byte"], table["sram_1m_byte"]
     on_curve = small * (large / small) ** place if small and large else max(small, large)
@@ -129,7 +132,7 @@ def sram_byte(table: Table, nbytes: int) -> float:
 
 
 def _arithmetic(cost: Cost, config: Config, table: Table) -> float:
-    """A core with bf16 adds all its products in fp32."""
+    """Returns the picojoules of the MACs. A core with bf16 adds all its products in fp32."""
     return (
         (cost.macs - cost.bf16_macs - cost.fp8_macs) * table["multiply"]
         + cost.bf16_macs * table["float_multiply"]
@@ -139,7 +142,10 @@ def _arithmetic(cost: Cost, config: Config, table: Table) -> float:
 
 
 def _array_bits(cost: Cost, config: Config) -> float:
-    """That the array's registers take in: in the PEs, the skew and the accumulators' adders."""
+    """Returns the bits that the array's registers take in.
+
+    Those registers are in the PEs, the skew and the accumulators' adders.
+    """
     rows, cols, latency = config.rows, config.cols, config.sum_latency
     operand, product, total = (16, 32, 32) if config.bf16 else (8, 16, 15 + rows.bit_length())
     each_mac: float = operand + product + total * latency
@@ -153,7 +159,10 @@ def _array_bits(cost: Cost, config: Config) -> float:
 
 
 def _activation(cost: Cost, config: Config, table: Table) -> float:
-    """Nothing holds an idle lane still, so it rescales the sums that the array is adding up."""
+    """Returns the picojoules of the activation unit.
+
+    Nothing holds an idle lane still, so it rescales the sums that the array is adding up.
+    """
     rescales = max(cost.rescales, cost.array_active * config.lanes)
     word = _SUM_BYTES * table["pe_register_byte"]
     rescale = table["rescale_multiply"] + 2 * table["add"] + 2 * latencies.RESCALE * word
@@ -163,14 +172,14 @@ def _activation(cost: Cost, config: Config, table: Table) -> float:
 
 
 def at_rest(area: Area, clock_mhz: int, table: Table) -> dict[str, float]:
-    """For each cycle. The RTL gates no clock."""
+    """Returns the picojoules of the clock and of leakage in each cycle. The RTL gates no clock."""
     microwatts = area.logic_mm2 * table["logic_leakage_mm2"]
     microwatts += area.memory_bits * table["sram_leakage_bit"]
     return {"clock": area.ffs * table["clock_flip_flop"], "leakage": microwatts / clock_mhz}
 
 
 class Prices(NamedTuple):
-    """The cycles that the compiler would spend to save a byte of traffic."""
+    """Holds the cycles that the compiler would spend to save a byte of traffic."""
 
     weight_byte: float = 0
     host_byte: float = 0

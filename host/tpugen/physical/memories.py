@@ -1,4 +1,4 @@
-"""The core's memories, and what Yosys makes of each on an ECP5."""
+"""Lists the core's memories, and models what Yosys makes of each on an ECP5."""
 
 import math
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class Memory:
 
     @property
     def blocks(self) -> int:
-        """0 if it is made of LUTs."""
+        """Returns the number of block RAMs that the memory takes, or 0 if it is made of LUTs."""
         widths = list(_BLOCK_WORDS)[: -1 if self.style == "two ports" else None]
         blocks = min(
             math.ceil(self.bits / width) * math.ceil(self.words / _BLOCK_WORDS[width])
@@ -44,12 +44,12 @@ class Memory:
 
     @property
     def pages(self) -> int:
-        """Of LUT RAM, between which a read must choose."""
+        """Returns the number of pages of LUT RAM between which a read must choose."""
         return math.ceil(self.words / _LUT_RAM_WORDS)
 
     @property
     def deep_choices(self) -> int:
-        """Between block RAMs, for each bit that it reads."""
+        """Returns the number of choices between block RAMs, for each bit that is read."""
         return (self.words - 1) // _BLOCK_WORDS[1] * (1 + (self.style == "two ports"))
 
     @property
@@ -58,7 +58,7 @@ class Memory:
 
 
 def memories(config: Config) -> list[Memory]:
-    """The widths of the smallest queues are rounded."""
+    """Returns all the memories of a core. The widths of the smallest queues are rounded."""
     fifo_bits, port_bits = 8 * config.fifo_row_bytes, 8 * config.host_port_bytes
     slices, rest = divmod(fifo_bits, _FIFO_SLICE_BITS)
     wide: Literal["block", "either"] = "block" if config.save_luts else "either"

@@ -1,1 +1,1 @@
-"""The single source for the configuration, the instruction set and the register map."""
+"""This package is the one source of the configuration, instruction set and register map."""

@@ -1,4 +1,4 @@
-"""When the parts of the core worked during one run, as the RTL or the cycle model tells it."""
+"""Records when the core's parts worked during one run, as the RTL or the cycle model tells it."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,11 @@ Span = tuple[int, int]  # the first cycle, counted from START, and the one after
 
 @dataclass
 class Activity:
-    """`units` has each unit's instructions in order; `array` and `lanes`, when they took data."""
+    """Holds the spans of cycles in which each part of the core worked.
+
+    `units` has a span for each of a unit's instructions, in order. `array` and `lanes` have the
+    spans in which those took data.
+    """
 
     units: dict[Unit, list[Span]] = field(default_factory=lambda: {unit: [] for unit in Unit})
     array: list[Span] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""CMEM, the chip's own memory: where it lies among the DMAs' bytes and the weight rows."""
+"""Places CMEM, the chip's own memory, among the DMAs' byte addresses and the weight rows."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ FILL_ROWS = 64  # that FILL_CMEM has in flight
 
 
 def in_cmem(address: Any) -> Any:
-    """Of a byte or a row, as a number or in the RTL."""
+    """Returns whether a byte address or a row is in CMEM. It may be a number or an RTL value."""
     return address >> CMEM_BIT == 1
 
 
@@ -28,22 +28,25 @@ def uses_cmem(op: isa.Instruction, config: Config) -> bool:
 
 
 def pitch(config: Config) -> int:
-    """Bytes from one of its rows to the next."""
+    """Returns the bytes from one row of CMEM to the next."""
     return row_pitch(config.cols)
 
 
 def word_bytes(config: Config) -> int:
-    """That a bank moves in a cycle."""
+    """Returns the bytes that a bank of CMEM moves in a cycle."""
     return max(config.host_port_bytes, pitch(config))
 
 
 @functools.cache
 def as_weight_memory(config: Config) -> Config:
-    """A core whose weight memory is as quick as this one's CMEM."""
+    """Returns a copy of `config` whose weight memory is as quick as its CMEM."""
     quick = dict.fromkeys(("weight_bandwidth", "shared_port", "bursts_in_flight", "bus_bits"), 0)
     return dataclasses.replace(config, **quick, weight_latency=latency(bool(config.links)))
 
 
 def latency(has_sibling: bool) -> int:
-    """From an access to its answer. With a sibling, all take as long as those that go to it."""
+    """Returns the cycles from an access to CMEM until its answer.
+
+    With a sibling core, all accesses take as long as those that go to the sibling's CMEM.
+    """
     return 7 if has_sibling else 3

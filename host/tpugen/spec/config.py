@@ -1,4 +1,4 @@
-"""The parameters of one TPU: their limits, how they scale, and the ways to set them."""
+"""Defines the parameters of one TPU: their limits, how they scale, and the ways to set them."""
 
 import dataclasses
 import difflib
@@ -76,19 +76,19 @@ PRESETS["llm"] = PRESETS["train"] | {"int4": 1, "buffer_bytes": MIB}
 
 
 def _parameter(low: int, high: int, doc: str, default: int | None = None) -> Any:
-    """A field of `Config`. One without a default scales with the array."""
+    """Declares a field of `Config`. A field without a default scales with the array."""
     return dataclasses.field(default=default, metadata={"low": low, "high": high, "doc": doc})
 
 
 def _setting(low: int, high: int, doc: str, default: int | None = None) -> Any:
-    """A field of `Config` that leaves the core as it is, and describes what is around it."""
+    """Declares a field of `Config` that leaves the core as it is, and describes what is outside."""
     limits = _parameter(low, high, doc).metadata
     return dataclasses.field(default=default, metadata={**limits, "setting": True})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """A validated TPU configuration. Parameters that are left out scale with the array."""
+    """Holds a validated TPU configuration. Parameters that are left out scale with the array."""
 
     rows: int = _parameter(1, 256, "Rows of the array, R: the products in one sum", 8)
     cols: int = _parameter(1, 256, "Columns of the array, C: the output channels of one pass", 8)
@@ -209,139 +209,157 @@ class Config:
 
     @classmethod
     def preset(cls, name: str, **overrides: int) -> "Config":
-        """A named configuration, with any parameters replaced."""
+        """Returns the preset called `name`, with any given parameters replaced."""
         return from_settings({"preset": name} | overrides)
 
     @classmethod
     def load(cls, path: PathLike, **overrides: int) -> "Config":
-        """The configuration in a TOML file, with any parameters replaced."""
+        """Reads a configuration from a TOML file, and replaces any given parameters."""
         return from_settings(read_settings(path) | overrides)
 
     def on_one_port(self, **changes: int) -> "Config":
-        """With `shared_port`, and those other changes."""
+        """Returns a copy with `shared_port` set, and with any other `changes` made."""
         like_the_hosts: dict[str, Any] = {"weight_bandwidth": None, "weight_latency": None}
         return dataclasses.replace(self, **like_the_hosts | changes | {"shared_port": 1})
 
     @property
     def core(self) -> dict[str, int]:
-        """The parameters that shape the RTL."""
+        """Returns the parameters that shape the RTL, by name."""
         return {name: getattr(self, name) for name in CORE_PARAMETERS}
 
     @property
     def array(self) -> str:
-        """The array's size as the command line spells it."""
+        """Returns the array's size as the command line spells it, such as `8x8`."""
         return f"{self.rows}x{self.cols}"
 
     @property
     def banks(self) -> int:
-        """Byte-wide banks in the unified buffer, W: the bytes that one access can move."""
+        """Returns W, the unified buffer's byte-wide banks: the bytes that one access can move."""
         widest = max(self.rows, self.cols) * (1 + (self.bf16 or self.vector))
         return 1 << (max(widest, 8) - 1).bit_length()
 
     @property
     def link_words(self) -> int:
-        """That a link moves in one access to the buffer."""
+        """Returns the words that a link moves in one access to the buffer."""
         return min(4 * self.banks // self.link_bytes, 16) if self.links else 0
 
     @property
     def buffer_width(self) -> int:
-        """The banks that are built. Links get more, so that all of them can share one port."""
+        """Returns the number of the buffer's banks that are built.
+
+        A core with links gets more than `banks`, so that all its links can share one port.
+        """
         return max(self.banks, self.link_words * self.link_bytes)
 
     @property
     def operand_bytes(self) -> int:
-        """Of the widest number that the MXU multiplies."""
+        """Returns the bytes in the widest number that the MXU multiplies."""
         return 1 + self.bf16
 
     @property
     def fifo_row_bytes(self) -> int:
-        """Of a row in the weight FIFO, which is what PUSH_WEIGHTS reads for each."""
+        """Returns the bytes in a row of the weight FIFO, which PUSH_WEIGHTS reads for each row."""
         return self.cols * self.operand_bytes
 
     @property
     def formats(self) -> list[Format]:
-        """Those that the MXU multiplies."""
+        """Returns the number formats that the MXU multiplies."""
         return [Format.INT8, *[Format.BF16] * self.bf16, *[Format.E4M3, Format.E5M2] * self.fp8]
 
     @property
     def vector_lanes(self) -> int:
-        """As many words as one access to the buffer moves."""
+        """Returns the vector unit's lanes: one for each word that an access to the buffer moves."""
         return self.vector * self.banks // 4
 
     @property
     def far_row_bytes(self) -> int:
-        """Of each weight row, the bytes that have far addresses. 0 if the core has none."""
+        """Returns how many bytes of each weight row have far addresses, or 0 if the core has none.
+
+        A far address is one by which a DMA reaches weight memory.
+        """
         size = min(1 << self.cols.bit_length() - 1, self.host_port_bytes)
         suits = self.sparse and self.offset_bits == 32 and self.host_port_bytes <= _MOST_ROWS * size
         return size * bool(suits)
 
     @property
     def has_spare_port(self) -> bool:
-        """Whether the buffer has users beyond the five units of every core."""
+        """Returns whether the buffer has users beyond the five units of every core."""
         return bool(self.sparse or self.links)
 
     @property
     def chunk_rows(self) -> int:
-        """Rows in one accumulator bank."""
+        """Returns the number of rows in one accumulator bank."""
         return self.accumulator_rows // 2
 
     @property
     def taps(self) -> int:
-        """Depthwise taps that a column applies in one pass."""
+        """Returns the number of depthwise taps that a column applies in one pass."""
         return min(self.rows, _MOST_TAPS, _MOST_SAMPLES // self.fifo_row_bytes) + self.has_ninth_row
 
     @property
     def has_ninth_row(self) -> bool:
-        """Eight rows are one short of a 3×3 window, so a ninth, for depthwise taps, joins them."""
+        """Returns whether the array has a ninth row, for depthwise taps.
+
+        Eight rows are one short of a 3×3 window, so a ninth joins them.
+        """
         return self.rows == 8 and self.sum_latency == 1
 
     @property
     def lends_multipliers(self) -> bool:
-        """Whether the ninth row does without any of its own."""
+        """Returns whether the ninth row borrows the other rows' multipliers, having none itself."""
         return self.has_ninth_row and not self.save_luts
 
     @property
     def shaping(self) -> tuple[str, ...]:
-        """The parameters that a core of this `shape` must have as they are here."""
+        """Returns the names of the parameters that a core of this `shape` must have as they are."""
         far = ("host_port_bytes", "offset_bits") * self.sparse
         extras = (name for name in _EXTRAS if getattr(self, name))
         return (*_SIZES, *OPTIONS, *["sum_latency"] * self.has_ninth_row, *far, *extras)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """A program runs on just those cores that share this with the one it was compiled for."""
+        """Returns the numbers that a core must share with this one to run its programs.
+
+        A program runs on just those cores that have the shape it was compiled for.
+        """
         more = [self.far_row_bytes] * self.sparse + [n for e in _EXTRAS if (n := getattr(self, e))]
         return (*(getattr(self, name) for name in (*_SIZES, *OPTIONS)), self.taps, *more)
 
     @property
     def weight_pitch(self) -> int:
-        """Bytes from one row of weights to the next, on a bus."""
+        """Returns the bytes from one row of weights to the next, on a bus."""
         return max(row_pitch(self.cols), 8)
 
     @functools.cached_property
     def weight_pace(self) -> Fraction:
-        """Cycles that weight memory needs for each row, which a bus moves with its padding."""
+        """Returns the cycles that weight memory needs for each row.
+
+        A bus moves a row with its padding.
+        """
         is_on_bus = self.shared_port or self.bus_bits
         return self._pace(self.weight_pitch if is_on_bus else self.cols, self.weight_bandwidth)
 
     @functools.cached_property
     def host_pace(self) -> Fraction:
-        """Cycles that the host needs for each beat."""
+        """Returns the cycles that the host needs for each beat."""
         return self._pace(self.host_port_bytes, self.host_bandwidth)
 
     @property
     def ticks(self) -> int:
-        """The parts of a cycle in which both paces are whole numbers."""
+        """Returns the number of ticks in a cycle.
+
+        It is chosen so that `host_pace` and `weight_pace` are both whole numbers of ticks.
+        """
         return math.lcm(self.host_pace.denominator, self.weight_pace.denominator)
 
     @property
     def peak_tops(self) -> float:
-        """A MAC is two operations."""
+        """Returns the array's peak rate, in 10¹² operations a second. A MAC is two operations."""
         return 2 * self.rows * self.cols * self.clock_mhz / 1e6
 
     @property
     def ridge(self) -> float:
-        """MACs for each weight byte, below which weight memory cannot keep the array busy."""
+        """Returns the MACs per weight byte below which weight memory cannot keep the array busy."""
         return float(self.rows * self.weight_pace)
 
     def _pace(self, beat_bytes: int, bandwidth: int) -> Fraction:
@@ -371,7 +389,7 @@ CORE_PARAMETERS = tuple(f.name for f in dataclasses.fields(Config) if "setting" 
 
 
 def optimized(config: Config, objective: str | None) -> Config:
-    """With the compiler set to choose by `objective`, if one is given."""
+    """Returns `config` with the compiler set to choose by `objective`, if one is given."""
     if objective is None:
         return config
     if objective not in OBJECTIVES:
@@ -380,7 +398,10 @@ def optimized(config: Config, objective: str | None) -> Config:
 
 
 def require_match(program: Config, device: Config) -> None:
-    """The parameters that shape a program must agree. The others only change its speed."""
+    """Raises `InputError` unless the parameters that shape a program agree with the device's.
+
+    The other parameters only change the program's speed.
+    """
     if device.shape != program.shape:
         raise InputError(
             f"the program was compiled for {program}, and the device is {device}; "
@@ -389,7 +410,7 @@ def require_match(program: Config, device: Config) -> None:
 
 
 def from_settings(settings: Mapping[str, Any]) -> Config:
-    """Build a configuration from parameters by name, over an optional `preset`."""
+    """Builds a configuration from parameters by name, over an optional `preset`."""
     check_names(settings)
     values = dict(settings)
     return Config(**(PRESETS[values.pop("preset", "default")] | values))

@@ -1,4 +1,4 @@
-"""How much each queue of the core holds. The RTL builds these, and the cycle model counts them."""
+"""Says how much each of the core's queues holds. The RTL and the cycle model both read it."""
 
 from tpugen.spec import latencies, packets
 from tpugen.spec.config import Config
@@ -24,12 +24,15 @@ def started_instructions(unit: Unit) -> int:
 
 
 def load_beats(config: Config) -> int:
-    """That the load DMA gathers for one write to the buffer, to leave its port to the links."""
+    """Returns the beats that the load DMA gathers for one write to the buffer.
+
+    Gathering them leaves the buffer's port free for the links.
+    """
     return min(config.buffer_width // config.host_port_bytes, 8) if config.links else 1
 
 
 def burst_rows(config: Config) -> int:
-    """Of weights: a power of two that leaves room in the FIFO for a second burst."""
+    """Returns the rows in a burst of weights: a power of two that leaves FIFO room for a second."""
     return min(16, 1 << config.weight_fifo_rows.bit_length() - 2)
 
 
@@ -38,7 +41,7 @@ def weight_reads(config: Config) -> int:
 
 
 def row_cycles(config: Config) -> float:
-    """For each row of a long read of weights, during which few bursts may be in flight."""
+    """Returns the cycles for each row of a long read of weights, given `bursts_in_flight`."""
     pace, bursts = float(config.weight_pace), config.bursts_in_flight
     return (
         max(pace, (config.weight_latency / burst_rows(config) + pace) / bursts) if bursts else pace
@@ -46,22 +49,25 @@ def row_cycles(config: Config) -> float:
 
 
 def beat_sums(config: Config, mode: Mode) -> int:
-    """Sums that the lanes take in a beat. One that adds nothing has a rescale to spare."""
+    """Returns the number of sums that the lanes take in a beat.
+
+    A lane that adds nothing has a rescale to spare, and so may take two.
+    """
     if mode == Mode.RAW:
         return raw_lanes(config)
     return config.lanes * (2 if mode == Mode.REQUANTIZE and not config.serial_rescale else 1)
 
 
 def beat_cycles(config: Config, mode: Mode) -> int:
-    """From one beat to the next, at least."""
+    """Returns the fewest cycles from one beat of the activation unit to the next."""
     return latencies.SERIAL_BEAT[mode] if config.serial_rescale else 1
 
 
 def row_drain(config: Config, mode: Mode, cols: int) -> int:
-    """Cycles in which the lanes take that many sums of one row."""
+    """Returns the cycles in which the lanes take `cols` sums of one row."""
     return -(-cols // beat_sums(config, mode)) * beat_cycles(config, mode)
 
 
 def raw_lanes(config: Config) -> int:
-    """Sums in a RAW beat: as many as one write holds, in equal shares of the lanes."""
+    """Returns the sums in a RAW beat: as many as one write holds, in equal shares of the lanes."""
     return max(n for n in range(1, config.banks // 4 + 1) if config.lanes % n == 0)

@@ -1,4 +1,4 @@
-"""Instructions as text."""
+"""Turns instructions into text."""
 
 import dataclasses
 import enum
@@ -15,7 +15,7 @@ _OUTSIDE_SLOTS = ("wait", "signal", "index")
 
 
 def listing(code: bytes, config: Config) -> list[str]:
-    """A numbered line for each instruction. A jump's line ends with the number of its target."""
+    """Returns a numbered line for each instruction. A jump's line ends with its target's number."""
     starts = first_words(code, config)
     numbers = {word: number for number, word in enumerate(starts)}
     lines = []
@@ -27,7 +27,7 @@ def listing(code: bytes, config: Config) -> list[str]:
 
 
 def disassemble(instruction: isa.Instruction) -> str:
-    """One line of text, leaving out the fields that have their default value."""
+    """Returns an instruction as one line of text, without the fields that have their default."""
     words = [f"{instruction.mnemonic:<12}"]
     for field in dataclasses.fields(instruction):
         value = getattr(instruction, field.name)

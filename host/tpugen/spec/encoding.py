@@ -1,4 +1,4 @@
-"""Instructions to bytes and back. A field is as wide as the configuration needs."""
+"""Turns instructions into bytes and back. A field is as wide as the configuration needs."""
 
 import dataclasses
 import functools
@@ -14,7 +14,10 @@ from tpugen.spec.faults import Cause, DeviceFault
 
 @dataclass(frozen=True)
 class Field:
-    """A signed field holds two's complement; any other, its value less its least legal one."""
+    """Describes one field of an encoded instruction.
+
+    A signed field holds two's complement. Any other holds its value less its least legal value.
+    """
 
     name: str
     offset: int
@@ -42,7 +45,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Format:
-    """The fields that follow an instruction's opcode, from the least significant bit up."""
+    """Lists the fields that follow an instruction's opcode, from the least significant bit up."""
 
     fields: tuple[Field, ...]
     bits: int
@@ -90,13 +93,13 @@ def words_of(instruction: isa.Instruction, config: Config) -> int:
 
 
 def first_words(code: bytes, config: Config) -> list[int]:
-    """The word at which each instruction starts."""
+    """Returns the word at which each instruction starts."""
     lengths = (words_of(instruction, config) for instruction in decode(code, config))
     return [0, *itertools.accumulate(lengths)][:-1]
 
 
 def decode(code: bytes, config: Config) -> Iterator[isa.Instruction]:
-    """Yield the instructions as they lie, and fault where the core's decoder would."""
+    """Yields the instructions in stored order, and faults where the core's decoder would."""
     word = index = 0
     while word * isa.WORD_BYTES < len(code):
         instruction, words = decode_at(code, word, config, index)
@@ -105,7 +108,10 @@ def decode(code: bytes, config: Config) -> Iterator[isa.Instruction]:
 
 
 def decode_at(code: bytes, word: int, config: Config, index: int) -> tuple[isa.Instruction, int]:
-    """The instruction that starts at `word`, and its words. A fault is reported at `index`."""
+    """Returns the instruction that starts at `word`, and its length in words.
+
+    A fault is reported at instruction `index`.
+    """
     start = word * isa.WORD_BYTES
     if start >= len(code):
         raise DeviceFault(Cause.NO_HALT, index)

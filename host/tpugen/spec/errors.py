@@ -1,28 +1,31 @@
-"""The errors that tpugen raises on purpose."""
+"""Defines the errors that tpugen raises on purpose."""
 
 
 class TpugenError(Exception):
-    """Base of every error whose message is meant for the user."""
+    """This is the base of every error whose message is meant for the user."""
 
 
 class InputError(TpugenError, ValueError):
-    """A model, program, configuration or tensor cannot be used. Exit status 2."""
+    """A model, program, configuration or tensor cannot be used. The exit status is 2."""
 
 
 class ToolError(TpugenError):
-    """An external tool is missing or failed. Exit status 1."""
+    """An external tool is missing or failed. The exit status is 1."""
 
 
 class DeviceError(TpugenError):
-    """The device did not complete a program. Exit status 1."""
+    """The device did not complete a program. The exit status is 1."""
 
 
 class CheckError(TpugenError):
-    """A result differs from the golden model's, or the model's own runtime's. Exit status 1."""
+    """A result differs from that of the golden model, or of the model's own runtime.
+
+    The exit status is 1.
+    """
 
 
 def explained(error: BaseException) -> str:
-    """The cause for a user to read, whoever raised it."""
+    """Returns the cause of an error for a user to read, whoever raised it."""
     if isinstance(error, TpugenError):
         return str(error)
     if isinstance(error, MemoryError):

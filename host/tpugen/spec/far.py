@@ -1,4 +1,4 @@
-"""Far addresses, by which the DMAs and the fetcher reach weight memory in place of the window."""
+"""Defines far addresses, by which the DMAs and the fetcher reach weight memory, not the window."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ FAR = 1 << FAR_BIT  # the address of the first byte of row 0
 
 
 def far_bytes(rows: Any, config: Config) -> Any:
-    """Those of so many granted rows, as a number or in the RTL. No beat may reach past them."""
+    """Returns how many bytes of the granted `rows` have far addresses.
+
+    `rows` may be a number or an RTL value. No beat may reach past those bytes.
+    """
     bits = config.host_port_bytes.bit_length() - 1
     return rows * config.far_row_bytes >> bits << bits
 

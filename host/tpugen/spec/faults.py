@@ -1,4 +1,4 @@
-"""Why the core stops before its HALT."""
+"""Lists the reasons why the core may stop before its HALT."""
 
 import enum
 
@@ -6,7 +6,7 @@ from tpugen.spec.errors import DeviceError
 
 
 class Cause(enum.IntEnum):
-    """The value of the FAULT_CAUSE register."""
+    """Says why a run stopped. It is the value of the FAULT_CAUSE register."""
 
     NONE = 0
     ILLEGAL_INSTRUCTION = 1

@@ -1,4 +1,4 @@
-"""Users' files: read with a clear error, and written whole or not at all."""
+"""Reads users' files with clear errors, and writes them whole or not at all."""
 
 import contextlib
 import os
@@ -26,7 +26,7 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def make_folder(path: PathLike) -> Path:
-    """One that can be written into, made now if it is not there."""
+    """Returns a folder that can be written into, and makes it if it is not there."""
     try:
         Path(path).mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
@@ -36,7 +36,10 @@ def make_folder(path: PathLike) -> Path:
 
 
 def require_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike] = ()) -> None:
-    """Each can be written, and is neither an input nor another output, under any name."""
+    """Raises `InputError` unless each output can be written and is a file of its own.
+
+    An output may be neither an input nor another output, under any name.
+    """
     taken = [("input", path) for path in inputs]
     for output in outputs:
         if output is None or _is_stream(output):
@@ -52,7 +55,7 @@ def require_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLik
 
 
 def opening(path: Path) -> bytes:
-    """Enough of a file to tell what wrote it, or nothing if it cannot be read."""
+    """Returns enough of a file's start to tell what wrote it, or nothing if it cannot be read."""
     with contextlib.suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -61,7 +64,10 @@ def opening(path: Path) -> bytes:
 
 
 def require_own(path: Path, writer: str, is_own: Callable[[bytes], object]) -> None:
-    """For a name that the user did not choose. `is_own` judges the opening of a file there."""
+    """Raises `InputError` if there is a file at `path` that `writer` did not write.
+
+    This guards names that the user did not choose. `is_own` judges the file's opening bytes.
+    """
     if _replaced(path) and not is_own(opening(path)):
         raise InputError(
             f"{path} was not written by {writer}, which would replace it; "
@@ -71,7 +77,10 @@ def require_own(path: Path, writer: str, is_own: Callable[[bytes], object]) -> N
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """A file to fill, which becomes `path` if the block succeeds. A bad path fails at once."""
+    """Yields a file to fill, which becomes `path` if the block succeeds.
+
+    A bad path fails at once.
+    """
     if _is_stream(path):
         yield Path(path)
         return
@@ -93,7 +102,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_together(files: Mapping[Path, bytes]) -> None:
-    """None is replaced until all are filled."""
+    """Writes several files, and replaces none until all are filled."""
     with contextlib.ExitStack() as stack:
         for path, content in files.items():
             stack.enter_context(replacing(path)).write_bytes(content)
@@ -111,7 +120,7 @@ def _status(path: PathLike) -> os.stat_result | None:
 
 
 def _is_stream(path: PathLike) -> bool:
-    """Such as /dev/stdout."""
+    """Returns whether `path` is a pipe or a character device, such as /dev/stdout."""
     status = _status(path)
     return status is not None and stat.S_IFMT(status.st_mode) in (stat.S_IFCHR, stat.S_IFIFO)
 
@@ -122,7 +131,10 @@ def _identity(path: PathLike) -> object:
 
 
 def _replaced(path: PathLike) -> os.stat_result | None:
-    """Of the file that writing to `path` would replace, if there is one and it may be."""
+    """Returns the status of the file that writing to `path` would replace, if there is one.
+
+    It raises `InputError` if that file may not be replaced.
+    """
     if (status := _status(os.path.realpath(path))) is None:
         return None
     if stat.S_ISDIR(status.st_mode):

@@ -1,4 +1,4 @@
-"""The order in which a program's instructions run, which its scalars and jumps decide."""
+"""Follows the order in which a program's instructions run, which its scalars and jumps decide."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -47,14 +47,14 @@ class Flow:
             self.dispatched += 1
 
     def fetch_ended_by(self, op: isa.Instruction) -> range | None:
-        """For a HALT or a jump that is taken, the words that were read since `entry`."""
+        """Returns the words fetched since `entry` if `op` is a HALT or a taken jump, else None."""
         if not (isinstance(op, isa.Halt) or (isinstance(op, isa.Jump) and self.takes(op))):
             return None
         burst, ahead = depths.FETCH_BURST, self.word + 1 + depths.FETCH_WORDS
         return range(self.entry - self.entry % burst, min(ahead - ahead % burst, self.words))
 
     def takes(self, op: isa.Jump) -> bool:
-        """Whether the instruction in hand will jump."""
+        """Returns whether `op`, the instruction in hand, will jump."""
         value = self.scalars[op.scalar]
         return value == 0 if isinstance(op, isa.Branch) else value != 1
 
@@ -73,6 +73,6 @@ class Flow:
 
 
 def fetched_bytes(words: range, config: Config) -> int:
-    """In whole beats."""
+    """Returns the bytes that are read to fetch `words`, rounded up to whole beats."""
     size = len(words) * isa.WORD_BYTES
     return size + -size % config.host_port_bytes

@@ -1,4 +1,4 @@
-"""The number formats that the MXU and the vector unit read and write."""
+"""Defines the number formats that the MXU and the vector unit read and write."""
 
 import enum
 from dataclasses import dataclass
@@ -8,7 +8,11 @@ import numpy as np
 
 
 class Format(enum.IntEnum):
-    """The MXU takes the first four. A WORD moves unchanged, so it also carries an int32."""
+    """Names a number format.
+
+    The MXU takes the first four. A WORD is an fp32 that moves unchanged, so it also carries an
+    int32.
+    """
 
     INT8 = 0
     BF16 = 1
@@ -35,7 +39,7 @@ TYPES |= dict.fromkeys(("uint8", "bool"), Format.INT8)
 
 
 class Addition(enum.IntEnum):
-    """How words that arrive are added to those that are there, if they do not replace them."""
+    """Says how words that arrive are added to those that are there. With NONE they replace them."""
 
     NONE = 0
     FLOAT = 1
@@ -48,7 +52,7 @@ def addition_of(dtype: str) -> Addition:
 
 @dataclass(frozen=True)
 class Encoding:
-    """A narrow float. Codes leave out the sign; those above `largest` are not finite."""
+    """Describes a narrow float. Codes leave out the sign; those above `largest` are not finite."""
 
     exponent_bits: int
     fraction_bits: int

@@ -1,4 +1,4 @@
-"""The register map as a C header."""
+"""Writes the register map as a C header."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The depths of the core's pipelines, in cycles. The cycle model adds them up.
+"""Gives the depths of the core's pipelines, in cycles. The cycle model adds them up.
 
 The RTL takes the length of its delay lines from here. A block whose depth is fixed by its logic
 calls `require_depth`, and refuses to elaborate if the number here is another.
@@ -15,12 +15,12 @@ FIFO = 2  # from a write to an empty FIFO until the entry can be read
 
 
 def granted_read(buffer_latency: int) -> int:
-    """From the arbiter taking a read, which it granted a cycle before, to the data."""
+    """Returns the cycles from the arbiter taking a read, granted a cycle before, to the data."""
     return 1 + buffer_latency
 
 
 def lookup(buffer_latency: int) -> int:
-    """From a read that is taken as it is asked for to the data."""
+    """Returns the cycles from asking for a read that is taken at once to the data."""
     return 1 + granted_read(buffer_latency)
 
 
@@ -39,22 +39,28 @@ BANK_RELEASE = 3  # from the issue of a chunk's last beat until a pass can start
 
 
 def data_setup(buffer_latency: int) -> int:
-    """From a position in an image to its padded vector."""
+    """Returns the cycles from a position in an image to its padded vector."""
     return buffer_latency + 2
 
 
 def weight_pop(buffer_latency: int) -> int:
-    """From a pop to its row, which meets the vector that was issued in the same cycle."""
+    """Returns the cycles from a pop of the weight FIFO to its row.
+
+    The row meets the vector that was issued in the same cycle as the pop.
+    """
     return 1 + data_setup(buffer_latency)
 
 
 def array(rows: int, cols: int, sum_latency: int, product: int, ninth_row: bool) -> int:
-    """From a vector entering the array to its sums, with `product` as the PE's own latency."""
+    """Returns the cycles from a vector entering the array to its sums.
+
+    `product` is the PE's own latency.
+    """
     return product + rows * sum_latency + NINTH_ROW * ninth_row + cols - 1
 
 
 def chunk_filled(config: Config) -> int:
-    """From the read for a chunk's last output until the chunk can be drained."""
+    """Returns the cycles from the read for a chunk's last output until the chunk can be drained."""
     edge, product, add = (
         (CONVERSION, FLOAT_PRODUCT, ADDER_LATENCY) if config.bf16 else (0, PRODUCT, ACCUMULATE)
     )
@@ -63,7 +69,7 @@ def chunk_filled(config: Config) -> int:
 
 
 def bank_lead(config: Config) -> int:
-    """From the start of a pass until it first needs its bank."""
+    """Returns the cycles from the start of a pass until it first needs its accumulator bank."""
     add = ADDER_LATENCY if config.bf16 else ACCUMULATE
     return chunk_filled(config) - 1 - add - SUMS_DELAY
 
@@ -93,17 +99,23 @@ VECTOR_ACCESS = VECTOR_OPERANDS + CONVERSION  # and to its access to the buffer
 
 
 def activation_result(mode: Mode) -> int:
-    """From a beat's issue until its result asks for the buffer."""
+    """Returns the cycles from a beat's issue until its result asks for the buffer."""
     return BEAT_SUMS + DEAL + LANE[mode] + GATHER + FIFO
 
 
 def residual_read(buffer_latency: int) -> int:
-    """From the issue of a row's first beat to the read that has its residuals ready in time."""
+    """Returns the cycles from the issue of a row's first beat to the read of its residuals.
+
+    A read at that cycle has the residuals ready in time.
+    """
     return BEAT_SUMS + LANE[Mode.REQUANTIZE] - 1 - lookup(buffer_latency)
 
 
 def table_entry(buffer_latency: int) -> int:
-    """From LOAD_TABLE's issue of an entry to its write: the address, the read and a register."""
+    """Returns the cycles from LOAD_TABLE's issue of an entry to its write.
+
+    They are spent on the address, the read and a register.
+    """
     return 1 + lookup(buffer_latency) + 1
 
 
@@ -131,7 +143,10 @@ SPARSE_DONE = 2  # from the last result leaving to `done`
 
 
 def sparse_word(buffer_latency: int) -> int:
-    """From a word's issue to its sum or its copy: the read, a register and the adder."""
+    """Returns the cycles from the SparseCore's issue of a word to its sum or its copy.
+
+    They are spent on the read, a register and the adder.
+    """
     return lookup(buffer_latency) + 1 + ADDER_LATENCY
 
 

@@ -1,4 +1,4 @@
-"""The link to a board: its frames, and the byte addresses that they reach."""
+"""Defines the link to a board: its frames, and the byte addresses that they reach."""
 
 import enum
 import struct
@@ -50,7 +50,7 @@ class Queued(enum.IntEnum):
 
 
 def ram_settings(shell: Mapping[str, int]) -> dict[str, int]:
-    """Those of a `Config` that describe a board's RAM, from its shell's words."""
+    """Returns the settings of a `Config` that describe a board's RAM, from its shell's words."""
     return {
         "clock_mhz": max(round(shell["clock_hz"] / 1e6), 1),
         "shared_port": 1,
@@ -60,5 +60,5 @@ def ram_settings(shell: Mapping[str, int]) -> dict[str, int]:
 
 
 def row_pitch(cols: int) -> int:
-    """Bytes of RAM from one row of weights to the next, so that none straddles a word."""
+    """Returns the bytes of RAM from one weight row to the next, so that none straddles a word."""
     return 1 << (cols - 1).bit_length()

@@ -1,4 +1,4 @@
-"""The name that sets one core's modules and C definitions apart from another's."""
+"""Checks the name that sets one core's modules and C definitions apart from another's."""
 
 import re
 

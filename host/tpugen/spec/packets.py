@@ -1,4 +1,4 @@
-"""The sizes of what travels between chips, and of the queues that it waits in."""
+"""Gives the sizes of what travels between chips, and of the queues that it waits in."""
 
 CHIP_BITS = 12
 MAX_CHIPS = 1 << CHIP_BITS

@@ -1,4 +1,4 @@
-"""Who takes part in a collective, and the peers by which one program suits them all."""
+"""Describes who takes part in a collective, and the peers by which one program suits them all."""
 
 import dataclasses
 import functools
@@ -14,10 +14,11 @@ Groups = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True)
 class Party:
-    """The chips that differ from this one only along `axes`, as a ring for each of those.
+    """Describes the chips that take part in a collective with any one chip.
 
-    They are numbered with the last axis fastest. With `groups` of those numbers, all of one size,
-    the party is only this chip's group, as one ring in that order.
+    They differ from that chip only along `axes`, and form a ring for each of those. They are
+    numbered with the last axis fastest. With `groups` of those numbers, all of one size, the party
+    is only that chip's group, as one ring in the group's order.
     """
 
     pod: Topology
@@ -26,7 +27,10 @@ class Party:
 
     @classmethod
     def of(cls, pod: Topology, axes: Sequence[int] | None = None, groups: Groups = ()) -> "Party":
-        """By default along every axis. Groups that are lines or planes become those."""
+        """Returns the party along `axes`, or by default along every axis.
+
+        Groups that are lines or planes of the pod become a party along their axes.
+        """
         given = pod.axes if axes is None else [axis for axis in axes if axis in pod.axes]
         party = cls(pod, tuple(given), groups)
         for count in range(len(given) + 1) if groups else ():
@@ -42,7 +46,7 @@ class Party:
 
     @functools.cached_property
     def sizes(self) -> tuple[int, ...]:
-        """Of its rings."""
+        """Returns the number of chips on each of the party's rings."""
         return (
             (len(self.groups[0]),) if self.groups else tuple(self.pod.sizes[n] for n in self.axes)
         )
@@ -57,11 +61,11 @@ class Party:
 
     @functools.cached_property
     def spans(self) -> tuple[int, ...]:
-        """How far apart the numbers of neighbours are, on each ring."""
+        """Returns how far apart the numbers of neighbours are, on each ring."""
         return tuple(math.prod(self.sizes[ring + 1 :]) for ring in range(len(self.sizes)))
 
     def place(self, rank: int) -> list[int]:
-        """That chip's, on each ring."""
+        """Returns the place of chip `rank` on each ring."""
         if self.groups:
             number, group = self._group(rank)
             return [group.index(number)]
@@ -69,7 +73,7 @@ class Party:
         return [place[axis] for axis in self.axes]
 
     def member(self, rank: int, place: Sequence[int]) -> int:
-        """The rank of the chip at that place, in the party of this one."""
+        """Returns the rank of the chip at `place` in the party of chip `rank`."""
         if self.groups:
             whole, number = self.ungrouped, self._group(rank)[1][place[0] % self.chips]
             return whole.member(rank, [number // span for span in whole.spans])
@@ -87,9 +91,9 @@ class Party:
 
 @dataclass(frozen=True)
 class Peer:
-    """An entry of SEND's table: the rank of the chip that is so many `steps` up each ring.
+    """Describes an entry of SEND's table: the rank of the chip so many `steps` up each ring.
 
-    With `weights` it numbers a block instead, as the sum of that chip's places times those.
+    With `weights` it numbers a block instead, as the sum of that chip's places times the weights.
     """
 
     party: Party

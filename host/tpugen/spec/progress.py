@@ -1,4 +1,4 @@
-"""Progress of long work, on stderr."""
+"""Shows the progress of long work on stderr."""
 
 import contextlib
 import logging
@@ -17,7 +17,7 @@ _is_hidden = ContextVar("is_hidden", default=False)
 
 
 def bar(what: str, *, total: int | None) -> tqdm:
-    """A bar that shows only if the work takes more than two seconds, and is the main thread's."""
+    """Returns a bar that shows only for work on the main thread that takes over two seconds."""
     is_shown = current_thread() is main_thread() and not _is_hidden.get()
     shown: dict[str, Any] = {} if is_shown else {"disable": True}
     return tqdm(desc=what, total=total, delay=2, mininterval=1, leave=False, **shown)
@@ -25,7 +25,7 @@ def bar(what: str, *, total: int | None) -> tqdm:
 
 @contextlib.contextmanager
 def hidden() -> Iterator[None]:
-    """No bar shows during the block."""
+    """Hides the progress bars that are made during the block."""
     before = _is_hidden.set(True)
     try:
         yield
@@ -42,7 +42,7 @@ def counted(items: Collection[T], what: str) -> Iterator[T]:
 
 @contextlib.contextmanager
 def announced(what: str) -> Iterator[None]:
-    """Say that a slow step begins. It is a warning so that a Python caller sees it by default."""
+    """Says that a slow step begins, in a warning so that a Python caller sees it by default."""
     log.warning("%s ...", what)
     start = time.monotonic()
     yield

@@ -1,4 +1,4 @@
-"""What `range` lacks."""
+"""Provides the operations that `range` lacks."""
 
 
 def overlap(a: range, b: range) -> range:

@@ -1,4 +1,4 @@
-"""The register map and the performance counters. Registers are 32 bits wide."""
+"""Defines the register map and the performance counters. Registers are 32 bits wide."""
 
 import dataclasses
 import enum
@@ -18,7 +18,7 @@ PROGRAM_ALIGNMENT = FETCH_BURST * WORD_BYTES
 
 
 class Command(enum.IntFlag):
-    """Bits of COMMAND."""
+    """Names the bits of COMMAND."""
 
     START = 1
     ABORT = 2
@@ -29,7 +29,7 @@ WARM = 8  # one more, on a core with CMEM
 
 
 class Event(enum.IntFlag):
-    """Bits of EVENTS and EVENT_ENABLE."""
+    """Names the bits of EVENTS and EVENT_ENABLE."""
 
     DONE = 1
     FAULT = 2
@@ -47,13 +47,17 @@ class Register:
 
 
 def _counter(doc: str, option: str | None = None) -> Any:
-    """Without its `option`, it reads as zero."""
+    """Declares a field of `Counters`. On a core without its `option`, the counter reads as zero."""
     return dataclasses.field(default=0, metadata={"doc": doc, "option": option})
 
 
 @dataclass(frozen=True)
 class Counters:
-    """What one run cost. The four kinds of cycle add up to `cycles`."""
+    """Holds what one run cost, as the performance counters tell it.
+
+    The four kinds of cycle, `array_active`, `weight_stall`, `weight_shift` and `other`, add up to
+    `cycles`.
+    """
 
     cycles: int = _counter("Cycles from START to the DONE or FAULT event")
     array_active: int = _counter("Cycles in which a vector entered the array")
@@ -156,12 +160,12 @@ COUNTERS = {
 
 
 def whole_pages(size: int) -> int:
-    """That many bytes, rounded up to where a window can start."""
+    """Rounds `size` bytes up to whole pages, which is where a DMA window can start."""
     return size + -size % PAGE_BYTES
 
 
 def stored(register: Register, value: int, config: Config) -> int:
-    """What a register reads as, once `value` has been written to it."""
+    """Returns what a register reads as, once `value` has been written to it."""
     return (min(value, 1 << config.offset_bits) if register in OFFSETS else value) & register.mask
 
 

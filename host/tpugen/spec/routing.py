@@ -1,4 +1,4 @@
-"""Every chip's routing table, round whatever links are dead."""
+"""Makes every chip's routing table, with routes that go round any dead links."""
 
 from collections.abc import Collection
 
@@ -9,17 +9,18 @@ Table = dict[int, Route]  # by the rank of each chip that can be reached
 
 
 def tables(pod: Topology, dead: Collection[End] = ()) -> list[Table]:
-    """`dead` has the near end of each cable that cannot be used."""
+    """Returns each chip's routing table. `dead` has the near end of each unusable cable."""
     ranks = range(pod.chips)
     own = [{n: route for n in ranks if (route := pod.route(rank, n, dead))} for rank in ranks]
     return own if all(len(table) == pod.chips for table in own) else _up_then_down(pod, dead)
 
 
 def _up_then_down(pod: Topology, dead: Collection[End]) -> list[Table]:
-    """For a torus with a ring in pieces. Its chips are put in order, outwards from one of them.
+    """Returns the routing tables for a torus in which dead cables have cut a ring in pieces.
 
-    A packet goes to ever earlier chips, and then to ever later ones. So those that wait for each
-    other close no circle, on one channel.
+    The chips are put in order, outwards from one of them. A packet goes to ever earlier chips, and
+    then to ever later ones. So packets that wait for each other close no circle, even on one
+    channel.
     """
     links: list[dict[int, int]] = [{} for _ in range(pod.chips)]  # each neighbour's port
     for near in (End(rank, 2 * axis) for rank in range(pod.chips) for axis in pod.axes):

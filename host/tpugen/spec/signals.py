@@ -18,7 +18,7 @@ _GRACE_SECONDS = 5
 
 
 class Stopped(KeyboardInterrupt):
-    """SIGTERM and SIGHUP unwind the stack as Ctrl-C does."""
+    """Unwinds the stack at SIGTERM or SIGHUP, as Ctrl-C does."""
 
     def __init__(self, number: int) -> None:
         super().__init__(number)
@@ -27,9 +27,9 @@ class Stopped(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def raising_stopped() -> Iterator[None]:
-    """A signal ends the processes that the block has started, and then raises `Stopped`.
+    """Makes a signal end the processes that the block has started, and then raise `Stopped`.
 
-    One that is ignored, as under nohup, or that already has a handler, is left as it is.
+    A signal that is ignored, as under nohup, or that already has a handler, is left as it is.
     """
     defaults = (signal.SIG_DFL, signal.default_int_handler)
     handlers = {n: handler for n in _STOPPING if (handler := signal.getsignal(n)) in defaults}
@@ -57,7 +57,7 @@ def raising_stopped() -> Iterator[None]:
 
 @contextlib.contextmanager
 def stoppable() -> Iterator[None]:
-    """For a call that has files or processes to clean up. A signal has its effect after that."""
+    """Lets a block clean up its files or processes before a signal has its usual effect."""
     try:
         with raising_stopped():
             yield
@@ -67,7 +67,7 @@ def stoppable() -> Iterator[None]:
 
 
 def _end(children: Collection[psutil.Process]) -> None:
-    """With all that they started. They are asked first, so that each can clean up."""
+    """Ends the children and all that they started. Each is asked first, so that it can clean up."""
     family = list(_frozen(children))
     for number in (signal.SIGTERM, signal.SIGCONT):
         _send(family, number)
@@ -78,7 +78,10 @@ def _end(children: Collection[psutil.Process]) -> None:
 
 
 def _frozen(processes: Collection[psutil.Process]) -> Iterator[psutil.Process]:
-    """These and their descendants. Each is suspended first, or it might start another unseen."""
+    """Yields the processes and their descendants.
+
+    Each is suspended first, or it might start another unseen.
+    """
     for process in processes:
         with contextlib.suppress(psutil.Error):
             # Python's trackers of semaphores ignore SIGTERM, and end after their owners.
@@ -102,7 +105,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 @stoppable()
 def run_command(name: str, command: Sequence[str | Path], folder: Path, **environment: str) -> str:
-    """What it prints. If it fails, the error has the end of that."""
+    """Runs a command and returns what it prints. If it fails, the error has the end of that."""
     done = subprocess.run(
         command,
         cwd=folder,

@@ -1,4 +1,4 @@
-"""The SparseCore's sizes, and how a table lies in weight memory."""
+"""Gives the SparseCore's sizes, and says how a table lies in weight memory."""
 
 import enum
 
@@ -15,7 +15,7 @@ SUM_CYCLES = 8  # from adding to a sum until it can be read again
 
 
 class Outside(enum.IntEnum):
-    """What becomes of an index that is not in the table."""
+    """Says what becomes of an index that is not in the table."""
 
     FAULT = 0
     CLIP = 1  # it takes the nearest entry
@@ -23,15 +23,18 @@ class Outside(enum.IntEnum):
 
 
 def word_bytes(config: Config) -> int:
-    """The SparseCore moves a word a cycle: as many fp32 values as a weight row holds, or one."""
+    """Returns the bytes in a word, which the SparseCore moves in a cycle.
+
+    A word is as many fp32 values as a weight row holds, and at least one.
+    """
     return 4 * max(config.cols // 4, 1)
 
 
 def word_rows(config: Config) -> int:
-    """Each word starts a weight row, and takes this many."""
+    """Returns the number of weight rows that a word takes. Each word starts a row."""
     return -(-word_bytes(config) // config.cols)
 
 
 def pitch(entry_bytes: int, config: Config) -> int:
-    """Weight rows from one entry of a table to the next, without gaps."""
+    """Returns the weight rows from one entry of a table to the next, without gaps."""
     return -(-entry_bytes // word_bytes(config)) * word_rows(config)

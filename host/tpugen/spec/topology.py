@@ -1,4 +1,4 @@
-"""A pod's shape, and the cables and routes that follow from it."""
+"""Describes a pod's shape, and the cables and routes that follow from it."""
 
 import math
 import re
@@ -19,7 +19,7 @@ class End(NamedTuple):
 
 
 class Cable(NamedTuple):
-    """It carries words both ways. `near` is the port that leads up its axis."""
+    """Joins two ports, and carries words both ways. `near` is the port that leads up its axis."""
 
     near: End
     far: End
@@ -38,7 +38,7 @@ class Route(NamedTuple):
 
     @property
     def entry(self) -> int:
-        """As the ROUTE register takes it."""
+        """Returns the route as the ROUTE register takes it."""
         return self.port | (self.channel | self.either_way << 1) << PORT_BITS
 
     def for_lane(self, lane: int) -> "Route":
@@ -48,9 +48,10 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True)
 class Topology:
-    """A torus. Ranks count through it with the last axis fastest.
+    """Describes a pod as a torus. Ranks count through it with the last axis fastest.
 
-    Axis n has ports 2n, which leads up, and 2n + 1. With `paired`, the last is a chip's two cores.
+    Axis n has ports 2n, which leads up, and 2n + 1. With `paired`, the last axis is a chip's two
+    cores.
     """
 
     sizes: tuple[int, ...]
@@ -75,12 +76,12 @@ class Topology:
 
     @property
     def chips(self) -> int:
-        """Each core of a pair counts as one."""
+        """Returns the number of chips. Each core of a pair counts as one."""
         return math.prod(self.sizes)
 
     @property
     def axes(self) -> list[int]:
-        """Those with more than one chip."""
+        """Returns the axes that have more than one chip."""
         return [axis for axis, size in enumerate(self.sizes) if size > 1]
 
     def require_ports(self, config: Config) -> None:
@@ -91,19 +92,19 @@ class Topology:
             )
 
     def span(self, axis: int) -> int:
-        """The ranks from one chip to the next along `axis`."""
+        """Returns the difference in rank from one chip to the next along `axis`."""
         return math.prod(self.sizes[axis + 1 :])
 
     def place(self, rank: int) -> list[int]:
         return [rank // self.span(axis) % size for axis, size in enumerate(self.sizes)]
 
     def rank(self, place: Iterable[int]) -> int:
-        """Each of its numbers may have gone round its axis."""
+        """Returns the rank of the chip at `place`, whose numbers wrap round their axes."""
         steps = zip(place, self.sizes, strict=True)
         return sum(n % size * self.span(axis) for axis, (n, size) in enumerate(steps))
 
     def beyond(self, end: End) -> End:
-        """The other end of its cable."""
+        """Returns the other end of the cable at `end`."""
         place, (axis, down) = self.place(end.chip), divmod(end.port, 2)
         place[axis] += -1 if down else 1
         return End(self.rank(place), end.port ^ 1)
@@ -116,10 +117,12 @@ class Topology:
         return [Cable(end, self.beyond(end), self.latency(end.port // 2, config)) for end in ends]
 
     def route(self, rank: int, target: int, dead: Collection[End] = ()) -> Route | None:
-        """An axis at a time, the shorter way round, unless a cable with a `dead` near end is there.
+        """Returns the next hop from `rank` to `target`, or None if dead cables block both ways.
 
-        A packet is on channel 0 while it has yet to cross between a ring's last chip and its
-        first, and otherwise on 1. So the packets that wait for each other never close a circle.
+        A packet goes an axis at a time, and the shorter way round, unless a cable with a `dead`
+        near end is there. It is on channel 0 while it has yet to cross between a ring's last chip
+        and its first, and otherwise on 1. So the packets that wait for each other never close a
+        circle.
         """
         for axis, (here, there) in enumerate(zip(*map(self.place, (rank, target)), strict=True)):
             if here == there:

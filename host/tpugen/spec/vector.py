@@ -1,4 +1,4 @@
-"""The vector unit's registers, its operations and the table behind its special functions."""
+"""Defines the vector unit's registers, its operations and the table for its special functions."""
 
 import enum
 import functools
@@ -23,10 +23,11 @@ class Access(enum.IntEnum):
 
 
 class Logic(enum.IntEnum):
-    """A comparison gives the int32 1 or 0. SELECT gives a where c has any bit set, and b elsewhere.
+    """Names the operations of the logic slot.
 
-    From INT_ADD on, they are the integer ALU's, which wraps at 32 bits. From FIXED_MULTIPLY on,
-    they are the steps of fixed-point arithmetic.
+    A comparison gives the int32 1 or 0. SELECT gives a where c has any bit set, and b elsewhere.
+    From INT_ADD on, the operations are the integer ALU's, which wraps at 32 bits. From
+    FIXED_MULTIPLY on, they are the steps of fixed-point arithmetic.
     """
 
     MOVE = 0
@@ -61,7 +62,10 @@ class Logic(enum.IntEnum):
 
 
 class Special(enum.IntEnum):
-    """DIVIDE gives a / c. TO_INT rounds toward zero, saturates, and makes 0 of NaN."""
+    """Names the functions of the special slot.
+
+    DIVIDE gives a / c. TO_INT rounds toward zero, saturates, and makes 0 of NaN.
+    """
 
     EXP2 = 0
     LOG2 = 1
@@ -91,7 +95,10 @@ _REDUCED: dict[Special, Callable[[float, bool], float]] = {
 
 @functools.cache
 def parabolas() -> list[tuple[int, int, int]]:
-    """By function and segment. Each meets its function at both ends and in the middle."""
+    """Returns the coefficients of the parabolas, by function and segment.
+
+    Each parabola meets its function at both ends of its segment and in the middle.
+    """
     segments, table = 1 << SEGMENT_BITS, []
     for function in _REDUCED.values():
         for number in range(segments):

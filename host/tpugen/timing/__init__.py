@@ -1,7 +1,8 @@
-"""The cycle model: the core's units as processes that pass each other bursts, passes and chunks.
+"""Models the core's cycles, with units as processes that exchange bursts, passes and chunks.
 
-Its numbers are the depths and latencies of the RTL's pipelines, and none comes from a network.
-Cycles count from START. Tests hold it to the RTL, instruction by instruction.
+The model's numbers are the depths and latencies of the RTL's pipelines, and none comes from a
+neural network. Cycles count from START. Tests hold the model to the RTL, instruction by
+instruction.
 """
 
 import itertools
@@ -50,10 +51,12 @@ def simulate(
     peers: Sequence[Peer] = (),
     times: Sequence[tuple[int, int | Fraction]] = (),
 ) -> Timing:
-    """A stretch begins at each instruction of `starts`. `watch` adds the array and the lanes.
+    """Models a WARM run of `code`, and returns its cycles and costs, stretch by stretch.
 
-    From each instruction of `times` on, every one stands for that many. Without `watch`, a few laps
-    of each long loop stand for the rest too, and `activity` has only those. The run is a WARM one.
+    A stretch begins at each instruction of `starts`. Each pair in `times` is an instruction and a
+    count: from that instruction on, every one stands for that many. `watch` adds the array and the
+    lanes to the result's `activity`. Without `watch`, a few laps of each long loop stand for the
+    rest too, and `activity` has only those laps.
     """
     listing, runs = Listing(starts, times), follow(code, config, shorten=not watch)
     pieces = list(map(listing.pieces, runs))

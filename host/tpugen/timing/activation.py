@@ -1,4 +1,4 @@
-"""The activation unit, a chunk at a time, and the vector unit that shares its queue."""
+"""Models the activation unit, a chunk at a time, and the vector unit that shares its queue."""
 
 import functools
 import math
@@ -21,7 +21,7 @@ Write = tuple[int, int]  # when a result is ready, and when the buffer takes it
 
 @dataclass(frozen=True)
 class _Drain:
-    """Its times count from the first cycle in which the chunk could issue."""
+    """Holds the timing of a chunk's drain, counted from the first cycle in which it could issue."""
 
     last_issue: int
     claims: bytes
@@ -32,7 +32,10 @@ class _Drain:
 def _drain(
     rows: int, beats: int, period: int, mode: Mode, buffer_latency: int, backlog: tuple[Write, ...]
 ) -> _Drain:
-    """Goes cycle by cycle, as residuals and results share a port that is granted a cycle ahead."""
+    """Returns the timing of one chunk's drain.
+
+    It goes cycle by cycle, as residuals and results share a port that is granted a cycle ahead.
+    """
     results, reads = deque(ready for ready, _ in backlog), set()
     writes: deque[Write] = deque(maxlen=depths.RESULTS)
     claims, issued, last_issue = bytearray(), 0, -period
@@ -97,7 +100,7 @@ class ActivationUnit:
     async def _vector(
         self, op: isa.Vector, cost: Cost, cycle: int, spans: list[Span] | None
     ) -> int:
-        """Returns when the vector unit lets the instruction go."""
+        """Models a VECTOR, and returns the cycle in which the vector unit lets it go."""
         await self._clock.until(cycle)
         uses, loop = self._accesses[: op.last + 1], slice(op.loop_first, op.loop_last + 1)
         uses[loop] *= op.steps
@@ -132,7 +135,7 @@ class ActivationUnit:
     async def _activate(
         self, op: isa.Activate, cost: Cost, cycle: int, spans: list[Span] | None
     ) -> int:
-        """Returns when the buffer takes the last write."""
+        """Models an ACTIVATE, and returns the cycle in which the buffer takes its last write."""
         config, matrix, mode = self._config, self._matrix, Mode(op.mode)
         lanes, rows = depths.beat_sums(config, mode), op.outer * op.inner
         period, rested = depths.beat_cycles(config, mode), 0

@@ -1,4 +1,4 @@
-"""A unit's branch to CMEM. Its banks are taken to be free, as streams soon follow each other."""
+"""Models a unit's branch to CMEM. The banks count as free, as streams soon follow each other."""
 
 from collections.abc import Sequence
 
@@ -7,14 +7,14 @@ from tpugen.spec.config import Config
 
 
 class ReadBranch:
-    """Gives the cycles of its beats as a port would, for which they are on the bus."""
+    """Models reads from CMEM. Like a port, it gives the cycles in which beats are on the bus."""
 
     def __init__(self, config: Config) -> None:
         self._latency = cmem.latency(bool(config.links)) - latencies.READ_BEAT
         self._was_here, self._settled, self._free = False, 0, 0
 
     def admit(self, cycle: int, *, is_here: bool) -> int:
-        """Returns when a request goes on. It waits for any beats that the other memory owes."""
+        """Returns the cycle in which a request goes on, after any beats the other memory owes."""
         switches, self._was_here = is_here != self._was_here, is_here
         return max(cycle, self._settled * switches, self._free * is_here)
 
@@ -27,5 +27,8 @@ class ReadBranch:
 
 
 def write_latency(config: Config) -> int:
-    """From a write's last beat until a port with that latency would have had its answer."""
+    """Returns the latency that a port would need to answer a write as soon as CMEM does.
+
+    It counts from the write's last beat.
+    """
     return cmem.latency(bool(config.links)) - latencies.WRITE_ANSWER - 1

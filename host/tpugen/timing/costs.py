@@ -1,4 +1,4 @@
-"""What the model adds up."""
+"""Defines what the cycle model adds up."""
 
 from dataclasses import dataclass, fields
 from fractions import Fraction
@@ -9,7 +9,7 @@ from tpugen.spec.registers import Counters
 
 @dataclass(slots=True)
 class Cost:
-    """Of one stretch of a program. Most are the RTL's counters of the same names."""
+    """Holds the costs of one stretch of a program. Most are the RTL's counters of the same name."""
 
     array_done: int = 0  # the cycle after its last vector
     vector_done: int = 0  # and after its last bundle, look-up or exchange
@@ -52,7 +52,10 @@ class Cost:
     tiles: int = 0  # of outputs, each an ACTIVATE
 
     def add(self, other: "Cost", times: int | Fraction = 1) -> None:
-        """Adds its counts. The cycles at which it was done mean nothing in a sum."""
+        """Adds the counts of `other`, `times` over.
+
+        The cycles at which it was done mean nothing in a sum, and are left out.
+        """
         for name in _COUNTS:
             if count := getattr(other, name):
                 setattr(self, name, getattr(self, name) + count * times)
@@ -74,7 +77,11 @@ _COUNTS = [f.name for f in fields(Cost) if f.name not in ("array_done", "vector_
 
 @dataclass(frozen=True)
 class Timing:
-    """A stretch lasts from the last vector or bundle of the one before to its own, or the end."""
+    """Holds the cycle model's results, for the whole run and for each stretch.
+
+    A stretch lasts from the last vector or bundle of the stretch before to its own last, or to the
+    end of the run.
+    """
 
     counters: Counters
     stretches: list[tuple[Counters, Cost]]

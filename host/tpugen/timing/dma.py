@@ -1,4 +1,4 @@
-"""The three DMAs."""
+"""Models the load DMA and the store DMA."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ def _bursts(op: isa.Transfer, width: int) -> Iterator[tuple[int, int, bool]]:
 
 
 def _gap(config: Config) -> int:
-    """From a burst leaving its register until the next can enter."""
+    """Returns the cycles from a burst leaving its register until the next can enter."""
     return 0 if config.links else 1
 
 
@@ -97,7 +97,7 @@ class LoadDma:
                 cost.load_held += held
 
     async def gather(self, spare: SpareClaims) -> None:
-        """In place of `write`, on a core with links."""
+        """Writes several beats to the buffer at once, in place of `write` on a core with links."""
         left = written = 0
         while True:
             answers, last = await self._asked.get()
@@ -145,7 +145,7 @@ class StoreDma:
             cost.store_held += self._queue.finish(self._may_send)[1]
 
     async def _send(self, cycle: int, beats: int, far: bool, cached: bool) -> int:
-        """Returns when the last beat's address is made."""
+        """Sends a burst, and returns the cycle in which its last beat's address is made."""
         latency = latencies.granted_read(self._config.buffer_latency) + latencies.FIFO
         first, second = self._rivals
         for left in reversed(range(beats)):
@@ -168,7 +168,7 @@ class StoreDma:
         return cycle
 
     async def _write_rows(self, cycle: int) -> int:
-        """Each of a far beat's is a burst. Returns when the last is taken."""
+        """Writes each weight row of a far beat as a burst, and returns when the last is taken."""
         weights = self._config.weight_pace, 0, self._config.weight_latency
         for _ in range(far_rows(self._config)):
             _, (cycle,) = await self._paths.weight_writes.book(cycle + 1, 1, *weights)

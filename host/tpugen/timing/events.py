@@ -13,7 +13,10 @@ Waiting = Generator[Any, None, T]
 
 
 class Clock:
-    """All that happens before `now` is known. A process waits for it only to use what is shared."""
+    """Schedules the processes. All that happens before `now` is known.
+
+    A process waits for the clock only to use something that is shared.
+    """
 
     def __init__(self) -> None:
         self.now = 0
@@ -28,7 +31,10 @@ class Clock:
         yield cycle
 
     def run(self, *processes: Process) -> Any:
-        """Returns what the first process does, or None if it never ends. Ties go by this order."""
+        """Runs the processes, and returns the first one's result, or None if it never ends.
+
+        Processes that wake in the same cycle go in the order given.
+        """
         for process in processes:
             self.spawn(process)
         sleeping: list[tuple[int, int, Process]] = []
@@ -77,7 +83,7 @@ class Channel(Generic[T]):
         return self._items.popleft()
 
     def drained(self) -> list[T]:
-        """Takes all that it holds, without waiting."""
+        """Takes all the items that the channel holds, without waiting."""
         items = list(self._items)
         self._items.clear()
         return items
@@ -90,7 +96,7 @@ class Channel(Generic[T]):
 
     @types.coroutine
     def some(self, most: int) -> Waiting[list[T]]:
-        """Takes as many as it holds, up to `most`, and waits if that is none."""
+        """Takes as many items as the channel holds, up to `most`, and waits if it is empty."""
         while not self._items:
             yield self
         take = self._items.popleft

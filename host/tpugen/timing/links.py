@@ -1,4 +1,4 @@
-"""The LINK unit, a packet at a time. Every chip sends and lands as the first one does."""
+"""Models the LINK unit, a packet at a time. Every chip sends and lands as the first one does."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -19,7 +19,11 @@ _MOST_CHIPS = 64  # whose routers it follows, where their traffic differs
 
 
 def _is_uneven(peer: Peer) -> bool:
-    """Groups differ, and so do the queues of packets that turn, as their channels do."""
+    """Returns whether the traffic to `peer` differs from chip to chip.
+
+    It does with groups, and with packets that turn onto another axis, whose queues differ as their
+    channels do.
+    """
     return bool(peer.party.groups) or (peer.weights is None and sum(map(bool, peer.steps)) > 1)
 
 
@@ -113,7 +117,10 @@ class LinkUnit:
             lane.finished.put(cycle)
 
     async def _payload(self, lane: _Lane, payload: range, total: int, cycle: int) -> int:
-        """Returns when its last word goes, which each does once the access that has it is there."""
+        """Returns the cycle in which a payload's last word goes.
+
+        Each word goes once the buffer access that has it is there.
+        """
         word = payload.start
         while word < payload.stop:
             if word % self._parts == 0:
@@ -130,7 +137,10 @@ class LinkUnit:
         return self._ways[key]
 
     def _arrive(self, end: End, packet: Packet, cycle: int) -> None:
-        """Only the first chip's buffer is modelled, and the others' are taken to be free."""
+        """Takes a packet that has reached its chip.
+
+        Only the first chip's buffer is modelled, and the others' are taken to be free.
+        """
         op, notifies = packet.cargo
         if not end.chip:
             self._arrivals[end.port].put((packet, cycle + latencies.FIFO))
@@ -139,7 +149,7 @@ class LinkUnit:
             self._flags[op.flag][end.chip].put(written + latencies.NOTIFY)
 
     def _landing(self, op: isa.Send) -> int:
-        """From a word reaching the lander until its access asks for the buffer."""
+        """Returns the cycles from a word reaching the lander until it asks for the buffer."""
         return (
             2 * latencies.FIFO + ADDER_LATENCY * self._config.bf16 + self._fetching * bool(op.add)
         )

@@ -1,4 +1,4 @@
-"""The matrix unit, a pass at a time."""
+"""Models the matrix unit, a pass at a time."""
 
 import bisect
 import itertools
@@ -25,7 +25,7 @@ _WORTH_WATCHING = 8  # laps
 
 @dataclass
 class Draining:
-    """How far the activation unit is, which bounds what the matrix unit may skip."""
+    """Records how far the activation unit has got, which bounds what the matrix unit may skip."""
 
     idle_from: float = 0
     groups_left: int = 0  # of the ACTIVATE in hand
@@ -33,12 +33,12 @@ class Draining:
 
 
 def _tail(op: isa.Matmul, tile: Tile) -> int:
-    """Reads that a line needs after that of its last output."""
+    """Returns the number of reads that a line needs after the read for its last output."""
     return tile.width - 1 - tile.after if op.depthwise else 0
 
 
 def _count(op: isa.Matmul, rows: int, reads: int, cost: Cost, config: Config) -> None:
-    """For a MATMUL whose tiles have so many `rows` in each group, and which made those `reads`."""
+    """Adds a MATMUL's work to `cost`, given the `rows` of each group's tiles and its `reads`."""
     channels = (op.groups - 1) * config.cols + op.last_cols
     macs = rows * channels * op.images * op.outer * op.inner
     has_bf16 = Format.BF16 in (op.format, op.weight_format)
@@ -52,9 +52,10 @@ def _count(op: isa.Matmul, rows: int, reads: int, cost: Cost, config: Config) ->
 
 
 class MatrixUnit:
-    """The activation unit takes `parameters` and `chunks`, and gives their room back.
+    """Runs MATMUL instructions.
 
-    It skips laps only after the cycle that `idle_from` gives, from which no other unit is at work.
+    The activation unit takes `parameters` and `chunks`, and gives their room back. The matrix unit
+    skips laps only after the cycle that `idle_from` gives, from which no other unit is at work.
     """
 
     def __init__(
@@ -145,7 +146,7 @@ class MatrixUnit:
         )
 
     async def _sample(self, steady: Steady, cost: Cost) -> Sample | None:
-        """The latest laps, if they were alike and nothing else went on meanwhile."""
+        """Returns the latest laps as a sample, if they were alike and nothing else went on."""
         await self._clock.until(self._swapped)
         if (idle_from := self._idle_from()) > self._may_issue:
             self._watch_from = self._may_issue + _BUSY_CYCLES
@@ -154,7 +155,10 @@ class MatrixUnit:
         return sample if sample and idle_from <= sample.start.now else None
 
     def _skip(self, sample: Sample, most: int, rows: int, passes: int, cost: Cost) -> int:
-        """Lets it stand for up to `most` laps, each of those rows and passes."""
+        """Lets the sample stand for up to `most` laps, and returns how many are skipped.
+
+        Each lap has `rows` rows of weights and `passes` passes.
+        """
         spare_rows, spare_passes = self._weights.unasked - 1, self._unmade - _LAST_PASSES
         most = min(most, spare_rows // rows, spare_passes // passes)
         if (skipped := most - most % sample.period) <= 0:
@@ -171,7 +175,7 @@ class MatrixUnit:
         return skipped
 
     async def _send_parameters(self, op: isa.Matmul, rows: int) -> list[int]:
-        """Returns when each sets out."""
+        """Sends rows of parameters to the activation unit, and returns when each sets out."""
         pops: list[int] = []
         for row in range(1, rows + 1):
             cycle = await self.parameter_room.get()
@@ -186,7 +190,7 @@ class MatrixUnit:
     async def _passes(
         self, op: isa.Matmul, tile: Tile, left: int, pops: list[int], cost: Cost
     ) -> None:
-        """So many in a row, with tiles of one shape."""
+        """Models `left` passes in a row, whose tiles all have one shape."""
         outputs, steady = op.outer * op.inner, self._watch(op, left, op.fifo_rows(tile))
         reads = op.images * (tile.reads(op.outer, op.inner) if op.depthwise else outputs)
         while left:
@@ -226,7 +230,7 @@ class MatrixUnit:
             spans.append((spans.pop()[0] if joined else self._swapped + 1, self._may_issue + 1))
 
     async def _unpack(self, cycle: int, rows: int, pops: list[int]) -> None:
-        """Every second row comes with the one before, and takes the cycle after it."""
+        """Pops packed rows. Every second row comes with the one before, and goes a cycle later."""
         for row in range(rows):
             if row % 2:
                 pops.append(self._may_pop)

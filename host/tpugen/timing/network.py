@@ -1,4 +1,4 @@
-"""The routers and the cables, a packet at a time.
+"""Models the routers and the cables, a packet at a time.
 
 Where all chips of a sound torus do alike, one stands for all: a packet takes that chip's own port
 at each hop, as its twins from other chips do, and then lands there.
@@ -27,7 +27,7 @@ class Packet:
 
 @dataclass(eq=False)
 class _Output:
-    """Of a crossbar. It has the cycles at which each channel's credits come back, sorted."""
+    """Models a crossbar's output. `credits` has when each channel's credits come back, sorted."""
 
     credits: list[list[int]] = field(default_factory=lambda: [[0] * SLOTS for _ in range(CHANNELS)])
     debts: list[int] = field(default_factory=lambda: [0] * CHANNELS)
@@ -46,7 +46,10 @@ class _Inbox:
 
 
 class Network:
-    """`land` is told of each packet that gets home: where, and when its first word is read."""
+    """Carries packets between the chips of a pod.
+
+    `land` is told of each packet that gets home: where, and when its first word is read.
+    """
 
     def __init__(
         self,
@@ -89,7 +92,7 @@ class Network:
             self._clock.spawn(self._switch(chip, cycle))
 
     async def _switch(self, chip: int, cycle: int) -> None:
-        """Packets that go straight on come first, and the others take turns."""
+        """Grants a chip's outputs. Packets that go straight on come first; others take turns."""
         await self._clock.until(cycle)
         self._wakings.remove((chip, cycle))
         cycle, count = max(cycle, self._clock.now), 2 * self._config.links
@@ -117,7 +120,7 @@ class Network:
                 self._grant(inbox, channel, output, cycle)
 
     def _output(self, inbox: _Inbox, hop: Route) -> tuple[_Output, bool]:
-        """The one that it wants, and whether it has the right of way there."""
+        """Returns the output that a packet wants, and whether it has the right of way there."""
         output = (
             self._homes[inbox.end]
             if hop.port == HOME
@@ -150,7 +153,11 @@ class Network:
         self._store(self._theirs[self._beyond(way)], hop.channel, packet)
 
     def _return_credit(self, end: End, channel: int, cycle: int) -> None:
-        """It goes with the next frame the other way, and counts once all of that is there."""
+        """Gives a credit back to the chip that sent a packet.
+
+        The credit goes with the next frame the other way, and counts once all of that frame is
+        there.
+        """
         back, giver = self._links[end], self._beyond(end)
         if back.free + back.frame > cycle and back.free > self._clock.now:
             cycle += (back.free - cycle) % back.frame + back.frame

@@ -15,7 +15,7 @@ from tpugen.timing.runs import Run
 
 @dataclass
 class Piece:
-    """Instructions of one run that lie in one stretch, and each stand for as many."""
+    """Holds the instructions of one run that lie in one stretch, and each stand for `times`."""
 
     stretch: int
     instructions: int
@@ -25,7 +25,7 @@ class Piece:
 
 
 class Listing:
-    """Where a program's stretches start, and how many each of its instructions stands for."""
+    """Knows where a program's stretches start, and how many each of its instructions stands for."""
 
     def __init__(self, starts: Iterable[int], times: Sequence[tuple[int, int | Fraction]]) -> None:
         self.starts, self._times = sorted({0, *starts}), {0: 1} | dict(times)
@@ -43,7 +43,7 @@ class Listing:
 
 
 def costs_of(pieces: list[Piece], progress: tqdm) -> Iterator[Cost]:
-    """One for each instruction."""
+    """Yields, for each instruction, the cost of the piece that it lies in."""
     for piece in pieces:
         yield from itertools.repeat(piece.cost, piece.instructions)
         progress.update()
@@ -75,7 +75,10 @@ def _share_out(cycles: int, pieces: list[Piece]) -> None:
 
 
 def _behind(sample: list[Piece]) -> float:
-    """A DMA may be slower than the array, and yet have slots enough to hide that in a sample."""
+    """Returns the cycles by which a DMA falls behind over the repeats of a sample.
+
+    A DMA may be slower than the array, and yet have slots enough to hide that in the sample itself.
+    """
     loads = stores = 0.0
     for piece in sample:
         cycles, others = piece.cycles + piece.cost.skipped, piece.times - 1

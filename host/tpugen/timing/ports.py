@@ -1,4 +1,4 @@
-"""What the units share: the memories' ports, and the buffer's second port."""
+"""Models what the units share: the memories' ports, and the buffer's second port."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -13,9 +13,10 @@ _KEPT_CYCLES = 4096  # far more than a process ever lags behind the clock
 
 
 class Path:
-    """One direction of a memory, or the port that all share. It serves bursts as they are offered.
+    """Models one direction of a memory, or the port that all share.
 
-    Its time runs in `ticks` to a cycle, so that fractions of a cycle carry over.
+    It serves bursts as they are offered. Its time runs in `ticks` to a cycle, so that fractions of
+    a cycle carry over.
     """
 
     def __init__(self, clock: Clock, config: Config) -> None:
@@ -63,7 +64,7 @@ class ReadPort:
         self._room, self._free, self.asked = deque([0] * (in_flight + 1)), 0, 0
 
     async def read(self, cycle: int, beats: int) -> Sequence[int]:
-        """Returns when each beat comes. `asked` becomes the cycle that the request was taken."""
+        """Returns when each beat comes, and sets `asked` to when the request was taken."""
         self.asked = max(cycle, self._free, self._room.popleft())
         self._free = self.asked + latencies.READ_SPACING
         taken, answers = await self._path.book(self.asked + 1, beats, self._pace, self._latency)
@@ -105,7 +106,7 @@ class HostReads:
 
 
 def far_rows(config: Config) -> int:
-    """Of weights, for each beat of the DMAs'."""
+    """Returns the number of weight rows in each far beat of a DMA."""
     return config.host_port_bytes // config.far_row_bytes
 
 
@@ -146,7 +147,7 @@ class Claims:
 
 
 class SpareClaims(Claims):
-    """The SparseCore and the links claim the single cycles that `rivals` leave."""
+    """Records the claims of the SparseCore and the links, on single cycles that `rivals` leave."""
 
     def __init__(self, clock: Clock, rivals: "Rivals") -> None:
         super().__init__(clock)
@@ -155,9 +156,10 @@ class SpareClaims(Claims):
     async def take(
         self, cycle: int, count: int, spacing: int = 1, *, is_first: bool = False
     ) -> int:
-        """Access n is wanted `spacing` × n after `cycle`. Returns when the last is made.
+        """Claims cycles for `count` accesses, and returns the cycle in which the last is made.
 
-        One that `is_first` among these users goes at once, and the others lose the next free cycle.
+        Access n is wanted `spacing` × n cycles after `cycle`. An access that `is_first` among these
+        users goes at once, and the others lose the next free cycle.
         """
         await self._clock.until(cycle)
         taken, granted = self._cycles, cycle - 1
@@ -186,7 +188,7 @@ class JointClaims:
 
 
 class EitherPort:
-    """For a unit that may use either of the buffer's ports, and waits only while both are taken."""
+    """Joins the buffer's two ports for a unit that may use either, and waits if both are taken."""
 
     def __init__(self, first: Claims, second: "Rivals") -> None:
         self._first, self._second = first, second

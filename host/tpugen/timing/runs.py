@@ -1,4 +1,4 @@
-"""The path that a program takes, as far as that can be known without its data."""
+"""Follows the path that a program takes, as far as that can be known without its data."""
 
 import bisect
 import functools
@@ -19,7 +19,7 @@ MAX_REPEATED = 2_000_000
 
 @dataclass
 class Run:
-    """Instructions that follow each other, up to a jump that is taken or to the HALT."""
+    """Holds instructions that follow each other, up to a jump that is taken or to the HALT."""
 
     first: int  # the first one's number in the listing
     words: range
@@ -29,7 +29,10 @@ class Run:
 
 
 def follow(code: bytes, config: Config, *, shorten: bool = False) -> list[Run]:
-    """A scalar that is loaded counts as zero. `shorten` leaves out most laps of a long loop."""
+    """Returns the runs of instructions that a program goes through, in order.
+
+    A scalar that is loaded counts as zero. `shorten` leaves out most laps of a long loop.
+    """
     flow, runs, instructions = Flow(code, config, load=lambda _: 0), list[Run](), []
     # Any stride brings an address back to the same byte of a beat after this many laps.
     loops = _Loops(flow, runs, sample=config.host_port_bytes if shorten else None)
@@ -55,7 +58,7 @@ def follow(code: bytes, config: Config, *, shorten: bool = False) -> list[Run]:
 
 @dataclass(frozen=True)
 class _Lap:
-    """The state as a backward jump is taken, and what has happened since it last was."""
+    """Records the state as a backward jump is taken, and what has happened since it last was."""
 
     runs: int
     decisions: int
@@ -77,7 +80,7 @@ class _Loops:
         self._alike: dict[int, list[_Lap]] = {}  # the latest laps of the jump at each word
 
     def meet(self, op: isa.Jump) -> None:
-        """Call it before `op` is executed."""
+        """Notes a jump, and may skip laps of its loop. Call this before `op` is executed."""
         word = self._flow.word
         if op.words <= 0 and self._flow.takes(op):
             laps = self._add_lap(self._alike.setdefault(word, []))

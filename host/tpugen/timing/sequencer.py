@@ -1,4 +1,4 @@
-"""Fetch, decode, and the units' queues with their tokens."""
+"""Models fetch, decode, and the units' queues with their tokens."""
 
 import math
 from collections import deque
@@ -22,7 +22,10 @@ _UNITS_IN = [[unit for unit in Unit if mask >> unit & 1] for mask in range(1 << 
 
 
 class Queue:
-    """A unit calls `start`, `release` and `finish` once for each instruction, in order."""
+    """Models a unit's queue of instructions.
+
+    The unit calls `start`, `release` and `finish` once for each instruction, in order.
+    """
 
     def __init__(self, clock: Clock, finished: Channel[int], spans: list[Span], unit: Unit) -> None:
         self.waiting: Channel[tuple[isa.Queued, Cost, int]] = Channel(clock)
@@ -39,7 +42,7 @@ class Queue:
         return math.inf if self._running else self._done
 
     async def start(self) -> tuple[Any, Cost, int]:
-        """The next instruction, and the cycle in which the unit first sees it."""
+        """Returns the next instruction, its cost, and the cycle in which the unit first sees it."""
         op, cost, cycle = await self.waiting.get()
         cycle = max(cycle, self._free, await self._may_run.get())
         for giver in _UNITS_IN[op.wait]:
@@ -49,7 +52,7 @@ class Queue:
         return op, cost, seen
 
     def release(self, cycle: int) -> None:
-        """The unit needs the instruction's fields no longer."""
+        """Notes that the unit no longer needs the instruction's fields."""
         self._free = cycle + latencies.QUEUE_POP
         self.room.put(self._free + 1)
 
@@ -81,7 +84,10 @@ class Sequencer:
         self._beside_products = [self.queues[unit] for unit in Unit if unit not in _PRODUCTS]
 
     def idle_from(self) -> float:
-        """Of itself, and of every unit but the three through which a product flows."""
+        """Returns the cycle from which the fetcher and the units are idle.
+
+        The three units through which a product flows do not count.
+        """
         return max(self._fetching, *(queue.idle_from for queue in self._beside_products))
 
     async def fetch(self, host: HostReads, runs: list[Run]) -> None:
@@ -98,7 +104,10 @@ class Sequencer:
                 cycle = asked + 1
 
     async def decode(self, runs: Iterable[tuple[Run, Iterable[Cost]]]) -> int:
-        """Each instruction comes with the cost that it adds to. Returns the cycles of them all."""
+        """Dispatches every instruction, and returns the cycles that they all take.
+
+        Each instruction comes with the cost that it adds to.
+        """
         cycle = 0
         for run, costs in runs:
             cycle = await self._skip(run.words.start - run.fetched.start, cycle)
@@ -144,7 +153,10 @@ class Sequencer:
         return cycle + (latencies.DECODE if uses_scalars else 1)
 
     async def _restart(self, cycle: int, unread: int) -> int:
-        """A jump was offered in the cycle before. It waits for the words that were read ahead."""
+        """Returns the cycle in which the fetcher restarts, for a jump offered just before `cycle`.
+
+        The restart waits for the words that were read ahead.
+        """
         answered = await latest(self._arrived, unread) - latencies.FIFO
         restart = max(cycle - 1 + latencies.JUMP_CHECK, answered + 1) + 1
         self._taken.drained()

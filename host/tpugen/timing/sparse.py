@@ -1,4 +1,4 @@
-"""The SparseCore, a row at a time. Indices are data, so it takes them all to be distinct."""
+"""Models the SparseCore, a row at a time. Indices are data, so it takes them all to be distinct."""
 
 from tpugen.spec import depths, isa, latencies, sparse
 from tpugen.spec.cmem import uses_cmem
@@ -56,7 +56,7 @@ class SparseCore:
             ready.put(start)
 
     async def _write(self, cycle: int, rows: int) -> int:
-        """Each row is a burst. Returns when the last goes."""
+        """Writes each weight row as a burst, and returns the cycle in which the last goes."""
         config = self._config
         for _ in range(rows):
             _, (written,) = await self._writes.book(

@@ -16,7 +16,7 @@ _FIFO_DELAY = 16  # from a row's pop to the request for another, and from its an
 
 
 class Mark(NamedTuple):
-    """As a lap begins."""
+    """Records the model's state as a lap begins."""
 
     now: int
     cycles: int  # with those that were skipped
@@ -58,7 +58,7 @@ class Steady:
         self._source = config
 
     def sample(self, mark: Mark) -> Sample | None:
-        """Two windows of laps that end here, if they agree and later ones will."""
+        """Returns two windows of laps that end at `mark`, if they agree and later ones will."""
         if self._source is not self._weights.source:
             self._start()
         if self._marks and self._marks[-1].watched_from != mark.watched_from:
@@ -83,13 +83,19 @@ class Steady:
         return sample if covers_latency and last.weight_stall == sample.start.weight_stall else None
 
     def _at_the_ports_pace(self) -> Sample | None:
-        """The windows are long enough to show whether the FIFO is running dry."""
+        """Returns a sample of laps whose pace the weight port sets, if there is one.
+
+        The windows are long enough to show whether the FIFO is running dry.
+        """
         if not (self._flows_evenly and (sample := self._agreeing(self._long))):
             return None
         return sample if all(mark.backlog for mark in self._marks[-1 - sample.laps :]) else None
 
     def _recurring(self) -> Sample | None:
-        """Where latency is the limit, rows come in clumps, and the period may be any."""
+        """Returns a sample of laps after which the weight FIFO's state recurs, if there is one.
+
+        Where latency is the limit, rows come in clumps, and the period may have any length.
+        """
         lap, last = len(self._marks), self._marks[-1]
         if lap % self._whole_bursts or last.weight_stall == self._marks[0].weight_stall:
             return None

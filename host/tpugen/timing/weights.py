@@ -1,4 +1,4 @@
-"""The WEIGHTS unit, a burst at a time."""
+"""Models the WEIGHTS unit, a burst at a time."""
 
 import bisect
 
@@ -12,10 +12,11 @@ from tpugen.timing.sequencer import Queue
 
 
 class WeightUnit:
-    """`rows` has the cycle from which each can be popped, and `popped` the cycle that it was.
+    """Fills the weight FIFO.
 
+    `rows` has the cycle from which each row can be popped, and `popped` the cycle in which it was.
     `unasked` counts the FIFO's rows that the instruction in hand has yet to ask for. Skipped laps
-    take theirs from it.
+    take their rows from that count.
     """
 
     def __init__(self, clock: Clock, config: Config, path: Path, rival: Claims) -> None:
@@ -49,7 +50,7 @@ class WeightUnit:
             queue.finish(done)
 
     async def _room(self, places: int, cycle: int) -> int:
-        """The first cycle from `cycle` on in which that many are free."""
+        """Returns the first cycle from `cycle` on in which the FIFO has `places` free places."""
         free = self._places
         while len(free) < places:
             await self.popped.peek()
@@ -92,7 +93,10 @@ class WeightUnit:
         return cycle, answers[-1]
 
     async def _push(self, op: isa.PushWeights, cycle: int, cost: Cost) -> tuple[int, int]:
-        """Each read asks for the port in the cycle before, and asks once more as it is made."""
+        """Models a PUSH_WEIGHTS, and returns the cycles in which it is released and done.
+
+        Each read asks for the buffer's port in the cycle before, and asks once more as it is made.
+        """
         latency, asks, streams = latencies.granted_read(self._config.buffer_latency), cycle + 1, 0
         self.unasked = op.groups * op.rows
         cost.buffer_bytes += self.unasked * self._config.fifo_row_bytes

@@ -1,4 +1,4 @@
-"""The instruction set. Field widths, both decoders and the reference all derive from here.
+"""Defines the instruction set. Field widths, both decoders and the reference derive from here.
 
 Opcode 0 stays illegal, so that blank memory faults; 16 and up are for optional units.
 """

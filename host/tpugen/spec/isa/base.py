@@ -1,4 +1,4 @@
-"""What all instructions share: words, units and tokens."""
+"""Defines what all instructions share: words, units and tokens."""
 
 import enum
 import functools
@@ -21,7 +21,7 @@ Rule = Any  # a truth: Python's in the decoder of the golden model, and a wire i
 
 
 class Unit(enum.IntEnum):
-    """The units that run side by side. Each has a queue, and a bit in `wait` and `signal`."""
+    """Names the units that run side by side. Each has a queue, and a bit in `wait` and `signal`."""
 
     LOAD = 0
     STORE = 1
@@ -38,7 +38,7 @@ def units(config: Config) -> list[Unit]:
 
 
 def token_bits(config: Config) -> int:
-    """Of `wait` and `signal`. The bit of a unit that the core lacks must be zero."""
+    """Returns the width of `wait` and `signal`. The bit of a unit that the core lacks must be 0."""
     return max(units(config)) + 1
 
 
@@ -64,7 +64,7 @@ class Instruction:
         dataclass(frozen=True, kw_only=True)(cls)
 
     def rules(self, config: Config) -> Iterator[Rule]:
-        """What must hold between its fields, or it is illegal.
+        """Yields what must hold between the instruction's fields for it to be legal.
 
         The RTL calls this with wires for fields, so a rule is made of comparisons, `&` and `|`.
         """

@@ -1,4 +1,4 @@
-"""The instructions that the sequencer executes itself: barriers, scalars and jumps."""
+"""Defines the instructions that the sequencer executes itself: barriers, scalars and jumps."""
 
 import zlib
 from typing import Any
@@ -22,7 +22,7 @@ class Nop(Instruction):
 
 
 def configuration_word(config: Config) -> int:
-    """A CRC-32 of all that a core must share with a program, the instruction set included."""
+    """Returns a CRC-32 of all that a core must share with a program, instruction set included."""
     return zlib.crc32(",".join(map(str, (VERSION, *config.shape))).encode())
 
 

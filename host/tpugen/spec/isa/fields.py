@@ -1,4 +1,4 @@
-"""The kinds of field that instructions declare, each with its legal values and its meaning."""
+"""Defines the kinds of field that instructions declare, each with its legal values and meaning."""
 
 import dataclasses
 import enum
@@ -11,7 +11,7 @@ RangeFor = Callable[[Config], range]
 
 
 def coordinate_bits(config: Config) -> int:
-    """Width of MATMUL's signed coordinates, at which their arithmetic wraps."""
+    """Returns the width of MATMUL's signed coordinates, at which their arithmetic wraps."""
     return (config.buffer_bytes - 1).bit_length() + 2
 
 

@@ -1,4 +1,4 @@
-"""The instructions of the optional units: the vector unit, the SparseCore, CMEM and the links."""
+"""Defines the optional units' instructions: for the vector unit, SparseCore, CMEM and links."""
 
 import itertools
 from collections.abc import Iterator
@@ -83,7 +83,7 @@ class Vector(Queued):
     last: int = _bundle("The program's last bundle")
 
     def bundles(self, config: Config) -> int:
-        """How many it issues."""
+        """Returns how many bundles the instruction issues."""
         blocks = -(-self.rows // vector.SUBLANES) * -(-self.width // config.vector_lanes)
         return blocks * (self.last + 1 + (self.steps - 1) * (self.loop_last - self.loop_first + 1))
 
@@ -113,7 +113,7 @@ class Transpose(Queued):
         return 2 << self.words
 
     def squares(self, config: Config) -> Iterator[tuple[int, range, range]]:
-        """The plane, the rows and the columns of each part that it reads and then writes."""
+        """Yields the plane, rows and columns of each square that is read and then written."""
         side = config.banks // self.itemsize
         cuts = pieces(range(self.rows), side), pieces(range(self.width), side)
         return itertools.product(range(self.planes), *cuts)
@@ -137,7 +137,7 @@ class Indexed(Queued):
     stride: int = fields.address("Bytes from row to row")
 
     def length(self, config: Config) -> int:
-        """Of a row, in bytes."""
+        """Returns the length of a row, in bytes."""
         return (self.words - 1) * sparse.word_bytes(config) + self.last_bytes
 
 
@@ -153,7 +153,7 @@ class Gather(Indexed):
 
     @property
     def results(self) -> int:
-        """Rows in the buffer."""
+        """Returns the number of rows that the instruction gives in the buffer."""
         return -(-self.count // (self.bag or 1))
 
     def rules(self, config: Config) -> Iterator[Rule]:
@@ -246,7 +246,7 @@ class Relay(Queued):
 
     @classmethod
     def of(cls, first: Receive, then: Send) -> "Relay | None":
-        """None unless it does just what those two do."""
+        """Returns the RELAY that does just what `first` and `then` do, or None if there is none."""
         own = cls(awaited=first.flag, count=first.count, **{n: getattr(then, n) for n in cls.SENT})
         return own if first.count <= packets.RELAYED and own.parts == (first, then) else None
 

@@ -1,4 +1,4 @@
-"""The instructions of the units that every core has: the DMAs, the MXU and the activation unit."""
+"""Defines the instructions of the units in every core: the DMAs, MXU and activation unit."""
 
 import enum
 import functools
@@ -34,7 +34,7 @@ SHIFT_LEFT = 1 << SHIFT_BITS  # in `shift`: left before the multiply, not right 
 
 
 class Mode(enum.IntEnum):
-    """What ACTIVATE makes of each sum; q is the sum requantised to int8, r the residual."""
+    """Says what ACTIVATE makes of each sum; q is the sum requantised to int8, r the residual."""
 
     REQUANTIZE = 0  # q
     RAW = 1  # sum + bias, as int32
@@ -155,18 +155,21 @@ class Matmul(Queued):
 
     @property
     def is_float(self) -> bool:
-        """Then its sums are fp32, and its chunks have zeros for parameters, from no FIFO."""
+        """Returns whether either operand is a float.
+
+        If so, the sums are fp32, and the chunks have zeros for parameters, which come from no FIFO.
+        """
         return (self.format != Format.INT8) | (self.weight_format != Format.INT8)
 
     @property
     def image_end(self) -> int:
-        """The byte after the last image. Beyond the buffer's end, it is a BUFFER_RANGE fault."""
+        """Returns the address after the last image. Past the buffer, it is a BUFFER_RANGE fault."""
         last_image = self.address + (self.images - 1) * self.image_stride
         return last_image + self.last_row + self.row_bytes
 
     @property
     def tiles(self) -> list[windows.Tile]:
-        """Those of one group, in turn."""
+        """Returns the weight tiles of one group, in the order that they are used."""
         heights = windows.sides(self.lines, self.tile_lines, self.last_lines, self.pads_above)
         widths = windows.sides(self.passes, self.tile_rows, self.last_rows, self.pads_after)
         return [
@@ -179,7 +182,7 @@ class Matmul(Queued):
         return tile.rows + self.packed >> self.packed
 
     def parameter_rows(self, group: int) -> int:
-        """Those that go to the activation unit before the group's tiles."""
+        """Returns how many rows of parameters go to the activation unit before a group's tiles."""
         return 0 if self.keep else BIAS_ROWS if self.same_scale and group else PARAMETER_ROWS
 
     def rules(self, config: Config) -> Iterator[Rule]:
