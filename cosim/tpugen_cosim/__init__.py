@@ -1,1 +1,1 @@
-"""Simulation of the generated RTL: the cocotb regression and the native `rtl` device."""
+"""Simulates the generated RTL, for the cocotb regression and the native `rtl` device."""

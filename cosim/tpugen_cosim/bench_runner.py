@@ -40,7 +40,7 @@ _MAKE = ("-j2", "OPT_FAST=-O0", "OPT_GLOBAL=-O0")  # Python sets the pace, so bu
 
 
 class _Verilator(simulator.Verilator):
-    """cocotb-test's flow in two halves, so that a build is cached and no runs share a folder."""
+    """Splits cocotb-test's flow in two, so that a build is cached and no runs share a folder."""
 
     def set_env(self) -> None:
         super().set_env()
@@ -58,7 +58,7 @@ class _Verilator(simulator.Verilator):
 
 @stoppable()
 def run_bench(name: str, config: Config, *, seed: int, variant: Variant = AS_GENERATED) -> int:
-    """Returns how many tests ran, or raises `CheckError` at the first that fails."""
+    """Runs a bench and returns how many tests ran, or raises `CheckError` at the first failure."""
     if name == NATIVE:
         return native_bench.run(config, seed, variant)
     if name == POD:
@@ -84,7 +84,10 @@ def run_bench(name: str, config: Config, *, seed: int, variant: Variant = AS_GEN
 
 
 def server_command(host: str, config: Config, folder: Path) -> tuple[list[str], dict[str, str]]:
-    """What starts a shell under `hosts.server`, to run in `folder`, and its environment."""
+    """Returns the command and the environment that start a shell under `hosts.server`.
+
+    The command is to be run in `folder`.
+    """
     libpython()
     verilog = simulated_verilog(config, host)
     with announced(f"Preparing the {host} simulation"):
@@ -99,7 +102,10 @@ def _plus_arguments(config: Config, seed: int) -> list[str]:
 
 
 def _built(verilog: Path, flags: Sequence[str] = ()) -> Path:
-    """Verilator's own library takes longer to compile than most blocks, so all share one."""
+    """Returns the cached folder in which that Verilog is built for cocotb.
+
+    Verilator's own library takes longer to compile than most blocks, so all builds share one copy.
+    """
     cocotb = metadata.distribution("cocotb")  # a build links to its libraries by their path
     tools = digest(
         verilator().version, cocotb.version, str(cocotb.locate_file("")), *_FLAGS, *flags, *_MAKE

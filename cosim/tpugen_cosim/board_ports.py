@@ -1,4 +1,7 @@
-"""A simulated board's connectors, as the driver's `Port`s. Its clocks run only in `receive`."""
+"""Presents a simulated board's connectors as the driver's `Port`s.
+
+The board's clocks run only during `receive`.
+"""
 
 import enum
 import struct
@@ -25,7 +28,7 @@ class _Command(enum.IntEnum):
 
 
 class SimulatedPort:
-    """The UART."""
+    """Talks to a simulated board through its UART."""
 
     name, timeout, is_serial = "the simulated board", 60.0, True
 
@@ -36,7 +39,7 @@ class SimulatedPort:
 
     @property
     def clocks(self) -> int:
-        """Of the core, since power-up."""
+        """Returns the core's clock cycles since power-up."""
         return self._child.ask(_Command.CLOCKS, 0, 0)
 
     def send(self, data: bytes) -> None:
@@ -47,7 +50,7 @@ class SimulatedPort:
         return self._child.receive(self._child.ask(_Command.LISTEN, 0, patience))
 
     def preload(self, address: int, data: bytes) -> None:
-        """Straight into the model of the DRAM, in no time."""
+        """Writes data straight into the model of the DRAM, which takes no simulated time."""
         self._child.ask(_Command.PRELOAD, len(data), address, data=data)
 
     def inspect(self, address: int, size: int) -> bytes:
@@ -58,7 +61,10 @@ class SimulatedPort:
 
 
 class SimulatedNetwork(SimulatedPort):
-    """The Ethernet port, with the little of ARP, IP and UDP that a computer next to it needs."""
+    """Talks to a simulated board through its Ethernet port.
+
+    It has only as much of ARP, IP and UDP as a computer next to the board needs.
+    """
 
     is_serial = False
 

@@ -1,4 +1,4 @@
-"""The `board-sim` device: a board's own top level under Verilator, behind its connectors."""
+"""Provides the `board-sim` device: a board's top level under Verilator, behind its connectors."""
 
 from tpugen.runtime.board_device import BoardDevice
 from tpugen.spec import link
@@ -21,9 +21,10 @@ def simulated_port(
 
 
 class BoardSim(BoardDevice):
-    """Models replace the PLLs, the DRAM chip and the Ethernet PHY.
+    """Simulates a board, with models in place of the PLLs, the DRAM chip and the Ethernet PHY.
 
-    Unless `real_baud`, the UART takes 4 clocks a bit, and large transfers go straight to the DRAM.
+    Unless `real_baud` is set, the UART takes 4 clocks a bit, and large transfers go straight to the
+    DRAM.
     """
 
     def __init__(

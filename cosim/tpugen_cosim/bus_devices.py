@@ -1,4 +1,4 @@
-"""The `pcie`, `axi` and `wishbone` devices: a shell under cocotb, in a child process."""
+"""Provides the `pcie`, `axi` and `wishbone` devices: a shell under cocotb, in a child process."""
 
 import multiprocessing
 import subprocess
@@ -14,7 +14,7 @@ from tpugen_cosim.hosts.memory import LATENCY
 
 
 class _BusDevice:
-    """Each method runs in the child, as that of a class in `tpugen_cosim.hosts`."""
+    """Passes each call to a child process, where a class from `tpugen_cosim.hosts` runs it."""
 
     host: str
 
@@ -84,7 +84,7 @@ class AxiDevice(_BusDevice):
     host = "axi"
 
     def set_timing(self, *, latency: int = LATENCY, stall_percent: int = 0, seed: int = 0) -> None:
-        """Make both memories slower, or stall every channel at random."""
+        """Makes both memories slower, or stalls every channel at random."""
         self._ask("set_timing", latency=latency, stall_percent=stall_percent, seed=seed)
 
 
@@ -93,7 +93,7 @@ class WishboneDevice(AxiDevice):
 
 
 class PcieDevice(_BusDevice):
-    """`address` names an adapter, as in `pcie:ultrascale`."""
+    """Simulates the PCIe shell. `address` names an adapter, as in `pcie:ultrascale`."""
 
     def __init__(self, config: Config | None, *, address: str = "") -> None:
         self.host = f"pcie:{address}" if address else "pcie"
@@ -107,10 +107,13 @@ class PcieDevice(_BusDevice):
         seed: int = 0,
         reorder: bool = False,
     ) -> None:
-        """`reorder` splits completions at every 64 bytes, and shuffles those of different reads."""
+        """Makes both memories slower, or stalls every channel at random.
+
+        `reorder` splits completions at every 64 bytes, and shuffles those of different reads.
+        """
         timing = {"latency": latency, "stall_percent": stall_percent, "seed": seed}
         self._ask("set_timing", **timing, reorder=reorder)
 
     def set_limits(self, *, max_payload: int = 256, max_read_request: int = 512) -> None:
-        """In bytes: 128, 256 or 512."""
+        """Sets the largest payload and read request, each to 128, 256 or 512 bytes."""
         self._ask("set_limits", max_payload=max_payload, max_read_request=max_read_request)

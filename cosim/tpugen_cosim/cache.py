@@ -1,4 +1,4 @@
-"""The user's cache of tools and builds. Any number of processes may share it."""
+"""Keeps the user's cache of tools and builds, which any number of processes may share."""
 
 import hashlib
 import os
@@ -23,19 +23,22 @@ def cache_root() -> Path:
 
 
 def digest(*parts: str | bytes) -> str:
-    """A short name for this content."""
+    """Returns a short name for this content, made from its hash."""
     hashes = (hashlib.sha256(p.encode() if isinstance(p, str) else p).digest() for p in parts)
     return hashlib.sha256(b"".join(hashes)).hexdigest()[:20]
 
 
 def finished(name: str) -> Path | None:
-    """The folder `name`, if it has been built."""
+    """Returns the cache's folder `name` if it has been built, or else None."""
     folder = cache_root() / name
     return folder if (folder / ".finished").exists() else None
 
 
 def cached(name: str, build: Callable[[Path], object]) -> Path:
-    """The folder `name`, filled once by `build`. A build that does not finish is thrown away."""
+    """Returns the cache's folder `name`, which `build` fills the first time.
+
+    A build that does not finish is thrown away.
+    """
     folder = cache_root() / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):

@@ -1,4 +1,4 @@
-"""A simulator in a child process, asked and answered over pipes."""
+"""Runs a simulator in a child process, and exchanges requests and answers with it over pipes."""
 
 import contextlib
 import struct
@@ -14,7 +14,7 @@ class Child:
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def ask(self, *words: int, data: bytes = b"") -> int:
-        """Send 64-bit words and then data. The answer starts with one word."""
+        """Sends 64-bit words and then data, and returns the word that starts the answer."""
         if self._process.stdin is None or self._process.stdin.closed:
             raise DeviceError("the device is closed")
         with contextlib.suppress(BrokenPipeError):  # the missing answer is reported below
@@ -36,7 +36,7 @@ class Child:
         return data
 
     def kill(self) -> None:
-        """Another thread may be waiting for its answer, and then gets an error."""
+        """Kills the child. Any other thread that is waiting for an answer gets an error."""
         self._process.kill()
         self._process.wait()
         for pipe in filter(None, (self._process.stdin, self._process.stdout)):

@@ -1,4 +1,4 @@
-"""C for RV32IM, built with the clang in the ziglang package."""
+"""Compiles C for RV32IM with the clang in the ziglang package."""
 
 import importlib.util
 import sys
@@ -33,7 +33,7 @@ def cross_compile(*arguments: str | Path, folder: Path) -> None:
 
 
 def memory_image(what: str, files: Mapping[str, bytes], flags: Sequence[str] = ()) -> bytes:
-    """Of those C files and headers, as the `link.ld` among them lays it out."""
+    """Returns the memory image of those C files and headers, laid out by their `link.ld`."""
 
     def build(folder: Path) -> None:
         for name, content in files.items():

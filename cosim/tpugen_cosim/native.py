@@ -20,7 +20,7 @@ _FLAGS = (
 
 
 def simulator(name: str, verilog: Sequence[Path], harness: Path, *flags: str) -> Path:
-    """The program, built at most once for the same sources, flags and tools."""
+    """Returns the simulator's path. It is built once for the same sources, flags and tools."""
     tool, sources, headers = verilator(), (*verilog, harness), sorted(harness.parent.glob("*.h"))
 
     def build(folder: Path) -> None:
@@ -45,7 +45,7 @@ def simulator(name: str, verilog: Sequence[Path], harness: Path, *flags: str) ->
 
 
 def _library(flags: Sequence[str]) -> list[Path]:
-    """Verilator's own objects, which all simulators with these flags share."""
+    """Returns Verilator's own object files, which all simulators with these flags share."""
 
     def build(folder: Path) -> None:
         (folder / "empty.v").write_text(f"module {TOP}(input clk); endmodule\n")

@@ -1,4 +1,4 @@
-"""The regression's longer programs. They run on the native simulator, which is 30 times faster."""
+"""Runs the regression's longer programs on the native simulator, which is 30 times faster."""
 
 import dataclasses
 from collections.abc import Callable
@@ -61,9 +61,10 @@ def rescales_at_the_edges(bed: Testbed) -> None:
 
 
 def counts_weight_rows_in_all_their_bits(bed: Testbed) -> None:
-    """No test can wait for that many rows, but they must fill the FIFO, and then stop the core.
+    """Asks for huge counts of weight rows, which must fill the FIFO and then stop the core.
 
-    More than the core reaches are refused at once.
+    No test can wait for that many rows to be read. More rows than the core reaches are refused at
+    once.
     """
     config = bed.config
     weights = bytes(2 * config.weight_fifo_rows * config.cols)
@@ -94,7 +95,7 @@ TESTS: list[Callable[[Testbed], None]] = [
 
 
 def run(config: Config, seed: int, variant: Variant = AS_GENERATED) -> int:
-    """Returns how many tests ran, or raises `CheckError` at the first that fails."""
+    """Runs the tests and returns how many ran, or raises `CheckError` at the first that fails."""
     name = "start-up"
     try:
         with Testbed(config, seed, variant) as bed:

@@ -1,4 +1,4 @@
-"""The regression's pods: remote writes between RTL chips, against the golden model's."""
+"""Tests remote writes between the RTL chips of a pod against those of the golden model."""
 
 import random
 from collections.abc import Callable
@@ -53,7 +53,10 @@ TESTS: list[Callable[[Pod, random.Random], None]] = [
 
 
 def run(config: Config, seed: int) -> int:
-    """On a ring, and on as many axes as it has ports for. Returns how many tests ran."""
+    """Runs the tests on a ring, and on a pod of as many axes as the chip has ports for.
+
+    Returns how many tests ran.
+    """
     shapes = ["5", *["3x2", "2x2x2", "2x2x2:2"][: config.links // 2 - 1][-1:]]
     variant, pick = Variant(arguments=power_up_arguments(seed)), random.Random(seed)
     for topology in map(Topology.parse, shapes):

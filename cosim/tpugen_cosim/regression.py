@@ -1,4 +1,4 @@
-"""The regression, as a pytest module that is also its own plugin, and the call that runs it."""
+"""Holds the regression, a pytest module that is also its own plugin, and the call that runs it."""
 
 import contextlib
 import dataclasses
@@ -26,9 +26,9 @@ from tpugen_cosim.toolchain import libpython, verilator
 def regress(
     config: Config | None = None, *, seed: int = 1, junit: PathLike | None = None
 ) -> dict[str, bool]:
-    """Run every bench on `config`, and say which passed. Progress and failures go to stderr.
+    """Runs every bench on `config`, and returns whether each passed.
 
-    `junit` names a file for the results as JUnit XML.
+    Progress and failures go to stderr. `junit` names a file for the results as JUnit XML.
     """
     if seed < 0:
         raise InputError(f"the seed must be 0 or more, not {seed}")

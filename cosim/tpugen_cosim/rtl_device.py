@@ -1,4 +1,4 @@
-"""The `rtl` device: the generated Verilog under Verilator, in a child process."""
+"""Provides the `rtl` device: the generated Verilog under Verilator, in a child process."""
 
 import contextlib
 import enum
@@ -19,7 +19,7 @@ from tpugen_cosim.sources import AS_GENERATED, Variant, simulated_verilog
 
 
 class Request(enum.IntEnum):
-    """As in harness.cpp."""
+    """Numbers the requests to the simulator, as harness.cpp does."""
 
     RESET = 0
     SET_STALLS = 1
@@ -59,9 +59,10 @@ def launch(
 
 
 class RtlDevice:
-    """`trace` names an FST file that gets every signal until the device is closed.
+    """Runs programs on the generated Verilog, in the native simulator.
 
-    With `watch`, `activity()` says when each unit worked in the last run.
+    `trace` names an FST file that gets every signal until the device is closed. With `watch`,
+    `activity()` says when each unit worked in the last run.
     """
 
     _window_address = 0x12_3456_7000  # above 4 GiB, so that every run uses both address registers
@@ -84,7 +85,7 @@ class RtlDevice:
     def set_timing(
         self, *, latency: int | None = None, stall_percent: int = 0, seed: int = 0
     ) -> None:
-        """Replace the latency of both memories, or stall each of their channels at random."""
+        """Replaces the latency of both memories, or stalls each of their channels at random."""
         if (latency is not None and latency < 1) or not 0 <= stall_percent <= 100 or seed < 0:
             raise InputError(
                 "latency must be 1 or more, stall_percent 0 to 100, and seed 0 or more"
@@ -96,7 +97,11 @@ class RtlDevice:
 
     @contextlib.contextmanager
     def twins(self, most: int) -> Iterator[list["RtlDevice"]]:
-        """One that is watched or traced, or whose timing was changed, must see every run."""
+        """Gives up to `most` more devices like this one, one for each spare processor.
+
+        A device that is watched or traced, or whose timing was changed, must see every run, and so
+        gets no twins.
+        """
         import loky  # slow to load
 
         is_plain = self._is_plain and self._has_own_timing and type(self) is RtlDevice

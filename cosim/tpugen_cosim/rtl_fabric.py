@@ -1,4 +1,4 @@
-"""The `rtl` pod: chips of the generated Verilog in one child process, in lock step."""
+"""Provides the `rtl` pod: chips of the generated Verilog in one child process, in lock step."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from tpugen_cosim.sources import AS_GENERATED, Variant
 
 
 class _Chip(RtlDevice):
-    """Whatever clocks it clocks all the others too."""
+    """Drives one chip of a pod. Any call that clocks this chip clocks all the others too."""
 
     def __init__(self, config: Config, child: Child, number: int) -> None:
         self._child, self._number = child, number

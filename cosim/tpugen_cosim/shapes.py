@@ -1,4 +1,4 @@
-"""Configurations that, between them, take each parameter to an awkward value."""
+"""Lists configurations that, between them, take each parameter to an awkward value."""
 
 from tpugen.spec.config import Config
 

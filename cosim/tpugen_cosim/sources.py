@@ -1,4 +1,4 @@
-"""Generated Verilog in the cache, named by all that it is made from."""
+"""Keeps generated Verilog in the cache, under a digest of all that it is made from."""
 
 import inspect
 import re
@@ -28,7 +28,10 @@ _FIRST_VALUE = re.compile(r"^(  (?:output )?reg .*) = \w+'\w+", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Variant:
-    """A core's Verilog with something added, and what Verilator and its simulator then need."""
+    """Describes a core's Verilog with something added, and the options that it then needs.
+
+    `flags` are for Verilator, and `arguments` for the simulator that Verilator builds.
+    """
 
     verilog: Path | None = None
     flags: tuple[str, ...] = ()
@@ -44,7 +47,10 @@ def power_up_arguments(seed: int) -> tuple[str, ...]:
 
 
 def source_digest(*packages: ModuleType) -> str:
-    """Changes with any edit to those packages, or to the tools that turn them into Verilog."""
+    """Returns a digest of those packages, and of the tools that turn them into Verilog.
+
+    It changes with any edit to the packages, or with a new version of a tool.
+    """
     folders = [folder for package in packages for folder in package.__path__]
     files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))]
     tools = [metadata.version(name) for name in ("amaranth", "tpugen")]
@@ -73,7 +79,7 @@ def simulated_verilog(config: Config, host: str = "none") -> Path:
 
 
 def without_first_values(verilog: str) -> str:
-    """Its registers then power up at random, as a chip's do."""
+    """Removes the registers' first values, so that they power up at random, as a chip's do."""
     return _FIRST_VALUE.sub(r"\1", verilog)
 
 
@@ -83,7 +89,10 @@ def stored_verilog(text: str) -> Path:
 
 
 def block_verilog(bench: ModuleType, config: Config) -> Path:
-    """The block that a bench's `design` function makes, unless the bench has its own `verilog`."""
+    """Returns the path of the Verilog of the block that a bench's `design` function makes.
+
+    If the bench has its own `verilog` function, that is used instead.
+    """
     if hasattr(bench, "verilog"):
         return bench.verilog(config)
     source = inspect.getsource(bench)
@@ -93,7 +102,10 @@ def block_verilog(bench: ModuleType, config: Config) -> Path:
 
 
 def board_verilog(board: Board, config: Config, divisor: int) -> list[Path]:
-    """The board's top level, clocked straight from its pins, and then any of LiteX's modules."""
+    """Returns the Verilog files of the board's top level, and then of any of LiteX's modules.
+
+    The top level is clocked straight from its pins.
+    """
     require_rows_fit(config)
 
     def make() -> str:

@@ -1,4 +1,4 @@
-"""The native simulator with all that a test varies and checks: power-up, timing and addresses."""
+"""Wraps the native simulator with what a test varies and checks: power-up, timing, addresses."""
 
 import dataclasses
 import random
@@ -34,7 +34,10 @@ def require(condition: object, complaint: str) -> None:
 
 
 class Testbed(RtlDevice):
-    """`seed` gives the state at power-up, and every choice after it."""
+    """Runs programs on the native simulator, and checks each run.
+
+    `seed` gives the state at power-up, and every random choice after that.
+    """
 
     __test__ = False
 
@@ -69,7 +72,7 @@ class Testbed(RtlDevice):
         self.set_timing(latency=latency, stall_percent=stalls, seed=pick.getrandbits(30))
 
     def must_equal_golden(self, binary: Binary) -> None:
-        """With its memories anywhere in their address spaces."""
+        """Checks a run against the golden model, with the memories at random addresses."""
         with mock.patch.object(
             Machine, "execute", autospec=True, side_effect=Machine.execute
         ) as ran:
@@ -92,7 +95,11 @@ class Testbed(RtlDevice):
         require(found == (cause, index), f"{fault} is not {DeviceFault(cause, index)}")
 
     def must_end(self, binary: Binary, weight_rows: int = 0) -> DeviceFault | None:
-        """In a halt or a fault, and with no access outside its memories, whatever is granted."""
+        """Runs a program, and returns its fault, or None if it halts.
+
+        The program must end in one of those ways, and make no access outside its memories, whatever
+        is granted.
+        """
         self.driver.load(binary := dataclasses.replace(binary))
         if weight_rows:
             self.write_register(registers.WEIGHT_ROWS.offset, weight_rows)
@@ -109,7 +116,10 @@ class Testbed(RtlDevice):
         return fault
 
     def _run_or_abort(self, binary: Binary) -> None:
-        """A mutated loop may never end, so one that goes on for long must answer to ABORT."""
+        """Runs the loaded program, and aborts it if it goes on for long.
+
+        A mutated loop may never end, and the core must then answer to ABORT.
+        """
         self.write_register(registers.COMMAND.offset, Command.START)
         for _ in range(_HANG_CYCLES // _LOOP_CYCLES):
             if self._ask(Request.WAIT, _LOOP_CYCLES):
@@ -120,7 +130,11 @@ class Testbed(RtlDevice):
         raise CheckError("the core hangs")
 
     def _load_far_away(self, binary: Binary, goes_far: bool) -> Binary:
-        """Unmapped space opens the window and the weights, and the program's addresses skip it."""
+        """Loads the program with its memories at random addresses, and returns the new binary.
+
+        The window and the weights start with unmapped space, which the program's addresses are
+        moved to skip.
+        """
         pick, weight_rows = self.random, len(binary.weights) // self.config.cols
         reach = CMEM if self.config.cmem_bytes else 1 << self.config.offset_bits
         room = FAR - len(binary.weights) if self.config.far_row_bytes else reach
@@ -162,7 +176,10 @@ class Testbed(RtlDevice):
         require(counters.array_active == active, f"{counters}, and the probe shows {active}")
 
     def _must_keep_order(self, program: list[isa.Instruction]) -> None:
-        """By the probe: it ran what the golden model ran, each after its tokens and any barrier."""
+        """Checks by the probe that the core ran the instructions that the golden model ran.
+
+        Each must have started after its tokens and after any barrier.
+        """
         spans = {unit: deque(own) for unit, own in self.activity().units.items()}
         tokens: dict[tuple[Unit, Unit], deque[int]] = defaultdict(deque)
         barrier = latest = 0

@@ -30,7 +30,10 @@ class Verilator:
 
     @property
     def environment(self) -> dict[str, str]:
-        """conda-forge's compiler, make, perl and libraries lie beside its Verilator."""
+        """Returns the environment variables with which to run this Verilator.
+
+        conda-forge's compiler, make, perl and libraries lie beside its Verilator.
+        """
         search_path = os.pathsep.join([str(self.path.parent), *os.get_exec_path()])
         prefix, libraries = self.path.parents[1], {}
         if (prefix / "conda-meta").is_dir():
@@ -51,7 +54,7 @@ def libpython() -> str:
 
 
 def find_verilator() -> Verilator | None:
-    """The one on PATH if it is new enough, or else the one in the cache."""
+    """Returns the Verilator on PATH if it is new enough, or else any that is in the cache."""
     if path := shutil.which("verilator"):
         banner = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
         version = re.match(r"Verilator (\d\.\d+)", banner)
@@ -63,7 +66,7 @@ def find_verilator() -> Verilator | None:
 
 @functools.cache
 def verilator() -> Verilator:
-    """A usable Verilator, installed first if need be."""
+    """Returns a usable Verilator, and installs one first if need be."""
     if found := find_verilator():
         return found
     way_out = f"Check the network, or put Verilator {OLDEST_VERSION} or later on PATH."
@@ -73,17 +76,23 @@ def verilator() -> Verilator:
 
 
 def run_yosys(program: str, *arguments: str, cwd: Path) -> str:
-    """`yosys` or `yosys-abc`, and what it prints. YoWASP's Yosys has no ABC of its own to call."""
+    """Runs conda-forge's `yosys` or `yosys-abc`, and returns what it prints.
+
+    YoWASP's Yosys will not do, as it has no ABC of its own to call.
+    """
     return run_command(program, [programs("yosys", YOSYS_VERSION) / program, *arguments], cwd)
 
 
 def icarus_folder() -> Path:
-    """Where `iverilog` and `vvp` are."""
+    """Returns the folder that has `iverilog` and `vvp`."""
     return programs("iverilog", ICARUS_VERSION)
 
 
 def programs(package: str, version: str, *beside: str) -> Path:
-    """The folder that has those of a conda-forge package, and of the others `beside` it."""
+    """Returns the folder with the programs of a conda-forge package and of any `beside` it.
+
+    The packages are installed into the cache first if need be.
+    """
 
     def install(prefix: Path) -> None:
         _install(prefix, [f"{package}={version}", *beside], "Check the network.")

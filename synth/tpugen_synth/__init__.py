@@ -1,4 +1,4 @@
-"""Boards, and the flow from a configuration to a bitstream. These names are the public API."""
+"""Describes the boards, and builds bitstreams for them. These names are the public API."""
 
 from tpugen_synth.boards import BOARDS, Board
 from tpugen_synth.flash import flash

@@ -1,4 +1,4 @@
-"""The boards. docs/boards.md shows how to add one."""
+"""Describes the boards. docs/boards.md shows how to add one."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -27,7 +27,10 @@ _OF_MEMORY = {"shared_port", "host_bandwidth", "host_latency", "weight_bandwidth
 
 @dataclass(frozen=True)
 class Board:
-    """`platform` needs a default clock and a `uart` resource. Any LEDs show its state."""
+    """Describes an FPGA board: its chip, its clock, its memory and its link to the host.
+
+    `platform` needs a default clock and a `uart` resource. Any LEDs show the board's state.
+    """
 
     name: str
     platform: Callable[[], Platform]
@@ -54,15 +57,20 @@ class Board:
 
     @property
     def config(self) -> Config:
+        """Returns the configuration of the board's preset core, with the board's RAM and clock."""
         return Config.preset(self.preset, **self.memory_settings)
 
     @property
     def memory_bytes(self) -> int:
+        """Returns the size of the board's DRAM, or of its on-chip RAM if it has no DRAM."""
         return DRAMS[self.dram].size if self.dram else self.ram_bytes
 
     @property
     def ram_speed(self) -> dict[str, int]:
-        """As the shell tells it to the host: in MB/s, and in the core's cycles."""
+        """Returns the RAM's bandwidth in MB/s, and its latency in the core's cycles.
+
+        The shell tells the host the same figures.
+        """
         if not self.dram:
             return on_chip_speed(self.ram_bytes)
         dram = DRAMS[self.dram]
@@ -71,30 +79,34 @@ class Board:
 
     @property
     def memory_settings(self) -> dict[str, int]:
-        """Those of a `Config`, with which the cycle model follows the board's RAM."""
+        """Returns the `Config` settings with which the cycle model follows the board's RAM."""
         return link.ram_settings({"clock_hz": self.clock_mhz * 1_000_000, **self.ram_speed})
 
     def with_memory(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of a configuration, over the board's own for its RAM and its clock."""
+        """Returns those `Config` settings laid over the board's own for its RAM and its clock."""
         check_names(settings)
         floats = (PRESETS[settings.get("preset", "default")] | dict(settings)).get("bf16")
         return self.clocked_for(Config(bf16=int(bool(floats)))).memory_settings | dict(settings)
 
     @property
     def divisor(self) -> int:
-        """Clocks in a bit."""
+        """Returns the number of clock cycles in one bit on the serial line."""
         return round(self.clock_mhz * 1e6 / self.baud)
 
     def clock_for(self, config: Config) -> int:
-        """A core with floating point has longer paths, and gets a slower clock."""
+        """Returns the clock in MHz for that core on this board.
+
+        A core with floating point has longer paths, and gets a slower clock.
+        """
         return min(self.clock_mhz, _FLOAT_MHZ) if config.bf16 else self.clock_mhz
 
     def clocked_for(self, config: Config, clock_mhz: int | None = None) -> "Board":
+        """Returns a copy of the board at `clock_mhz`, or else at the clock for that core."""
         clock_mhz = self.clock_for(config) if clock_mhz is None else clock_mhz
         return dataclasses.replace(self, clock_mhz=clock_mhz)
 
     def _check_baud(self) -> None:
-        """Both ends must come near the rate: the core's clock, and an FTDI chip's 3 MHz."""
+        """Refuses a baud rate that the core's clock or an FTDI chip's 3 MHz cannot come near."""
         if not link.MIN_BAUD <= self.baud <= link.MAX_BAUD:
             raise InputError(
                 f"baud must be from {link.MIN_BAUD} to {link.MAX_BAUD}, not {self.baud}"
@@ -164,7 +176,10 @@ BOARDS = {
 
 
 def on_board(settings: Mapping[str, Any], board: str | None, memory: str | None) -> dict[str, Any]:
-    """Adds the RAM of the board that `memory` names, or else that of `board` if they have none."""
+    """Returns the settings with those of a board's RAM added.
+
+    The board is the one that `memory` names, or else `board` if the settings describe no memory.
+    """
     if memory is None and not settings.keys() & _OF_MEMORY:
         memory = board
     return dict(settings) if memory is None else find_board(memory).with_memory(settings)

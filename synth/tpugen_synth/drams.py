@@ -1,4 +1,4 @@
-"""The DRAM chips that a board may have."""
+"""Describes the DRAM chips that a board may have."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,10 @@ from tpugen.spec.config import MIB
 
 @dataclass(frozen=True)
 class Dram:
-    """Its controller moves a word of `port_bytes` in a cycle, of which `used_bytes` hold data."""
+    """Describes a DRAM chip and its controller.
+
+    The controller moves a word of `port_bytes` in a cycle, of which `used_bytes` hold data.
+    """
 
     resource: str  # in amaranth-boards
     size: int  # in bytes, as the core sees it

@@ -1,4 +1,4 @@
-"""What differs from one maker's chips to another's: cells, PLLs, tools and files."""
+"""Holds what differs from one maker's chips to another's: cells, PLLs, tools and files."""
 
 import abc
 import json
@@ -48,7 +48,7 @@ class Family(abc.ABC):
 
     @abc.abstractmethod
     def plan(self, design: Elaboratable, seed: int) -> tuple[BuildPlan, Commands]:
-        """The tools' inputs, and their commands: Yosys, and then any router and packer."""
+        """Returns the tools' inputs and their commands: Yosys, then any router and packer."""
 
     def refine(self, work: Path) -> None:
         """Improves Yosys's netlist in that folder, if there is a way to."""
@@ -95,7 +95,10 @@ class Gowin(Family):
     )
 
     def plan(self, design: Elaboratable, seed: int) -> tuple[BuildPlan, Commands]:
-        """Amaranth's own commands are for a router that has since been replaced."""
+        """Returns the plan with new commands for the router and the packer.
+
+        Amaranth's own commands are for a router that has since been replaced.
+        """
         plan = self.platform.prepare(
             design,
             "top",
@@ -120,7 +123,7 @@ class Gowin(Family):
 
 
 class Xilinx(Family):
-    """Yosys shows what the design takes. The rest is left to Vivado, with a script."""
+    """Has Yosys show what the design takes, and leaves the rest to Vivado, with a script."""
 
     cells, pll, routes = resources.XILINX_CELLS, XilinxPll, False
     products: ClassVar = {name: name for name in ("top.v", "top.xdc", "top.tcl")}

@@ -1,4 +1,4 @@
-"""Whether a core fits a board, from the model of its area, which needs no synthesis."""
+"""Decides whether a core fits a board from the model of its area, which needs no synthesis."""
 
 import contextlib
 import dataclasses
@@ -23,7 +23,7 @@ _ETHERNET = Resources(luts=5_000, ffs=2_700, brams=3)
 
 
 def fits(family: Family, config: Config) -> bool:
-    """By the model."""
+    """Returns whether the core fits the board, according to the model of its area."""
     has_room = not _shortage(estimate(family, config), _room(family))
     return has_room and config.cols <= RAM_WORD_BYTES
 
@@ -34,7 +34,10 @@ def _room(family: Family) -> Resources:
 
 
 def require_fit(family: Family, config: Config, measured: Resources | None = None) -> None:
-    """Without a `measured` count it refuses only what the model's error cannot explain."""
+    """Raises `InputError` if the core does not fit the board.
+
+    Without a `measured` count, it refuses only a shortage that the model's error cannot explain.
+    """
     board, modelled, room = family.board, estimate(family, config), _room(family)
     needed, about = measured or _scaled(modelled, 1 - _ERROR), "" if measured else "about "
     if config.cols > RAM_WORD_BYTES:
@@ -85,7 +88,10 @@ def _shortage(needed: Resources, limits: Resources) -> str | None:
 
 
 def _other_arrays(config: Config) -> Iterator[Config]:
-    """At most twice as long as wide. What scaled with its array scales with these."""
+    """Yields the configuration with other arrays, each at most twice as long as it is wide.
+
+    The parameters that scaled with the original array scale with each new one.
+    """
     options = {name: getattr(config, name) for name in OPTIONS}
     scaled = Config(rows=config.rows, cols=config.cols, **options)
     chosen = {name: n for name, n in config.core.items() if n != getattr(scaled, name)} | options

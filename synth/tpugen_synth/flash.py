@@ -21,7 +21,7 @@ def find_loader() -> str:
 
 @stoppable()
 def flash(board: str | Board, bitstream: PathLike) -> None:
-    """Into the FPGA's own configuration memory, which keeps it until the power goes."""
+    """Loads a bitstream into the FPGA's configuration memory, where it stays until power-off."""
     command = [find_loader(), "-b", find_board(board).loader_name, str(Path(bitstream).absolute())]
     if status := subprocess.run(command, stdout=2).returncode:
         raise ToolError(f"openFPGALoader failed with status {status}; {bitstream} is still there")

@@ -1,4 +1,4 @@
-"""From a board and a configuration to a bitstream."""
+"""Turns a board and a configuration into a bitstream."""
 
 import json
 import re
@@ -55,9 +55,9 @@ def synthesize(
     seed: int | None = None,
     clock_mhz: int | None = None,
 ) -> Report:
-    """Build the board's bitstream into `folder`, with a report, the netlist and the tools' logs.
+    """Builds the board's bitstream into `folder`, with a report, the netlist and the tools' logs.
 
-    A build that misses its clock makes no bitstream. It, or one that fails, goes into
+    A build that misses its clock makes no bitstream. Such a build, or one that fails, goes into
     `folder`/failed, so that it spoils no earlier one. For an AMD chip, a script for Vivado takes
     the bitstream's place.
     """
@@ -94,7 +94,7 @@ def _require_own_files(folder: Path, kept: Mapping[str, str]) -> None:
 
 
 def _prepare(family: Family, config: Config, seed: int, work: Path) -> Commands:
-    """Write the tools' inputs, and return their commands."""
+    """Writes the tools' inputs, and returns their commands."""
     board = family.board
     top = BoardTop(board, config, family.pll(family.oscillator_mhz, board.clock_mhz), board.divisor)
     # As Verilog, and not as RTLIL, the buffer's ports are seen to share an address and a block RAM.

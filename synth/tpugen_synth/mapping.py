@@ -1,4 +1,4 @@
-"""What a design on its own comes to in Yosys, on an ECP5 or in a library of standard cells."""
+"""Measures with Yosys what a design alone takes, on an ECP5 or in a library of standard cells."""
 
 import json
 import re
@@ -38,7 +38,7 @@ LUT_MAPPING = f"scratchpad -set abc9.script {_abc_script(_TO_LUTS)}"
 
 @dataclass(frozen=True)
 class StandardCells:
-    """Before placement, so without wires or a clock tree."""
+    """Holds a design's area and delay before placement, so without wires or a clock tree."""
 
     cell_area: float  # in the library's unit, which is nearly always µm²
     delay_ns: float  # of the longest path through logic, between registers or macros
@@ -50,12 +50,15 @@ def _packaged(arguments: list[str], folder: Path) -> None:
 
 
 def mapped(verilog: str) -> Resources:
-    """On an ECP5, as for a board."""
+    """Returns what the design takes of an ECP5, when it is mapped as for a board."""
     return total(mapped_parts(verilog))
 
 
 def mapped_parts(verilog: str) -> dict[str, Resources]:
-    """By module. Each repeated one is mapped once, by itself, and the rest counts as the top's."""
+    """Returns what each module takes of an ECP5.
+
+    Each repeated module is mapped once, by itself, and the rest counts as the top module's.
+    """
     steps = [LUT_MAPPING, "synth_ecp5 -nowidelut -top {top} -run :check"]
     by_part, _ = _synthesise(_packaged, verilog, _repeated(verilog), steps, {})
     return {
@@ -65,7 +68,10 @@ def mapped_parts(verilog: str) -> dict[str, Resources]:
 
 
 def in_standard_cells(verilog: str, liberty: bytes, yosys: Yosys) -> StandardCells:
-    """It needs a native Yosys, as YoWASP's loses what ABC prints."""
+    """Returns the design's area and delay in the cells of a Liberty library.
+
+    `yosys` must run a native Yosys, as YoWASP's loses what ABC prints.
+    """
     areas = cell_areas(liberty, "the library")
     steps = [
         "blackbox *memory_*x*",
@@ -87,7 +93,10 @@ def in_standard_cells(verilog: str, liberty: bytes, yosys: Yosys) -> StandardCel
 
 
 def cell_areas(liberty: bytes, name: str) -> dict[str, float]:
-    """Refuses what is plainly no library for a whole core, before Yosys spends minutes on it."""
+    """Returns the area of each cell in a Liberty library.
+
+    It refuses what is plainly no library for a whole core, before Yosys spends minutes on it.
+    """
     text = re.sub(r"(?s)/\*.*?\*/", "", liberty.decode("latin-1"))
     _, *cells = re.split(r'\bcell\s*\(\s*"?([^\s")]+)"?\s*\)', text)
     bodies = zip(cells[::2], cells[1::2], strict=True)
@@ -110,9 +119,9 @@ def _repeated(verilog: str) -> list[str]:
 def _synthesise(
     yosys: Yosys, verilog: str, parts: Iterable[str], steps: list[str], files: dict[str, bytes]
 ) -> tuple[dict[str, Counter[str]], str]:
-    """Of the top and of `parts`: the cells that each has itself, in all its instances together.
+    """Synthesises the top module and each of `parts`, and returns their cells and the log.
 
-    It also returns the log.
+    A module's count has only the cells that it holds itself, in all its instances together.
     """
     script, parts = ["read_verilog design.v", "design -save whole"], list(parts)
     for module in (TOP, *parts):

@@ -16,7 +16,8 @@ _INSTRUCTIONS = "_queue.waiting."  # their fields have the longest way to go wit
 def feed_through_luts(netlist: Path) -> None:
     """Gives a LUT to each Gowin flip-flop that has none of its own.
 
-    It takes a LUT's place in any case. Unless the placer knows that, it stalls on a full chip.
+    Such a flip-flop takes a LUT's place in any case. Unless the placer knows that, it stalls on a
+    full chip.
     """
     top = top_of(design := json.loads(netlist.read_text()))
     cells, nets = top["cells"], (n for each in top["netnames"].values() for n in each["bits"])
@@ -40,7 +41,10 @@ def feed_through_luts(netlist: Path) -> None:
 
 
 def pack_registers(netlist: Path) -> None:
-    """Into the ECP5's DSPs and block RAMs, which are slow and lie far from most logic."""
+    """Moves flip-flops into the ECP5's DSPs and block RAMs.
+
+    Those blocks are slow, and lie far from most logic.
+    """
     top = top_of(design := json.loads(netlist.read_text()))
     packer = _Packer(top["cells"])
     for name, cell in list(top["cells"].items()):
@@ -65,7 +69,10 @@ class _Packer:
             cell["parameters"] |= {"REG_OUTPUT_CLK": "CLK0", "GSR": "DISABLED"}
 
     def pack_ram(self, cell: Cell) -> None:
-        """At 36 bits, both ports' pins carry what port B reads."""
+        """Moves the flip-flops after a block RAM into its output registers.
+
+        At 36 bits, both ports' pins carry what port B reads.
+        """
         is_wide = int(cell["parameters"]["DATA_WIDTH_B"], 2) == 36
         for ports in ("AB",) if is_wide else "AB":
             clock, reset = (cell["connections"][f"{pin}{ports[-1]}"] for pin in ("CLK", "RST"))
@@ -74,9 +81,10 @@ class _Packer:
                 cell["parameters"] |= {f"REGMODE_{port}": "OUTREG" for port in ports}
 
     def _absorb(self, cell: Cell, outputs: str, clock: list[int] | None = None) -> list[int] | None:
-        """If each of those goes only to a plain flip-flop, it takes that one's place.
+        """Removes the flip-flops after the cell's `outputs`, so that the cell takes their place.
 
-        Returns their one clock, which must be any that is given.
+        Each output must go only to a plain flip-flop, and all must share one clock, which must be
+        `clock` if that is given. Returns that clock, or None if nothing was removed.
         """
         pins = cell["connections"]
         used = {
@@ -96,7 +104,7 @@ class _Packer:
         return clocks[0]
 
     def _is_plain(self, name: str, port: str) -> bool:
-        """Whether that is the input of a flip-flop that takes it at every rising edge."""
+        """Returns whether that port is the input of a flip-flop that loads at each rising edge."""
         cell = self._cells.get(name)
         if cell is None or (cell["type"], port) != ("TRELLIS_FF", "DI"):
             return False

@@ -1,4 +1,4 @@
-"""LiteX's pads: for each its direction, its name in amaranth-boards, and its bits."""
+"""Lists LiteX's pads, each with its direction, its name in amaranth-boards and its width."""
 
 _COMMANDS = {"cke": ("o", "clk_en", 1)} | {f"{x}_n": ("o", x, 1) for x in ("we", "ras", "cas")}
 _DATA = {"dq": ("io", "dq", 16)}

@@ -1,4 +1,4 @@
-"""Boards that amaranth-boards does not have."""
+"""Defines the platforms of the boards that amaranth-boards does not have."""
 
 from amaranth.build import Attrs, Clock, Pins, Resource
 from amaranth.vendor import GowinPlatform

@@ -1,4 +1,4 @@
-"""From a board's oscillator to the core's clock."""
+"""Makes the core's clock from a board's oscillator."""
 
 import itertools
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class Pll(NoPll):
 
     @staticmethod
     def settings(oscillator_mhz: float) -> Iterator[tuple[float, Dividers]]:
-        """Each clock that it can make, and how; the best ways first."""
+        """Yields each clock that the PLL can make, with its dividers, the best ways first."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""What synthesis and routing came to."""
+"""Reports the results of synthesis and routing."""
 
 import dataclasses
 import itertools
@@ -17,7 +17,7 @@ _CELL_SUFFIX = re.compile(r"(\$|_(TRELLIS|LUT\d|CCU2C|MULT\d|DP16KD|ALU|DFF|DPB|
 
 @dataclass(frozen=True)
 class Hop:
-    """A cell on the critical path, and the time at which the signal reaches it."""
+    """Names a cell on the critical path, and the time at which the signal reaches it."""
 
     ns: float
     near: str  # the signal after which the cell is named
@@ -47,7 +47,10 @@ class Timing:
 
 @dataclass(frozen=True)
 class Report:
-    """`bitstream` is None if the design missed a clock, or is left to Vivado's `script`."""
+    """Holds the results of a build: its resources, its timing and its files.
+
+    `bitstream` is None if the design missed a clock, or is left to Vivado's `script`.
+    """
 
     board: str
     config: Config
@@ -65,9 +68,11 @@ class Report:
 
     @property
     def used(self) -> Resources:
+        """Returns the resources that all the blocks take together."""
         return total(self.blocks)
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the report's fields and the totals of `used`, as report.json holds them."""
         return dataclasses.asdict(self) | dataclasses.asdict(self.used)
 
     def __str__(self) -> str:
@@ -87,9 +92,10 @@ class Report:
 
 
 def read_timing(report: Path, core_mhz: float, aim: float) -> Timing:
-    """From the report of a router that was told of clocks `aim` times as fast as they are.
+    """Reads the report of a router that was told of clocks `aim` times as fast as they are.
 
-    The core's is known by its rate. If another has that too, the slower is taken for it.
+    The core's clock is known by its rate. If another clock has that rate too, the one with the
+    lower Fmax is taken for the core's.
     """
     content = json.loads(report.read_text())
     clocks = [
@@ -112,8 +118,10 @@ def read_timing(report: Path, core_mhz: float, aim: float) -> Timing:
 
 
 def _between_halves(clocks: list[Clock], paths: list[dict[str, Any]]) -> list[Clock]:
-    """An SDRAM's PHY has twice its controller's clock, in step. The router holds no path between
-    two clocks to any limit, so these are held to the faster one here.
+    """Returns a `Clock` for each path between two clocks of which one is twice the other.
+
+    An SDRAM's PHY has twice its controller's clock, in step. The router holds no path between two
+    clocks to any limit, so these paths are held to the faster clock here.
     """
     edges = {f"posedge {clock.name}": clock for clock in clocks}
     crossings = []

@@ -1,4 +1,4 @@
-"""What a design takes of a chip, counted from Yosys's netlist."""
+"""Counts what a design takes of a chip, from Yosys's netlist."""
 
 import json
 import re
@@ -11,7 +11,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Resources:
-    """`luts` includes those that serve as carry logic or as small RAMs."""
+    """Counts an FPGA's LUTs, flip-flops, DSPs and block RAMs.
+
+    `luts` includes those that serve as carry logic or as small RAMs.
+    """
 
     luts: int = 0
     ffs: int = 0
@@ -96,7 +99,10 @@ def top_of(design: dict[str, Any]) -> dict[str, Any]:
 
 
 def by_block(netlist: Path, cells: Cells) -> dict[str, Resources]:
-    """Yosys names a cell after a signal near it, so one on a border may go to either side."""
+    """Returns the resources that each block of the design takes.
+
+    Yosys names a cell after a signal near it, so a cell on a border may be counted on either side.
+    """
     top = top_of(json.loads(netlist.read_text()))
     counts = Counter(
         (next(block for part, block in _BLOCKS.items() if part in name), cell["type"])

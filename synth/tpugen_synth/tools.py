@@ -16,7 +16,7 @@ def find(tool: str) -> EntryPoint:
 
 
 def run(tool: str, *arguments: str, folder: Path) -> None:
-    """The tool sees files by their paths within `folder`."""
+    """Runs a tool, which sees files by their paths within `folder`."""
     script = find(tool)
     launcher = f"import {script.module}; {script.module}.{script.attr}()"
     run_command(tool, [sys.executable, "-P", "-c", launcher, *arguments], folder)

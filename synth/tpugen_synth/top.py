@@ -1,4 +1,4 @@
-"""A board's top level: the clock, the reset, the status LEDs and the shell."""
+"""Builds a board's top level: the clock, the reset, the status LEDs and the shell."""
 
 from amaranth import Cat, ClockDomain, Module, Mux, Signal, Value
 from amaranth.lib import wiring
@@ -74,7 +74,10 @@ class BoardTop(wiring.Component):
 
 
 def _stretched(m: Module, event: Value, slow_wave: Value) -> Value:
-    """High from `event` until the wave has fallen and risen again, which an eye can see."""
+    """Returns a signal that is high from `event` until the wave has fallen and risen again.
+
+    That is long enough for an eye to see.
+    """
     lit, dimming = Signal(name="lit"), Signal(name="dimming")
     with m.If(event):
         m.d.sync += [lit.eq(1), dimming.eq(0)]

@@ -74,7 +74,10 @@ class Pinned(Elaboratable):
     def _pads(
         self, platform: Platform, resource: str, names: Mapping[str, tuple[str, str, int]]
     ) -> Pins:
-        """LiteX drives the pins at their own levels, and only one of a differential pair."""
+        """Returns a resource's pins as the keyword arguments of a LiteX module's `Instance`.
+
+        LiteX drives the pins at their own levels, and drives only one pin of a differential pair.
+        """
         ports, pads = self._request(platform, resource), {}
         for pad, (way, name, bits) in names.items():
             port: Any = getattr(ports, name, ())

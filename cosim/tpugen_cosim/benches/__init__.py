@@ -1,4 +1,4 @@
-"""cocotb benches. Each module has tests; that of a block also has its `design` function."""
+"""Holds the cocotb benches. Each module has tests; a block's also has a `design` function."""
 
 from tpugen.spec.config import Config
 from tpugen.spec.isa import WORD_BYTES
@@ -20,7 +20,10 @@ WHOLE_CORE = (NATIVE, "core")  # those that take a variant of the bare core
 
 
 def names_for(config: Config) -> list[str]:
-    """Those whose block it has. The PCIe shells exist only for the narrow port."""
+    """Returns the names of the benches whose block this configuration has.
+
+    The PCIe shells exist only for the narrow host port.
+    """
     has = dict.fromkeys(_PCIE, config.host_port_bytes == WORD_BYTES)
     has |= {"logic": bool(config.vector), "special": bool(config.vector and config.bf16)}
     has |= {"float_pe": bool(config.bf16), POD: config.links > 1}

@@ -1,4 +1,4 @@
-"""The accumulators."""
+"""Tests the accumulators."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def design(config: Config) -> Accumulators:
 
 
 async def _fill(block: Block, updates: list[_Update]) -> dict[int, Any]:
-    """One chunk. Returns what numpy makes of its rows."""
+    """Fills one chunk with those updates, and returns the rows that numpy computes for it."""
     rows: dict[int, Any] = {}
     late = {}
     for cycle, update in enumerate([*updates, *[None] * Accumulators.SUMS_DELAY]):

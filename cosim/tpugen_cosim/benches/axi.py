@@ -1,4 +1,4 @@
-"""The AXI shell, against cocotbext-axi."""
+"""Tests the AXI shell against cocotbext-axi."""
 
 from typing import Any
 

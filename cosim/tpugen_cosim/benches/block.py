@@ -27,7 +27,7 @@ def given_config() -> Config:
 
 
 class Dice:
-    """The test's configuration, and random choices from its seed."""
+    """Holds the test's configuration, and makes random choices from the test's seed."""
 
     def __init__(self) -> None:
         self.config = given_config()
@@ -37,7 +37,7 @@ class Dice:
         return self.random.random() < probability
 
     def between(self, low: int, high: int) -> int:
-        """Both ends included, and favoured."""
+        """Returns a random integer from `low` to `high`, including and favouring both ends."""
         if self.chance(0.2):
             return low if self.chance(0.5) else high
         return int(self.random.integers(low, high, endpoint=True))
@@ -47,9 +47,10 @@ class Dice:
 
 
 class Block(Dice):
-    """After `cycle` or `drive`, `block["name"]` is what that port shows in the present cycle.
+    """Drives a block's inputs and reads its ports.
 
-    A struct is written as a dict and read by attribute, an array as a list, and bytes as bytes.
+    After `cycle` or `drive`, `block["name"]` is what that port shows in the present cycle. A struct
+    is written as a dict and read by attribute, an array as a list, and bytes as bytes.
     """
 
     def __init__(self, dut: Any, design: Callable[[Config], wiring.Component]) -> None:
@@ -63,7 +64,7 @@ class Block(Dice):
         self._driven: dict[str, int] = {}
 
     async def reset(self, **inputs: Any) -> "Block":
-        """Inputs that are not given are zero."""
+        """Resets the block. Inputs that are not given are zero."""
         await self.drive(**{n: 0 for n, m in self._ports.items() if m.flow == wiring.In} | inputs)
         resets = hasattr(self._dut, "rst")
         for level in (1, 1, 1, 1, 0) if resets else ():
@@ -72,14 +73,14 @@ class Block(Dice):
         return self
 
     async def cycle(self, **inputs: Any) -> None:
-        """A clock edge, then new inputs. Those that are not given keep their values."""
+        """Makes a clock edge and then sets new inputs. The other inputs keep their values."""
         self._dut.clk.value = 1
         await self._half_cycle
         self.now += 1
         await self.drive(**inputs)
 
     async def drive(self, **inputs: Any) -> None:
-        """Change inputs within the present cycle."""
+        """Changes inputs within the present cycle."""
         self._dut.clk.value = 0
         for name, value in inputs.items():
             shape = self._ports[name].shape

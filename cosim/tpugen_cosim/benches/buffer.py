@@ -1,4 +1,4 @@
-"""The unified buffer."""
+"""Tests the unified buffer."""
 
 from typing import Any
 

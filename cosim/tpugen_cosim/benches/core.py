@@ -1,4 +1,4 @@
-"""The whole core, through its driver, against the golden model."""
+"""Tests the whole core, through its driver, against the golden model."""
 
 from typing import Any
 

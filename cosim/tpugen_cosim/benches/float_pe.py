@@ -1,4 +1,4 @@
-"""The processing element of a core with bf16."""
+"""Tests the processing element of a core with bf16."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A lane of the activation unit, in each mode."""
+"""Tests a lane of the activation unit in each mode."""
 
 from typing import Any
 
@@ -27,7 +27,10 @@ def _to_int8(value: Any, multiplier: int, exponent: int, limits: dict[str, int])
 
 
 def _operands(lane: Block) -> tuple[int, int, int]:
-    """A biased sum, a multiplier and an exponent. Most land in int8, and many on a tie."""
+    """Returns a random biased sum, multiplier and exponent.
+
+    Most rescale to a value within int8, and many land on a tie in rounding.
+    """
     exponent = lane.between(-31, 8)
     if lane.chance(0.1):
         return lane.between(-(1 << 31), (1 << 31) - 1), lane.between(0, (1 << 31) - 1), exponent

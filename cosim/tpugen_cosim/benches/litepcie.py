@@ -1,4 +1,4 @@
-"""The PCIe shell on LitePCIe's PHY interface. The `pcie` bench tests the endpoint within it."""
+"""Tests the PCIe shell on LitePCIe's PHY interface. The `pcie` bench tests its endpoint."""
 
 from tpugen_cosim.benches.pcie_rig import PCIE_SCENARIOS, PcieRig
 from tpugen_cosim.benches.scenarios import SCENARIOS

@@ -1,4 +1,4 @@
-"""The DMA from the host to the buffer."""
+"""Tests the DMA from the host to the buffer."""
 
 from collections import deque
 from typing import Any

@@ -1,4 +1,4 @@
-"""The vector unit's logic slot and integer ALU."""
+"""Tests the vector unit's logic slot and integer ALU."""
 
 from typing import Any
 

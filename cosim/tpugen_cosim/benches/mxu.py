@@ -1,4 +1,4 @@
-"""The systolic array, dense and depthwise."""
+"""Tests the systolic array in its dense and depthwise modes."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ def design(config: Config) -> Mxu:
 
 
 async def _stream(mxu: Block, passes: list[tuple[int, int, bool]]) -> None:
-    """Each pass is a tile's rows, its vectors, and whether it filters. None waits for another."""
+    """Streams the passes through the array, with no wait between them, and checks their sums.
+
+    Each pass is given as its tile's rows, its count of vectors, and whether it is depthwise.
+    """
     rows, cols = mxu.config.rows, mxu.config.cols
     width, older = max(rows, cols), windows.segments(mxu.config.taps) - 1
     tiles = [np.reshape(mxu.int8s(height * cols), (height, cols)) for height, _, _ in passes]
@@ -33,7 +36,7 @@ async def _stream(mxu: Block, passes: list[tuple[int, int, bool]]) -> None:
         return cycles[cycle]
 
     def operands(cycle: int, row: int) -> list[int]:
-        """Of one tap, for each column."""
+        """Returns the input that one depthwise tap multiplies in each column."""
         if at(cycle)["blank"] >> row & 1:
             return [at(cycle)["pad"]] * cols
         segment, later = min(row // windows.SEGMENT_ROWS, older), at(cycle + row)

@@ -1,4 +1,4 @@
-"""The PCIe shell, against cocotbext-pcie's root complex and the rules in `tlp_rules`."""
+"""Tests the PCIe shell against cocotbext-pcie's root complex and the rules in `tlp_rules`."""
 
 from cocotb.task import resume
 from cocotbext.pcie.core.caps import PciCapId

@@ -1,4 +1,4 @@
-"""What the PCIe shell must do behind any hard block."""
+"""Holds the rig and the scenarios that the PCIe shell must pass behind any hard block."""
 
 import contextlib
 import dataclasses
@@ -39,7 +39,10 @@ class PcieRig(Rig):
         return PcieHost(dut, self.config, self.adapter)
 
     def vary(self) -> None:
-        """Also the limits, the order of completions, and 32-bit or 64-bit addresses."""
+        """Varies the timing, the size limits, the completions' order and the address width.
+
+        Each memory gets either a 32-bit or a 64-bit address.
+        """
         self.device.set_timing(reorder=self.chance(0.7), seed=self.between(0, 1 << 32))
         sizes = [int(size) for size in self.random.choice([128, 256, 512], 2)]
         self.device.set_limits(max_payload=sizes[0], max_read_request=sizes[1])
@@ -48,7 +51,10 @@ class PcieRig(Rig):
         super().vary()
 
     def ask(self, tlp: Tlp) -> Tlp:
-        """Sends a request as another card would. The rules check every field of the reply."""
+        """Sends a request as another card would, and returns the reply.
+
+        The TLP rules check every field of the reply.
+        """
         tlp.requester_id, tlp.tag = OTHER_CARD, self.between(0, 255 if self.adapter else 1023)
         tlp.tc, tlp.attr = self.between(0, 7), self.between(0, 3)
         self.device.replies.clear()
@@ -58,14 +64,17 @@ class PcieRig(Rig):
         return Tlp.unpack(self.device.replies[0])
 
     def spoil(self, address: int | None, change: Callable[[Tlp], list[Tlp]]) -> None:
-        """Change the completions of the read that starts at `address`."""
+        """Changes the completions of the read that starts at `address`."""
         self.device.block.completions.tamper = lambda read, tlp: (
             change(tlp) if read.address == address else [tlp]
         )
 
     @contextlib.contextmanager
     def reporting(self, **wanted: int) -> Iterator[None]:
-        """Within it, those pins are high for so many cycles, and no other error is reported."""
+        """Checks that, within the context, each named pin is high for the given number of cycles.
+
+        No other error may be reported.
+        """
         dut, seen = self.device.dut, Counter[str]()
         pins = {name: getattr(dut, name) for name in (*_ERRORS, *wanted)}
 
@@ -105,7 +114,10 @@ def _refusal(status: int) -> Callable[[Tlp], list[Tlp]]:
 
 @_scenario
 def writes_any_bytes_with_both_headers(rig: PcieRig) -> None:
-    """Rows 65 bytes apart start at every place in a word, and some straddle a payload's limit."""
+    """Writes rows 65 bytes apart, so that they start at every place in a word.
+
+    Some of the rows straddle a payload's limit.
+    """
     program: list[isa.Instruction] = [isa.ReadHost(length=200, signal=1 << isa.Unit.STORE)]
     for number, length in enumerate((1, 2, 4, 5, 8, 9, 13, 17)):
         rows = isa.WriteHost(host=251 + 600 * number, length=length, rows=8, row_stride=65)

@@ -1,4 +1,4 @@
-"""The processing element."""
+"""Tests the processing element."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The register file."""
+"""Tests the register file."""
 
 import itertools
 from typing import Any
@@ -67,7 +67,10 @@ async def ends_a_run_only_when_the_ports_are_idle(dut: Any) -> None:
 
 @bench(cycles=2000)
 async def reports_every_bit_of_an_index(dut: Any) -> None:
-    """The whole core would take millions of instructions to reach the upper ones."""
+    """Tests every bit of an instruction's index on the register file alone.
+
+    The whole core would take millions of instructions to reach the upper bits.
+    """
     block = await Block(dut, design).reset(ports_idle=1)
     for bit, aborts in itertools.product(range(isa.INDEX_BITS), (False, True)):
         dispatched, at_fault = 1 << bit, (1 << isa.INDEX_BITS) - 1 - (1 << bit)

@@ -1,4 +1,4 @@
-"""A whole TPU, its host and the driver that users have, for tests to drive."""
+"""Joins a whole TPU, its host and the driver that users have into a rig for tests to drive."""
 
 import dataclasses
 import functools
@@ -22,7 +22,10 @@ from tpugen_cosim.programs.random_programs import random_program
 
 
 class Rig(Dice):
-    """`beat_channels` are those that carry a copy's data and answers."""
+    """Holds a simulated host and its driver, with the programs and checks that tests share.
+
+    `beat_channels` names the channels that carry a copy's data and answers.
+    """
 
     beat_channels: tuple[str, ...]
     device: Any
@@ -37,7 +40,7 @@ class Rig(Dice):
         raise NotImplementedError
 
     def vary(self) -> None:
-        """Choose the host's timing afresh."""
+        """Chooses the host's timing afresh."""
         rate = int(self.random.choice([0, 10, 50]))
         self.device.timing = Timing.at_random(self.between(1, 50), rate, self.between(0, 1 << 32))
 
@@ -48,7 +51,7 @@ class Rig(Dice):
         assert not self.device.wait_for_interrupt(cycles)
 
     def start_copying(self, until: str | int) -> tuple[bytes, range]:
-        """Run a long copy for some cycles, or until its first "reads" or "writes".
+        """Runs a long copy for some cycles, or until its first "reads" or "writes".
 
         Returns the window as it was, and the part that the copy writes.
         """
@@ -70,7 +73,10 @@ class Rig(Dice):
     def must_fault(
         self, binary: Binary, cause: Cause, index: int, may_write: range = range(0)
     ) -> None:
-        """Every byte of the window but `may_write` is a guard."""
+        """Checks that the program stops with that fault.
+
+        It must change no byte of the window outside `may_write`.
+        """
         binary = dataclasses.replace(binary)
         self.driver.load(binary)
         before = bytes(self.device.host.content)
@@ -93,7 +99,10 @@ class Rig(Dice):
         return random_program(self.config, seed, actions)
 
     def copy(self, source: int, target: int, length: int, times: int = 1) -> Binary:
-        """From host to host through the buffer, in a window of random guard bytes."""
+        """Returns a program that copies from host to host through the buffer.
+
+        Its window is filled with random guard bytes.
+        """
         program = [
             isa.ReadHost(host=source, address=3, length=length, signal=1 << Unit.STORE),
             isa.WriteHost(host=target, address=3, length=length, wait=1 << Unit.LOAD),
@@ -103,7 +112,7 @@ class Rig(Dice):
         return binary_of(program, self.config, self.random.bytes(3 * registers.PAGE_BYTES))
 
     def weight_read(self) -> Binary:
-        """Instruction 1 reads one row."""
+        """Returns a program whose instruction 1 reads one row of weights."""
         program = [isa.Nop(), isa.ReadWeights(), isa.Halt()]
         return binary_of(program, self.config, weights=bytes(self.config.cols))
 

@@ -1,4 +1,4 @@
-"""What the bare core and both bus shells must all do."""
+"""Holds the scenarios that the bare core and every bus shell must pass."""
 
 from collections.abc import Callable
 from unittest import mock

@@ -1,4 +1,4 @@
-"""The sequencer, with stand-ins for the units that take random times."""
+"""Tests the sequencer, with stand-ins for the units that take random times."""
 
 from collections import defaultdict, deque
 from typing import Any
@@ -21,7 +21,7 @@ def design(config: Config) -> Sequencer:
 
 
 def _random_program(block: Block) -> tuple[_Program, dict[int, set[int]]]:
-    """A program, and for each instruction those that must finish before it starts."""
+    """Returns a program, and for each instruction the others that must finish before it starts."""
     program: _Program = []
     after: dict[int, set[int]] = defaultdict(set)
     tokens: dict[tuple[Unit, Unit], deque[int]] = defaultdict(deque)
@@ -43,7 +43,10 @@ def _random_program(block: Block) -> tuple[_Program, dict[int, set[int]]]:
 
 
 async def _run(block: Block, program: _Program, after: dict[int, set[int]]) -> int:
-    """Plays memory and the units to the end. Returns the most units that worked at once."""
+    """Stands in for the memory and the units until the program ends.
+
+    Returns the most units that worked at once.
+    """
     code = assemble(program, block.config)
     await block.reset(grant={"window_bytes": len(code), "program_words": len(code) // WORD_BYTES})
     queued = [(n, op) for n, op in enumerate(program) if isinstance(op, isa.Queued)]

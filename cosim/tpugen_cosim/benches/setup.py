@@ -1,4 +1,4 @@
-"""Data set-up."""
+"""Tests the data set-up block, which feeds the array from the buffer and adds padding."""
 
 from typing import Any
 

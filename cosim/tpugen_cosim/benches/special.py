@@ -1,4 +1,4 @@
-"""The vector unit's special functions."""
+"""Tests the vector unit's special functions."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The DMA from the buffer to the host."""
+"""Tests the DMA from the buffer to the host."""
 
 from typing import Any
 

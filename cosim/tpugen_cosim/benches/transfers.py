@@ -1,4 +1,4 @@
-"""What the benches of the two DMAs share: random transfers, and the sequencer's part."""
+"""Makes random transfers and stands in for the sequencer, in the benches of both DMAs."""
 
 from collections import deque
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The PCIe shell for UltraScale+, against cocotbext-pcie's model of that block."""
+"""Tests the PCIe shell for UltraScale+ against cocotbext-pcie's model of that hard block."""
 
 from unittest import mock
 

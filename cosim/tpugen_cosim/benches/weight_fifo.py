@@ -1,4 +1,4 @@
-"""The weight FIFO."""
+"""Tests the weight FIFO."""
 
 from collections import deque
 from typing import Any

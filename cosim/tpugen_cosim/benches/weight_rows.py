@@ -1,4 +1,4 @@
-"""Weight rows from a bus of 8-byte words."""
+"""Tests the reader that gathers weight rows from a bus of 8-byte words."""
 
 from collections import deque
 from typing import Any

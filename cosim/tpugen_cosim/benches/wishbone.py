@@ -1,4 +1,4 @@
-"""The Wishbone shell, against cocotbext-wishbone."""
+"""Tests the Wishbone shell against cocotbext-wishbone."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Proofs, for all time and all inputs, of what simulation only samples. `make formal` runs them."""
+"""Proves, for all time and inputs, what simulation only samples. `make formal` runs the proofs."""
 
 from tpugen_cosim.formal import bursts, pe, ports, readers, tokens, weight_fifo
 

@@ -1,4 +1,4 @@
-"""Both host DMAs' bursts, for every instruction and window, at full width."""
+"""Proves both host DMAs' bursts right for every instruction and window, at full width."""
 
 from typing import Any
 

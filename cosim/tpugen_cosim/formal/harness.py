@@ -1,4 +1,4 @@
-"""What a proof is written with: free inputs, assumptions, rules and a goal."""
+"""Provides what a proof is written with: free inputs, assumptions, rules and a goal."""
 
 import sys
 from collections.abc import Callable
@@ -14,7 +14,11 @@ from tpugen_hdl.pipeline import delayed
 
 
 class Harness:
-    """`goal` is a state worth reaching. Its trace shows that the assumptions leave room to work."""
+    """Surrounds a block with the inputs, assumptions and rules of a proof.
+
+    `goal` is a state worth reaching. A trace to it shows that the assumptions leave the block room
+    to work.
+    """
 
     def __init__(self) -> None:
         self.m = Module()
@@ -25,7 +29,10 @@ class Harness:
         self._assumptions: list[Value] = []
 
     def place(self, block: Any, name: str = "block") -> Callable[[str], Value]:
-        """Returns a way to find the block's own signals, by their names or their variables'."""
+        """Adds the block, and returns a function that finds the block's internal signals.
+
+        A signal is found by its own name, or by that of its variable in `elaborate`.
+        """
         variables: dict[str, Any] = {}
 
         def watch(frame: FrameType, event: str, _: object) -> None:
@@ -41,7 +48,7 @@ class Harness:
         return (variables | {signal.name: signal for signal in signals}).__getitem__
 
     def any(self, shape: ShapeLike = 1) -> Any:
-        """A new value in each cycle."""
+        """Returns a signal that the solver may give a new value in each cycle."""
         signal = Signal(shape, name=f"any{len(self._inputs)}")
         self._inputs.append(Value.cast(signal))
         return signal
@@ -50,12 +57,12 @@ class Harness:
         self.m.d.comb += [port.eq(self.any(port.shape())) for port in ports]
 
     def fix(self, *ports: Signal) -> None:
-        """Any values, which never change."""
+        """Lets the solver give the ports any values, which then never change."""
         for port in ports:
             self.m.d.comb += port.eq(Mux(self.begun, self.past(port), self.any(port.shape())))
 
     def offer(self, channel: stream.Interface) -> None:
-        """Any payloads at any times, by the rules of a stream."""
+        """Lets the solver offer any payloads at any times, within the rules of a stream."""
         with self.m.If(~channel.valid | channel.ready):
             self.m.d.sync += channel.valid.eq(self.any())
             self.m.d.sync += channel.payload.eq(self.any(channel.payload.shape()))
@@ -64,13 +71,13 @@ class Harness:
         return delayed(self.m, value, cycles, name="past")
 
     def ever(self, condition: Value) -> Value:
-        """Whether it held in an earlier cycle."""
+        """Returns a signal that says whether the condition held in an earlier cycle."""
         held = Signal(name="ever")
         self.m.d.sync += held.eq(held | condition)
         return held
 
     def cycles_of(self, condition: Value, most: int) -> Value:
-        """For how long it has held without a break."""
+        """Returns a count, up to `most`, of the cycles that the condition has held unbroken."""
         count = Signal(range(most + 1), name="cycles")
         self.m.d.sync += count.eq(Mux(condition, count + (count != most), 0))
         return count
@@ -82,12 +89,15 @@ class Harness:
         self.rules[name] = condition | ~Value.cast(when)
 
     def lemmas(self, *lemmas: tuple[Value, Value | int]) -> None:
-        """Rules about a block's own signals, each with its `when`, that let induction work."""
+        """Adds rules about a block's internal signals, which let induction succeed.
+
+        Each lemma is a condition and its `when`, as for `rule`.
+        """
         for number, (condition, when) in enumerate(lemmas):
             self.rule(f"lemma {number} holds", condition, when)
 
     def as_rtlil(self) -> str:
-        """With the outputs `broken`, a bit for each rule, and `reached`."""
+        """Returns the RTLIL, whose outputs are `broken`, a bit for each rule, and `reached`."""
         self.m.domains.sync = clock = ClockDomain()
         fair = Cat(self._assumptions).all()
         fair &= ~self.ever(~fair)

@@ -1,4 +1,4 @@
-"""The PE's arithmetic, against shifts and adds, for every operand, sum, load and swap."""
+"""Proves the PE's arithmetic equal to shifts and adds, for every operand, sum, load and swap."""
 
 import functools
 from typing import Any

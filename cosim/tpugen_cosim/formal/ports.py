@@ -1,4 +1,4 @@
-"""The bus rules at the core's edge, under any stalls, and with a run that stops at any moment."""
+"""Proves that the core's ports keep the bus rules under any stalls, and whenever a run stops."""
 
 from typing import Any
 from unittest import mock

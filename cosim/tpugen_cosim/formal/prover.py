@@ -29,9 +29,10 @@ _FOUND = re.compile(r"Output +(\d+) of miter .* was asserted in frame +(\d+)")
 
 @dataclass(frozen=True)
 class Proof:
-    """`describe` takes its blocks from `module`, or from a copy with one of the `faults` in it.
+    """Describes one proof, and the faults that it must catch.
 
-    A fault is a piece of the module's text, and what replaces it.
+    `describe` takes its blocks from `module`, or from a copy with one of the `faults` in it. A
+    fault is a piece of the module's text, and what replaces it.
     """
 
     name: str
@@ -42,7 +43,10 @@ class Proof:
 
 
 def check(proof: Proof, folder: Path) -> str:
-    """Proves it, writes its cover trace, and sees each fault caught. Returns a line of report."""
+    """Proves the rules, writes a trace to the goal, and checks that each fault is caught.
+
+    Returns a line for the report.
+    """
     harness = _harness(proof, proof.module)
     trace = folder / f"{proof.name}.vcd"
     if rule := broken_rule(harness, trace):
@@ -58,7 +62,7 @@ def check(proof: Proof, folder: Path) -> str:
 
 
 def broken_rule(harness: Harness, trace: Path | None = None) -> str | None:
-    """None if all are proved."""
+    """Returns the name of a rule that can be broken, or None if all the rules are proved."""
     with tempfile.TemporaryDirectory() as scratch:
         work = _graph(harness, Path(scratch), leave_out="reached")
         for commands, proves in _STEPS:
@@ -78,7 +82,7 @@ def _cover(harness: Harness, trace: Path) -> int:
 
 
 def _trace(work: Path, trace: Path) -> int:
-    """The shortest run that sets an output. Returns its cycles."""
+    """Writes a trace of the shortest run that sets an output, and returns its length in cycles."""
     found = _FOUND.search(_abc(work, f"bmc3 -F 400 -T {_SECONDS}; write_cex -a trace.aiw"))
     if not found:
         raise CheckError(f"no run reaches the goal of {trace.stem}")

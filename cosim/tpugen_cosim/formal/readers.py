@@ -1,4 +1,7 @@
-"""Instruction fetch and the weight DMA stay within their grants and their FIFOs, at full width."""
+"""Proves that instruction fetch and the weight DMA stay within their grants and their FIFOs.
+
+The proofs are at full width.
+"""
 
 from typing import Any
 

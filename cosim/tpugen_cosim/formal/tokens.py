@@ -1,4 +1,4 @@
-"""The dependency logic: two queues, of which one gives tokens to the other."""
+"""Proves the dependency logic on two queues, of which one gives tokens to the other."""
 
 import functools
 from typing import Any
@@ -20,7 +20,10 @@ _PATIENCE = 8  # cycles
 
 
 class _Side:
-    """A queue, between a decoder and a unit that take any time. `field` is its token's bit."""
+    """Places one queue between a decoder and a unit, both of which may take any time.
+
+    `field` names the instruction's field that has the token's bit.
+    """
 
     def __init__(self, h: Harness, hdl: Any, unit: Unit, field: str, other: Unit) -> None:
         m, config = h.m, Config()
@@ -47,7 +50,7 @@ class _Side:
 
 
 def _oldest_mark(h: Harness, side: _Side) -> Value:
-    """Of the instructions that have started and not finished."""
+    """Returns the token's bit of the oldest instruction that has started and not finished."""
     marks = Signal(depths.STARTED_INSTRUCTIONS + 1)
     h.m.d.sync += marks.eq(Mux(side.starts, Cat(side.marked, marks), marks))
     return Cat(0, marks).bit_select(side.running, 1)

@@ -1,4 +1,4 @@
-"""The weight FIFO keeps every row, in order. The solver picks one row, and the proof follows it."""
+"""Proves that the weight FIFO keeps every row in order, by following one that the solver picks."""
 
 import functools
 from typing import Any

@@ -1,4 +1,7 @@
-"""A core as a FuseSoC package: Verilog, a header, a clock, and a testbench that needs no Python."""
+"""Writes a core as a FuseSoC package.
+
+The package has Verilog, a header, a clock constraint, and a testbench that needs no Python.
+"""
 
 from importlib import metadata
 from pathlib import Path
@@ -45,7 +48,10 @@ def write_fusesoc(
     name: str = DEFAULT_NAME,
     model: PathLike | None = None,
 ) -> Path:
-    """Returns the core file. The testbench runs `model`, or else a small network of its own."""
+    """Writes the package into `folder`, and returns the path of its core file.
+
+    The testbench runs `model`, or else a small network of its own.
+    """
     config = config or Config()
     require_name(name)
     if host == "uart":

@@ -1,4 +1,4 @@
-"""What a testbench loads, and what the golden model says that the core must then write."""
+"""Works out what a testbench loads, and what the golden model says the core must then write."""
 
 from dataclasses import dataclass
 
@@ -19,9 +19,10 @@ MOST_BYTES = 1 << 24
 
 @dataclass(frozen=True)
 class KnownAnswer:
-    """`memory` has the DMA window, and the weights from the next page on.
+    """Holds a program, the memory that it starts from, and the bytes that it must write.
 
-    `expected` is the bytes at `outputs` in the window, one range after another.
+    `memory` has the DMA window, and the weights from the next page on. `expected` is the bytes at
+    `outputs` in the window, one range after another.
     """
 
     binary: Binary
@@ -33,7 +34,7 @@ class KnownAnswer:
 
     @classmethod
     def of(cls, program: Program) -> "KnownAnswer":
-        """Its first stage on the device, from seeded random inputs."""
+        """Returns the test of the program's first device stage, on seeded random inputs."""
         stage = next((each for each in program.stages if isinstance(each, DeviceStage)), None)
         if stage is None:
             raise InputError("the model leaves nothing to the device, so it would test nothing")

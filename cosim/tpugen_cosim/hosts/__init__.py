@@ -1,1 +1,1 @@
-"""The computers around the RTL under cocotb. Each is a `Device`, to call from `bridge`."""
+"""Models the computers around the RTL under cocotb. Each is a `Device`, to call from `bridge`."""

@@ -1,4 +1,4 @@
-"""cocotbext-axi's master and memories around the AXI shell, and a watch on the handshakes."""
+"""Puts cocotbext-axi's master and memories around the AXI shell, and checks the handshakes."""
 
 from collections import deque
 from typing import Any
@@ -17,7 +17,10 @@ _MASTERS = {"m_axi": "host", "m_axi_host": "host", "m_axi_weights": "weights"}
 
 
 class _Channel:
-    """`model` is the bus model's end. Where the RTL sends, its offer must hold still."""
+    """Watches one AXI channel, of which `model` is the bus model's end.
+
+    If the RTL is the sender, its offer must hold still until it is taken.
+    """
 
     def __init__(self, name: str, model: Any) -> None:
         self.name, self.model = name, model
@@ -44,7 +47,11 @@ class _Channel:
 
 
 class AxiHost(BusHost):
-    """Channels are named as in `host_aw`, `weights_r` and `registers_b`; one master is `host`."""
+    """Hosts the AXI shell.
+
+    Channels have names such as `host_aw`, `weights_r` and `registers_b`. If the shell has only one
+    master, that master is named `host`.
+    """
 
     def is_waiting(self, channel: str) -> bool:
         return self._channels[channel].waits
@@ -81,7 +88,7 @@ class AxiHost(BusHost):
         await self._reset()
 
     def _delay(self, name: str) -> deque[int]:
-        """The model's memory sees each address only after the latency."""
+        """Makes the model's memory see each address on that channel only after the latency."""
         model, asked_at = self._channels[name].model, deque[int]()
         receive, model.queue_occupancy_limit = model.recv, _QUEUED_BURSTS
 

@@ -1,4 +1,4 @@
-"""What the hosts of the bus shells share."""
+"""Holds what the hosts of the bus shells share."""
 
 import abc
 import logging
@@ -25,7 +25,10 @@ def start_clock(pin: Any) -> None:
 
 
 class BusHost(abc.ABC):
-    """`counts` has the transfers on each channel since `reserve`."""
+    """Holds the memories and the timing of a bus shell's host.
+
+    `counts` has the transfers on each channel since `reserve`.
+    """
 
     def __init__(self, dut: Any, config: Config) -> None:
         warnings.filterwarnings("ignore", module="cocotbext|cocotb_bus")  # written for cocotb 1
@@ -84,7 +87,7 @@ class BusHost(abc.ABC):
         self.weights.renew(0)
 
     def note_burst(self, address: int, size: int, *, is_write: bool) -> None:
-        """Lists one in the window, by the beats of the core's own port."""
+        """Records a burst if it lies in the window, counted in beats of the core's own port."""
         if 0 <= (offset := address - self.host.base) < len(self.host.content):
             bursts = self.host.writes if is_write else self.host.reads
             bursts.append((offset, -(-size // self._port_bytes)))

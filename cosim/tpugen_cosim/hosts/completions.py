@@ -10,10 +10,10 @@ from tpugen_cosim.hosts.tlp_rules import Header
 
 
 class Completions:
-    """Each is held until the latency has passed since its read.
+    """Holds each completion until the latency has passed since its read was sent.
 
-    `tamper` may turn it into others, or none. With `shuffle`, those of different reads then go in
-    any order, and `overtakes` counts those that passed another.
+    `tamper` may turn a completion into others, or into none. With `shuffle`, the completions of
+    different reads then go in any order, and `overtakes` counts those that passed another.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Memories and a register master on the ports of the bare core."""
+"""Puts memories and a register master on the ports of the bare core."""
 
 from cocotb.task import resume
 
@@ -9,7 +9,7 @@ from tpugen_cosim.hosts.memory import Store, Timing
 
 
 class CoreHost:
-    """Its clock runs only during a call."""
+    """Hosts the bare core, whose clock runs only during a call."""
 
     def __init__(self, core: Block) -> None:
         self.core, self.timing, cols = core, Timing(), core.config.cols

@@ -1,4 +1,4 @@
-"""The memories behind the core's ports. They check the rules in docs/integration.md."""
+"""Models the memories behind the core's ports, and checks the rules in docs/integration.md."""
 
 from collections import deque
 
@@ -9,7 +9,10 @@ from tpugen_cosim.hosts.memory import Store, Timing
 
 
 class _Port:
-    """A request must hold still until it is taken. Its answers come in order, some time later."""
+    """Serves one port of the core, and answers its requests in order, some time later.
+
+    A request must hold still until it is taken.
+    """
 
     def __init__(self, core: Block, name: str, store: Store, pins: tuple[str, ...]) -> None:
         self.core, self.name, self.store, self._pins = core, name, store, pins
@@ -53,7 +56,7 @@ class _Port:
 
 
 class Reader(_Port):
-    """`step` is the bytes in one unit of address."""
+    """Serves a read port. `step` is the number of bytes in one unit of address."""
 
     def __init__(self, core: Block, name: str, store: Store, beat_bytes: int, step: int) -> None:
         super().__init__(core, name, store, ("address", "beats"))
@@ -79,7 +82,11 @@ class Reader(_Port):
 
 
 class Writer(_Port):
-    """A burst lands only as it is answered, so a core that reports completion early is caught."""
+    """Serves a write port.
+
+    A burst lands in memory only as it is answered, so a core that reports completion early is
+    caught.
+    """
 
     def __init__(self, core: Block, name: str, store: Store, beat_bytes: int, step: int) -> None:
         super().__init__(core, name, store, ("address", "beats", "data", "strobe", "last"))

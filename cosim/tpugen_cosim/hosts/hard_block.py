@@ -1,4 +1,7 @@
-"""Plays a vendor's PCIe hard block: configuration space here, and all other TLPs to the RTL."""
+"""Stands in for a vendor's PCIe hard block.
+
+It serves configuration space itself, and passes all other TLPs to the RTL.
+"""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -22,7 +25,10 @@ _CONFIGURATION = (TlpType.CFG_READ_0, TlpType.CFG_WRITE_0)
 
 
 class HardBlock(Device):
-    """Its channels are `rx` and `tx`; `counts` leaves out the beats of register accesses."""
+    """Models a plain hard block, whose channels are `rx` and `tx`.
+
+    `counts` leaves out the beats of register accesses.
+    """
 
     _inward_pins = tuple(f"s_axis_rx_t{pin}" for pin in ("valid", "ready", "data", "keep", "last"))
     _outward_pins = tuple(f"m_axis_tx_t{pin}" for pin in ("valid", "ready", "data", "keep", "last"))
@@ -50,18 +56,18 @@ class HardBlock(Device):
 
     @staticmethod
     def on_pins(beat: bytes) -> bytes:
-        """Eight bytes of a TLP in the order of the data pins, or back."""
+        """Puts eight bytes of a TLP into the order of the data pins, or back again."""
         return beat
 
     def is_waiting(self, channel: str) -> bool:
         return channel == "rx" or bool(self._tx[0].value)
 
     def inject(self, tlp: Tlp | bytes) -> None:
-        """For the RTL, in order with the host's requests."""
+        """Queues a TLP for the RTL, in order with the host's requests."""
         self._requests.append(tlp if isinstance(tlp, bytes) else bytes(tlp.pack()))
 
     async def reset(self) -> None:
-        """As in a function-level reset, answers to earlier reads are thrown away."""
+        """Resets the RTL and, like a function-level reset, drops the answers to earlier reads."""
         self.dut.rst.value = self._in_reset = True
         await ClockCycles(self.dut.clk, RESET_CYCLES)
         self._clear()
@@ -139,7 +145,10 @@ class HardBlock(Device):
             valid.value = self._offered = offers
 
     def _next_inward(self) -> bytes:
-        """Only a request that needs a reply may be held back, and so be passed."""
+        """Returns the next TLP for the RTL, or no bytes if there is none.
+
+        Only a request that needs a reply may be held back, and so be overtaken.
+        """
         for tlp in self._requests:
             header = Header(tlp)
             if header.is_posted or header.is_completion or self._takes_reads():

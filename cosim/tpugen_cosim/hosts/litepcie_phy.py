@@ -1,4 +1,4 @@
-"""Plays LitePCIe's 7-series PHY: the plain hard block, on that PHY's pins."""
+"""Stands in for LitePCIe's 7-series PHY, as the plain hard block on that PHY's pins."""
 
 import cocotb
 
@@ -6,7 +6,7 @@ from tpugen_cosim.hosts.hard_block import HardBlock
 
 
 class LitePciePhy(HardBlock):
-    """It cannot hold reads back, and sends an interrupt's message itself."""
+    """Models the PHY, which cannot hold reads back, and sends an interrupt's message itself."""
 
     _inward_pins = tuple(f"phy_source_{pin}" for pin in ("valid", "ready", "dat", "be", "last"))
     _outward_pins = tuple(f"phy_sink_{pin}" for pin in ("valid", "ready", "dat", "be", "last"))

@@ -1,4 +1,4 @@
-"""The memories of a simulated host, and how quickly they answer."""
+"""Models the memories of a simulated host, and how quickly they answer."""
 
 import random
 from collections.abc import Callable
@@ -12,7 +12,10 @@ MAX_LATENCY, MAX_STALL_PERCENT = 10_000, 90
 
 @dataclass(frozen=True)
 class Timing:
-    """`stalls` is asked, by a channel's name and its count of transfers so far, in each cycle."""
+    """Describes a host's latency and its stalls.
+
+    `stalls` is called in each cycle, with a channel's name and its count of transfers so far.
+    """
 
     latency: int = LATENCY
     stalls: Callable[[str, int], bool] = lambda channel, count: False
@@ -29,7 +32,7 @@ class Timing:
 
 @dataclass
 class Store:
-    """`reads` and `writes` list each burst's offset and beats."""
+    """Holds one memory's bytes. `reads` and `writes` list each burst's offset and beats."""
 
     base: int = 0
     content: bytearray = field(default_factory=bytearray)
@@ -42,7 +45,10 @@ class Store:
 
 
 class BusMemory:
-    """The window and the weights in one address space. `strays` lists accesses outside both."""
+    """Puts the window and the weights in one address space.
+
+    `strays` lists the accesses outside both.
+    """
 
     def __init__(
         self, host: Store, weights: Store, *, writes_weights: bool, word_bytes: int
@@ -56,7 +62,7 @@ class BusMemory:
         return any(address <= place < address + length for place in places)
 
     def load(self, address: int, length: int) -> bytes:
-        """A read may run on to the end of the last word."""
+        """Returns the bytes at that address. A read may run on to the end of the last word."""
         for store in (self.host, self.weights):
             start, size = address - store.base, len(store.content)
             if 0 <= start <= size + -size % self._word_bytes - length:
@@ -72,7 +78,7 @@ class BusMemory:
         self.strays.append(f"a write of {len(data)} bytes at {address:#x}")
 
     async def read(self, address: int, length: int) -> bytes:
-        """For the AXI and PCIe models, which answer an exception with an error."""
+        """Reads for the AXI and PCIe models, which turn an exception into an error response."""
         self._require_sound(address, length)
         return self.load(address, length)
 

@@ -1,4 +1,7 @@
-"""cocotbext-pcie's root complex, which finds the PCIe shell as an operating system would."""
+"""Hosts the PCIe shell on cocotbext-pcie's root complex.
+
+The root complex finds the shell as an operating system would.
+"""
 
 import random
 from collections import deque
@@ -28,7 +31,10 @@ _BLOCKS: dict[str, Any] = {"": HardBlock, "litepcie": LitePciePhy, "ultrascale":
 
 
 class PcieHost(BusHost):
-    """Payloads start at 256 bytes and read requests at 512. `replies` has its latest answers."""
+    """Hosts the PCIe shell. `replies` has the shell's latest completions.
+
+    At first, payloads are limited to 256 bytes and read requests to 512.
+    """
 
     read_timeout = WAIT_CYCLES // 2  # so that it comes before the driver's own
 
@@ -44,7 +50,10 @@ class PcieHost(BusHost):
         seed: int = 0,
         reorder: bool = False,
     ) -> None:
-        """`reorder` splits completions at every 64 bytes, and shuffles those of different reads."""
+        """Sets the memories' latency, and how often each channel stalls.
+
+        `reorder` splits completions at every 64 bytes, and shuffles those of different reads.
+        """
         super().set_timing(latency=latency, stall_percent=stall_percent, seed=seed)
         self.root.split_on_all_rcb = reorder
         self.block.completions.shuffle = random.Random(seed) if reorder else None
@@ -98,7 +107,10 @@ class PcieHost(BusHost):
         await self.card.bar_window[0].write_dword(offset, value)
 
     async def _wait(self, cycles: int) -> bool:
-        """A message may be an old one, so the events are read, as an interrupt handler does."""
+        """Waits up to `cycles` for an interrupt, and returns whether one came.
+
+        A message may be an old one, so this reads the events, as an interrupt handler does.
+        """
         deadline = self.block.now + cycles
         while self.block.now < deadline:
             await First(self.message.wait(), Timer((deadline - self.block.now) * CYCLE_NS, "ns"))

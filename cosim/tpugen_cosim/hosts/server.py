@@ -1,4 +1,4 @@
-"""The cocotb test that a bus device runs: it does what its parent process asks."""
+"""Holds the cocotb test that a bus device runs, which does what the parent process asks."""
 
 import contextlib
 from multiprocessing.connection import Connection

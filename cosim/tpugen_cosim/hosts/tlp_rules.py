@@ -1,6 +1,7 @@
-"""The rules of the PCI Express Base Specification for what an endpoint sends.
+"""Checks what an endpoint sends against the rules of the PCI Express Base Specification.
 
-They are checked on the bytes, with no help from the bus model. Numbers are those of its sections.
+The rules are checked on the bytes, with no help from the bus model. The numbers in the messages are
+the specification's sections.
 """
 
 import struct
@@ -22,7 +23,7 @@ def _require(holds: object, rule: str, tlp: bytes) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """What configuration space allowed as the TLP began. Sizes are in bytes."""
+    """Records what configuration space allowed as a TLP began. Sizes are in bytes."""
 
     id: int
     bus_master: bool
@@ -44,14 +45,17 @@ class Header:
         self.status, self.byte_count = second >> 13 & 7, second & 0xFFF or 4096
 
     def enabled_bytes(self) -> list[int]:
-        """Their addresses."""
+        """Returns the addresses of the bytes that the request enables."""
         last = self.last_enables if self.size > 4 else self.first_enables
         masks = {self.size // 4 - 1: last, 0: self.first_enables}
         return [self.address + n for n in range(self.size) if masks.get(n // 4, 15) >> n % 4 & 1]
 
 
 class TlpRules:
-    """Show it every TLP in both directions. `reads` has those of the endpoint that are open."""
+    """Checks an endpoint's TLPs, for which it must be shown every TLP in both directions.
+
+    `reads` has the endpoint's reads that are still open.
+    """
 
     def __init__(self) -> None:
         self.reads: dict[int, Header] = {}

@@ -1,4 +1,4 @@
-"""cocotbext-pcie's model of AMD's UltraScale+ block, with stalls, latency and the TLP rules."""
+"""Adds stalls, latency and the TLP rules to cocotbext-pcie's model of AMD's UltraScale+ block."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -27,7 +27,10 @@ _DRAIN_CYCLES = 300  # for the root complex to answer all that it was asked
 
 
 class UltraScaleBlock(UltraScalePlusPcieDevice):
-    """Its channels are `cq`, `cc`, `rq` and `rc`. A write spends `write_cycles` inside it."""
+    """Models the hard block, whose channels are `cq`, `cc`, `rq` and `rc`.
+
+    A write spends `write_cycles` inside the block.
+    """
 
     def __init__(self, dut: Any, timing: Callable[[], Timing], counts: Counter[str]) -> None:
         super().__init__(
@@ -62,7 +65,7 @@ class UltraScaleBlock(UltraScalePlusPcieDevice):
         cocotb.start_soon(self.upstream_recv(tlp))
 
     async def reset(self) -> None:
-        """The model has no reset of its own, so this waits until it holds no part of a packet."""
+        """Resets the RTL once the model, which has no reset, holds no part of a packet."""
         self._is_draining = True
         await ClockCycles(self.dut.clk, _DRAIN_CYCLES)
         await FallingEdge(self.dut.clk)

@@ -1,4 +1,4 @@
-"""cocotbext-wishbone's master and slave around the Wishbone shell, and a watch on its bursts."""
+"""Puts cocotbext-wishbone's master and slave around the Wishbone shell, and checks its bursts."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -33,7 +33,10 @@ class _Until:
 
 
 class WishboneHost(BusHost):
-    """Its one channel is `memory`. The latency comes before the first word of each burst."""
+    """Hosts the Wishbone shell, whose one channel is `memory`.
+
+    The latency comes before the first word of each burst.
+    """
 
     def is_waiting(self, channel: str) -> bool:
         return True

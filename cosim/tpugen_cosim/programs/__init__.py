@@ -1,1 +1,1 @@
-"""Test programs for the whole core, written without the compiler's tiling."""
+"""Writes test programs for the whole core, without the compiler's tiling."""

@@ -30,7 +30,7 @@ _UNTIMED_COUNTERS = (
 def binary_of(
     instructions: Sequence[isa.Instruction], config: Config, data: bytes = b"", weights: bytes = b""
 ) -> Binary:
-    """`data` opens the DMA window."""
+    """Returns a binary of those instructions, with `data` at the start of the DMA window."""
     return Binary(
         code=assemble(instructions, config),
         code_offset=len(data) + -len(data) % PROGRAM_ALIGNMENT,
@@ -42,7 +42,7 @@ def binary_of(
 
 @dataclass(frozen=True)
 class Outcome:
-    """All that a run leaves behind, and that does not depend on timing."""
+    """Holds everything that a run leaves behind and that does not depend on timing."""
 
     counters: dict[str, int]
     window: bytes

@@ -23,7 +23,10 @@ _MOST_VECTORS, _MOST_PASSES = 8192, 1024  # in one MATMUL
 
 
 class Author:
-    """Works in an arena of the buffer, small enough that its instructions depend on each other."""
+    """Writes one random program.
+
+    It works in an arena, a part of the buffer so small that the instructions depend on each other.
+    """
 
     def __init__(self, config: Config, seed: int, large: bool) -> None:
         self.config, self.random, self.large = config, random.Random(seed), large
@@ -51,7 +54,10 @@ class Author:
         return binary_of([*instructions, isa.Halt()], self.config, data, bytes(self.weights))
 
     def _arrange(self, groups: list[list[Step]]) -> list[isa.Instruction]:
-        """The actions in order, with their tokens, and now and then something between two."""
+        """Returns the actions' instructions in order, with their tokens.
+
+        Now and then a control instruction comes between two actions.
+        """
         steps = list(itertools.chain(*groups))
         ordered = iter(place_tokens(steps, self.config.buffer_bytes))
         instructions: list[isa.Instruction] = []
@@ -68,11 +74,14 @@ class Author:
         return [self._layer] * 4 + [self._read_host, self._write_host, self._load_table]
 
     def _up_to(self, most: int) -> int:
-        """From 1, favouring both ends."""
+        """Returns a random integer from 1 to `most`, favouring both ends."""
         return self.random.choice([1, most, *(self.random.randint(1, most) for _ in range(4))])
 
     def _count(self, usual: int, most: int) -> int:
-        """Up to `usual`; or in a large program, now and then, of any magnitude up to `most`."""
+        """Returns a random count up to `usual`.
+
+        In a large program the count is now and then of any magnitude up to `most`.
+        """
         most = max(most, 1)
         if self.large and self.random.random() < 0.3:
             return self._up_to(max(most >> self.random.randrange(most.bit_length() // 2 + 1), 1))
@@ -123,7 +132,7 @@ class Author:
         return transfer(isa.WriteHost, host, self._place(host.nbytes, self.arena))
 
     def _layer(self) -> Iterator[Step]:
-        """MATMULs into chunks, their ACTIVATE, and a copy of the result to the host."""
+        """Yields MATMULs into chunks, their ACTIVATE, and a copy of the result to the host."""
         thirds = pieces(self.arena, len(self.arena) // 3)[:3]
         source, target, residual = self.random.sample(thirds, 3)
         matmuls = self.random.choice([1, 1, 2, 3])
@@ -223,7 +232,7 @@ class Author:
             unread = unread[part * cols :]
 
     def _parts(self, rows: int) -> list[int]:
-        """Up to three counts that add up to `rows`."""
+        """Returns up to three counts that add up to `rows`."""
         return [len(part) for part in pieces(range(rows), self.random.randint(-(-rows // 3), rows))]
 
     def _read_weights(self, data: bytes, wide: int = 0) -> Step:
@@ -246,7 +255,10 @@ class Author:
         return channels.view(np.int8).reshape(cols, -1).T.tobytes()
 
     def _channel(self, products: int) -> tuple[int, int, int]:
-        """Mostly a rescale that lands within int8, where an error shows; sometimes any bits."""
+        """Returns one channel's bias, multiplier and shift.
+
+        Mostly the rescale lands within int8, where an error shows. Sometimes the bits are random.
+        """
         if self.random.random() < 0.15:
             return self._signed(32), self.random.getrandbits(32), self.random.getrandbits(8)
         shift = round(math.log2(products) / 2) + self.random.randint(5, 8)
@@ -267,7 +279,10 @@ class Author:
         channels = (op.groups - 1) * self.config.cols + op.last_cols
 
         def spread(width: int, within: range) -> tuple[Region, int, int]:
-            """Strides that keep the rows inside. Rows that overlap are written in order."""
+            """Returns a region, and outer and inner strides that keep the rows inside it.
+
+            Rows that overlap are written in order.
+            """
             room = len(within) - width
             inner = min(width + self._count(4, room) - 1, room // (op.outer * op.inner))
             outer = self.random.randint(inner * op.inner, max(room // op.outer, inner * op.inner))

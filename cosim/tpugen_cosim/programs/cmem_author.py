@@ -13,7 +13,10 @@ _MOST_BYTES = 4096  # of each of its three parts, as a program first writes all 
 
 
 class CmemAuthor(Author):
-    """It goes before another author. The DMAs have the end of CMEM, and the tables its start."""
+    """Adds CMEM to another author, before which it must come in a class's bases.
+
+    The DMAs use the end of CMEM, and the tables use its start.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -1,4 +1,4 @@
-"""Programs that must stop with a fault, each at the very edge of what is allowed."""
+"""Writes programs that must stop with a fault, each at the very edge of what is allowed."""
 
 import dataclasses
 import functools
@@ -37,7 +37,7 @@ def _ending_in(config: Config, *instructions: isa.Instruction) -> Binary:
 
 
 def faulty_programs(config: Config) -> Iterator[Faulty]:
-    """None of them changes its DMA window."""
+    """Yields programs that must fault. None of them changes its DMA window."""
     ending_in = functools.partial(_ending_in, config)
     for name, (cause, *instructions) in _last_instruction_faults(config).items():
         yield Faulty(name, ending_in(*instructions), cause, len(instructions))
@@ -70,7 +70,7 @@ def faulty_programs(config: Config) -> Iterator[Faulty]:
 
 
 def _faults_after_jumps(config: Config) -> Iterator[Faulty]:
-    """Their index counts the instructions as they ran."""
+    """Yields programs that fault after a jump, whose index counts instructions as they ran."""
     read, back = isa.ReadHost(host=2, offset=1), isa.SetScalar(to=1, base=1, value=-1)
     walk = _ending_in(config, read, back, isa.Loop(words=-1 - words_of(read, config)))
     yield Faulty("a stride that leaves the window", walk, Cause.WINDOW_RANGE, 1 + 3 * 3)
@@ -81,7 +81,7 @@ def _faults_after_jumps(config: Config) -> Iterator[Faulty]:
 
 
 def one_bit_faults(config: Config) -> Iterator[Faulty]:
-    """Programs that would be right but for one bit, of an address, a count or an encoding."""
+    """Yields programs that would be right but for one bit of an address, a count or an encoding."""
     for bit in range(10, 32):  # the window is smaller than any of these
         far = (1 << bit) + far_bytes(_WEIGHT_ROWS, config) * (bit == FAR_BIT)
         # CMEM answers for its own addresses.
@@ -113,7 +113,7 @@ def one_bit_faults(config: Config) -> Iterator[Faulty]:
 
 
 def _last_instruction_faults(config: Config) -> dict[str, tuple]:
-    """A cause, then instructions of which the last has it."""
+    """Returns named cases, each a cause and then instructions of which the last has that fault."""
     last = config.buffer_bytes - 1
     weights = isa.ReadWeights(rows=_WEIGHT_ROWS)
     chunk = (weights, isa.Matmul(inner=min(2, config.chunk_rows)))
@@ -159,7 +159,7 @@ def _last_instruction_faults(config: Config) -> dict[str, tuple]:
 
 
 def _illegal_tiles(config: Config) -> Iterator[tuple[str, isa.Matmul]]:
-    """Each is one step beyond what the array holds."""
+    """Yields named MATMULs whose tiles are each one step beyond what the array holds."""
     yield "one line that skips padding", isa.Matmul(depthwise=1, pads_above=1)
     yield "one tap that skips padding", isa.Matmul(depthwise=1, pads_after=1)
     if config.rows > 1:
@@ -183,7 +183,10 @@ def _illegal_tiles(config: Config) -> Iterator[tuple[str, isa.Matmul]]:
 
 
 def _sparse_faults(config: Config) -> dict[str, tuple]:
-    """Of `_DATA`, an int32 at byte 0 is far above any table, and one at byte 252 far below."""
+    """Returns the cases of faults in the SparseCore and in transfers to weight memory.
+
+    In `_DATA`, the int32 at byte 0 is far above any table, and the one at byte 252 far below.
+    """
     size, word, faults = config.buffer_bytes, sparse.word_bytes(config), dict[str, tuple]()
     loaded = (isa.ReadHost(length=len(_DATA)), isa.Sync())
     clip: dict[str, Any] = {"outside": Outside.CLIP, "address": 1}
@@ -246,7 +249,7 @@ def _cmem_faults(config: Config) -> dict[str, tuple]:
 
 
 def _link_faults(config: Config) -> dict[str, tuple]:
-    """On a chip whose links are off."""
+    """Returns the cases of faults in the LINK unit, for a chip whose links are off."""
     last = config.buffer_bytes - 1
     faults = {
         "SEND from past the buffer": (Cause.BUFFER_RANGE, isa.Send(address=last, length=2)),

@@ -28,7 +28,10 @@ class FloatAuthor(Author):
         return super()._actions() + [*[self._vector] * 3, self._transpose] * self.config.vector
 
     def _bytes(self, count: int) -> bytes:
-        """Any bytes at all soon overflow. Tame ones are moderate in any format and alignment."""
+        """Returns random bytes, which in a tame program are moderate in any format or alignment.
+
+        Floats made of unrestricted bytes soon overflow.
+        """
         data = np.frombuffer(super()._bytes(count), np.uint8)
         return ((data & 0x8F) + 0x38 if self._tame else data).tobytes()
 
@@ -59,7 +62,10 @@ class FloatAuthor(Author):
                 yield self._push(part, source)
 
     def _vector(self) -> Iterator[Step]:
-        """Its streams may overlap. It ends by copying what it stored to the host."""
+        """Yields a vector program, and then a copy to the host of what it stored.
+
+        The program's streams may overlap.
+        """
         pick, lanes = self.random, self.config.vector_lanes
         last = self._count(14, vector.BUNDLES) - 1
         loop_first, loop_last = sorted(pick.randint(0, last) for _ in range(2))
@@ -86,7 +92,10 @@ class FloatAuthor(Author):
             yield from transfer(isa.WriteHost, host, written.start)
 
     def _transpose(self) -> Iterator[Step]:
-        """Its source and its target may overlap. It ends by copying the latter to the host."""
+        """Yields a transposition, and then a copy of its target to the host.
+
+        The source and the target may overlap.
+        """
         pick, words = self.random, self.random.getrandbits(1)
         size, room, planes = 2 << words, len(self.arena) // 4, self._up_to(3)
         most = min(room // size, vector.MAX_COUNT)
@@ -124,7 +133,7 @@ class FloatAuthor(Author):
         return stream, Region(False, start, span)
 
     def _bundles(self, count: int, streams: list[int]) -> Iterator[isa.SetBundle]:
-        """Each reads only registers that have been written, and mostly the latest."""
+        """Yields bundles that read only registers that have been written, mostly the latest."""
         pick, written, late = self.random, [vector.IMMEDIATE], list[int]()
         sources = ["add_a", "add_b", "multiply_a", "multiply_b", "special_a"]
         sources += ["logic_a", "logic_b", "logic_c"]

@@ -1,4 +1,4 @@
-"""Numbers that make for hard cases: specials, subnormals, ties, cancellation and carries."""
+"""Draws numbers that make hard cases: specials, subnormals, ties, cancellation and carries."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ _EXPONENTS = (0, 0, 1, 2, 63, 64, 126, 127, 128, 134, 157, 158, 190, 191, 253, 2
 
 
 def awkward_words(random: np.random.Generator, count: int) -> NDArray[np.int32]:
-    """Any at all, those beside a power of 2, the distances of shifts, and zeros."""
+    """Returns a mix of random words, words beside a power of 2, shift distances and zeros."""
     near = random.choice([-1, 1], count) * 2 ** random.integers(0, 32, count)
     near += random.integers(-1, 2, count)
     kinds = [random.integers(0, 1 << 32, count), near, random.integers(-2, 35, count), 0 * near]
@@ -17,7 +17,7 @@ def awkward_words(random: np.random.Generator, count: int) -> NDArray[np.int32]:
 
 
 def awkward_floats(random: np.random.Generator, count: int) -> Floats:
-    """Their fractions end in runs of zeros or of ones, which is what makes ties and carries."""
+    """Returns floats whose fractions end in runs of zeros or ones, which make ties and carries."""
     anywhere, moderate = random.integers(0, 256, count), random.integers(106, 146, count)
     exponents = [anywhere, moderate, moderate, random.choice(_EXPONENTS, count)]
     exponent = np.choose(random.integers(0, 4, count), exponents)
@@ -33,7 +33,11 @@ def awkward_floats(random: np.random.Generator, count: int) -> Floats:
 def awkward_pairs(
     random: np.random.Generator, count: int, beside: Floats | None = None
 ) -> tuple[Floats, Floats]:
-    """The second is unrelated, almost the first, a few places below it, or scales it to an edge."""
+    """Returns pairs of awkward floats. `beside`, if it is given, has the first of each pair.
+
+    The second is unrelated to the first, is almost equal to it, lies a few places below it, or
+    scales it to an edge of the range.
+    """
     a, b = (awkward_floats(random, count).view(np.uint32).astype(np.int64) for _ in range(2))
     a = a if beside is None else beside.view(np.uint32).astype(np.int64)
     exponent, near = a >> 23 & 255, random.integers(-2, 3, count)

@@ -17,7 +17,10 @@ def _signed(value: int) -> int:
 
 
 class LoopAuthor(FloatAuthor):
-    """Each block has its own tokens and ends with a barrier, so it may run any number of times."""
+    """Arranges the actions into blocks within loops and branches.
+
+    Each block has its own tokens and ends with a barrier, so it may run any number of times.
+    """
 
     def _arrange(self, groups: list[list[Step]]) -> _Code:
         if not self.config.vector or self.random.random() < 0.3:
@@ -33,7 +36,7 @@ class LoopAuthor(FloatAuthor):
         return [*start, *opening, *self._nest(groups[2:-1], scalars, depth=2), *closing]
 
     def _nest(self, groups: list[list[Step]], free: list[int], depth: int) -> _Code:
-        """It changes only the scalars that are `free`."""
+        """Returns the actions in nested loops and branches that change only the `free` scalars."""
         if not depth:
             return self._block(groups, free)
         code: _Code = []
@@ -46,7 +49,10 @@ class LoopAuthor(FloatAuthor):
         return code
 
     def _block(self, groups: list[list[Step]], free: list[int]) -> _Code:
-        """Half of its transfers get back to their address by an offset of any size."""
+        """Returns the actions as straight code that ends with a barrier.
+
+        Half of the transfers get back to their address by way of an offset of any size.
+        """
         (scalar, spare), offset = self.random.sample(free, 2), self.random.getrandbits(32)
         code = self._give(scalar, offset, spare)
         for op in super()._arrange(groups):
@@ -56,7 +62,10 @@ class LoopAuthor(FloatAuthor):
         return [*code, isa.Sync()]
 
     def _give(self, scalar: int, value: int, spare: int) -> _Code:
-        """Sets it at once, by way of another, or from the buffer. The units must be idle."""
+        """Returns code that sets the scalar at once, by way of another, or from the buffer.
+
+        The units must be idle when the code runs.
+        """
         way, part = self.random.randrange(3), self._signed(32)
         if way == 0:
             return [isa.SetScalar(to=scalar, value=_signed(value))]
@@ -79,7 +88,7 @@ class LoopAuthor(FloatAuthor):
         return [*self._give(scalar, self._up_to(2), spare), *body, loop]
 
     def _while(self, body: _Code, scalar: int, spare: int) -> _Code:
-        """It leaves when the scalar, which falls by any power of two, has reached zero."""
+        """Returns a loop that ends when the scalar, falling by any power of two, reaches zero."""
         step = 1 << self.random.randrange(31)
         body = [*body, isa.SetScalar(to=scalar, base=scalar, value=-step)]
         leave = isa.Branch(scalar=scalar, words=self._words(body) + 2)
@@ -87,14 +96,17 @@ class LoopAuthor(FloatAuthor):
         return [*self._give(scalar, step * self.random.randint(0, 2), spare), leave, *body, again]
 
     def _if(self, body: _Code, scalar: int, spare: int) -> _Code:
-        """By a BRANCH on zero or on one bit, or by a LOOP on a value one more."""
+        """Returns code that may skip the body.
+
+        It decides by a BRANCH on zero or on one set bit, or by a LOOP on a value one greater.
+        """
         kind = self.random.choice([isa.Branch, isa.Loop])
         value = (self.random.getrandbits(1) << self.random.randrange(32)) + (kind is isa.Loop)
         skip = kind(scalar=scalar, words=self._words(body) + 1)
         return [*self._give(scalar, value, spare), skip, *body]
 
     def _strided_copy(self, free: list[int]) -> _Code:
-        """A loop of writes, each still under way as the next changes its offset."""
+        """Returns a loop of writes, each still under way as the offset changes for the next."""
         pick, laps, length = self.random, self._up_to(6), self._up_to(min(40, len(self.arena)))
         (counter, offset, spare), stride = pick.sample(free, 3), pick.randint(-60, 60)
         reach = abs(stride) * laps

@@ -1,4 +1,4 @@
-"""Valid programs with a few fields changed, for the core to survive."""
+"""Changes a few fields of valid programs, which the core must survive."""
 
 import dataclasses
 import random
@@ -11,7 +11,10 @@ from tpugen_cosim.programs.random_programs import random_program
 
 
 def mutated_program(config: Config, seed: int) -> Binary:
-    """One to three fields get a flipped bit, an extreme or any bits at all."""
+    """Returns a random program with one to three fields changed.
+
+    Each of those fields gets a flipped bit, an extreme value or random bits.
+    """
     binary, pick = random_program(config, seed), random.Random(seed)
     fields, start = [], 0
     for op in decode(binary.code, config):

@@ -1,4 +1,4 @@
-"""Seeded programs for a whole pod. Each chip's data differ, and its instructions do not."""
+"""Writes seeded programs for a whole pod. The chips share instructions, and differ in data."""
 
 import dataclasses
 import random
@@ -29,7 +29,7 @@ _FLAGS = range(8, 16)  # which a barrier leaves alone
 
 
 def _around(steps: list[Step], peers: PeerTable, config: Config) -> Binary:
-    """They work on an arena that comes from the window, and goes back to it."""
+    """Returns a binary that loads an arena from the window, runs the steps, and stores it back."""
     arena = Region(True, 0, min(config.buffer_bytes, _ARENA_BYTES))
     steps = [*transfer(isa.ReadHost, arena, 0), *steps, *transfer(isa.WriteHost, arena, 0)]
     program = place_tokens(steps, config.buffer_bytes)
@@ -42,7 +42,11 @@ def _barrier(collectives: Collectives, freed: Region, config: Config) -> Iterato
 
 
 def random_sends(pod: Topology, config: Config, seed: int, rounds: int = 4) -> Binary:
-    """In each round every chip writes parts of one half of the arena into others' other half."""
+    """Returns a program of random sends between the chips.
+
+    In each round, every chip writes parts of one half of its arena into the other half of other
+    chips' arenas.
+    """
     pick, size = random.Random(seed), min(config.buffer_bytes, _ARENA_BYTES)
     whole, steps, party, peers = Region(False, 0, size), list[Step](), Party.of(pod), PeerTable()
 
@@ -79,7 +83,10 @@ def random_sends(pod: Topology, config: Config, seed: int, rounds: int = 4) -> B
 
 
 def saturating(pod: Topology, config: Config, rounds: int) -> Binary:
-    """Every chip sends to each other chip in turn, without a pause and with nothing to wait for."""
+    """Returns a program in which every chip sends to each other chip in turn.
+
+    The sends have no pause between them, and nothing to wait for.
+    """
     half, peers = min(config.buffer_bytes, _ARENA_BYTES) // 2, PeerTable()
     whole, share = Region(False, 0, 2 * half), half // pod.chips
     source, target = (Blocks(start, share, pod.chips, share) for start in (0, half))
@@ -94,7 +101,10 @@ def saturating(pod: Topology, config: Config, rounds: int) -> Binary:
 
 
 def outcomes(pod: Pod, binary: Binary, seed: int) -> list[Outcome]:
-    """Its data are moderate floats at any alignment."""
+    """Runs the binary on every chip, and returns each chip's outcome.
+
+    The data are random bytes that make moderate floats at any alignment.
+    """
     dice = np.random.default_rng(seed)
 
     def work(members: list[Member]) -> Work[list[Outcome]]:

@@ -1,4 +1,4 @@
-"""Seeded random programs that use every instruction and field, and whose units overlap."""
+"""Writes seeded random programs that use every instruction and field, and whose units overlap."""
 
 from tpugen.compiler.image.binary import Binary
 from tpugen.spec.config import Config
@@ -9,9 +9,10 @@ from tpugen_cosim.programs.sparse_author import SparseAuthor
 
 
 def random_program(config: Config, seed: int, actions: int = 12, *, large: bool = False) -> Binary:
-    """It reads no byte that it has not written, so its result is the same from any first state.
+    """Returns a random program whose result is the same from any first state.
 
-    A `large` one ranges over up to 64 KiB of the buffer, and some of its loops are long.
+    The program reads no byte that it has not written. A `large` one ranges over up to 64 KiB of the
+    buffer, and some of its loops are long.
     """
     author: type = LoopAuthor if config.bf16 or config.vector else Author
     author = SparseAuthor if config.sparse else author

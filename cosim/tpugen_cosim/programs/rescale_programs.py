@@ -1,4 +1,4 @@
-"""Programs whose sums are their biases alone, so that each lies just where a rescale is hardest."""
+"""Writes programs whose sums are only their biases, so each lies where a rescale is hardest."""
 
 import random
 
@@ -30,7 +30,10 @@ def rescale_program(config: Config, seed: int) -> Binary:
 
 
 def _channel(pick: random.Random) -> tuple[int, int, int]:
-    """One whose rounding carries out of 32 bits, or one either side of a step in the result."""
+    """Returns the bias, multiplier and shift of a channel that is hard to rescale.
+
+    Either its rounding carries out of 32 bits, or it lies just to one side of a step in the result.
+    """
     sign = pick.choice([1, -1])
     if pick.random() < 0.2:
         return sign * _LARGEST, _LARGEST, pick.randrange(1 << isa.SHIFT_BITS)

@@ -20,7 +20,10 @@ _TABLE_WORDS = 1024
 
 
 class SparseAuthor(LoopAuthor):
-    """All its tables overlap, at the start of weight memory, so each sees the others' writes."""
+    """Writes programs with gathers and scatters.
+
+    All the tables overlap at the start of weight memory, so each sees the others' writes.
+    """
 
     def __init__(self, config: Config, seed: int, large: bool) -> None:
         super().__init__(config, seed, large)
@@ -90,7 +93,7 @@ class SparseAuthor(LoopAuthor):
         }
 
     def _table_start(self, first: int, rows: int) -> int:
-        """Another author may move it."""
+        """Returns the row at which a table starts. Another author may override this to move it."""
         return first
 
     def _rows(self, count: int, stride: int, length: int) -> Region:
@@ -100,7 +103,10 @@ class SparseAuthor(LoopAuthor):
     def _indexed(
         self, op: isa.Indexed, reads: tuple[Region, ...], writes: tuple[Region, ...]
     ) -> Iterator[Step]:
-        """Loads its indices first. Some are outside by one, and some by a single high bit."""
+        """Yields a load of the instruction's indices, and then the gather or scatter itself.
+
+        Some indices are outside the table by one, and some by a single high bit.
+        """
         pick, bits, least = self.random, 32 << op.long, -op.entries * op.wrap
 
         def index() -> int:

@@ -1,4 +1,4 @@
-"""Programs that lean on the tokens and the queues, and compute nothing."""
+"""Writes programs that strain the tokens and the queues, and compute nothing."""
 
 import dataclasses
 import itertools
@@ -17,7 +17,10 @@ _WEIGHT_ROWS = isa.PARAMETER_ROWS + 1
 
 
 def token_program(config: Config, seed: int) -> Binary:
-    """Rounds of independent instructions. Tokens pile up between all units, then run down."""
+    """Returns rounds of independent instructions.
+
+    Their tokens first pile up between all the units, and then run down.
+    """
     pick = random.Random(seed)
     units = isa.units(config)
     owed = dict.fromkeys(itertools.product(units, units), 0)
@@ -44,7 +47,10 @@ def token_program(config: Config, seed: int) -> Binary:
 
 
 def backlog_program(config: Config, seed: int) -> Binary:
-    """With a slow host, stores fill their port and their queue, and multiplies wait for them."""
+    """Returns a program that builds up a backlog when the host is slow.
+
+    Its stores fill their port and their queue, and its multiplies wait for them.
+    """
     pick, rows = random.Random(seed), HOST_WRITES + 8
     stores = [
         isa.WriteHost(host=1024 + n, rows=rows, row_stride=32)

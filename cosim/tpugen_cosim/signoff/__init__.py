@@ -1,1 +1,1 @@
-"""Measures of how strong the regression is. Each module is a target of the Makefile."""
+"""Measures how strong the regression is. Each module is a target of the Makefile."""

@@ -1,4 +1,4 @@
-"""What the regression must make happen, as conditions on the core's own signals."""
+"""States what the regression must make happen, as conditions on the core's own signals."""
 
 import itertools
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ def cover_points(config: Config) -> dict[str, dict[str, str]]:
 
 
 def _instructions(config: Config) -> Iterator[Point]:
-    """Each one, with each value of a small field and two of a large one; and each fault."""
+    """Yields a cover point for each instruction and each fault.
+
+    An instruction also gets one for each value of a small field, and two for a large field.
+    """
     for kind in isa.instructions(config):
         taken = f"{_CHECKING} && {_DECODER}.instruction[{isa.OPCODE_BITS - 1}:0] == {kind.opcode}"
         yield kind.mnemonic, taken

@@ -1,4 +1,4 @@
-"""Line, toggle and functional coverage of the default core, under the whole-core benches."""
+"""Measures the default core's line, toggle and functional coverage in the whole-core benches."""
 
 import functools
 import re
@@ -23,7 +23,10 @@ _KINDS = {"v_line": "lines", "v_branch": "lines", "v_toggle": "toggles"}
 
 
 def instrumented(config: Config) -> Path:
-    """With its registers' first values, so that no point is hit by chance before the reset."""
+    """Returns the path of the core's Verilog with the cover points added.
+
+    Its registers keep their first values, so that no point is hit by chance before the reset.
+    """
     points = (point for group in cover_points(config).values() for point in group.items())
     covers = "".join(f"  {n}: cover property (@(posedge clk) {when});\n" for n, when in points)
     text = core_verilog(config).read_text()
@@ -31,7 +34,7 @@ def instrumented(config: Config) -> Path:
 
 
 def measure(verilog: Path, bench: str) -> Counter[str]:
-    """How often each point was hit, by Verilator's key for it."""
+    """Runs a bench, and returns how often each point was hit, by Verilator's key for the point."""
     data = (FOLDER / f"{bench}.dat").absolute()
     variant = Variant(verilog, _FLAGS, (f"+verilator+coverage+file+{data}",))
     run_bench(bench, Config(), seed=1, variant=variant)
@@ -39,7 +42,11 @@ def measure(verilog: Path, bench: str) -> Counter[str]:
 
 
 def read_counts(data: Path) -> Counter[str]:
-    """The two simulators name the file and the top level differently, so keys leave those out."""
+    """Returns the count of each point in a file of coverage data.
+
+    The two simulators name the source file and the top level differently, so the keys leave those
+    out.
+    """
     entries = re.findall(r"^C '(.*)' (\d+)$", data.read_text(), re.MULTILINE)
     return Counter({_LOCAL_NAMES.sub("", key): int(count) for key, count in entries})
 

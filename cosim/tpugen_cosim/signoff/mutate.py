@@ -17,7 +17,7 @@ LEAST_SHARE = 0.9
 
 
 def catcher(verilog: Path, number: int) -> str | None:
-    """The first bench that fails with this fault."""
+    """Returns the name of the first bench that fails with this fault, or None if all pass."""
     logging.disable(logging.ERROR)  # failures are what is wanted here
     for name in WHOLE_CORE:
         try:

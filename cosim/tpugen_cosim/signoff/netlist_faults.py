@@ -32,7 +32,7 @@ endmodule
 
 @dataclass(frozen=True)
 class Fault:
-    """On one bit of one pin. `near` is the first named signal on the way from it."""
+    """Describes a fault on one bit of one pin. `near` is the first named signal after that pin."""
 
     mode: str
     cell: str
@@ -46,7 +46,10 @@ class Fault:
 
 
 def with_faults(config: Config, seed: int, count: int) -> tuple[list[Fault], Path]:
-    """The faults, and a core in which `choosing(verilog, n)` turns on the nth, from 1."""
+    """Returns random faults, and the path of a core's Verilog that has them all.
+
+    `choosing(verilog, n)` turns on the nth fault, counting from 1.
+    """
     with tempfile.TemporaryDirectory() as scratch, announced(f"Drawing {count} faults"):
         work = Path(scratch)
         (work / "core.v").write_bytes(simulated_verilog(config).read_bytes())
@@ -70,7 +73,10 @@ def choosing(verilog: Path, number: int) -> Variant:
 
 
 def _draw(netlist: dict[str, Any], pick: random.Random, count: int) -> list[Fault]:
-    """Every pin is as likely, but for clocks, constants and outputs that nothing reads."""
+    """Draws faults on the netlist's pins, each pin as likely as any other.
+
+    Clocks, constants and outputs that nothing reads are left out.
+    """
     cells, readers = netlist["cells"], defaultdict(list)
     for cell in cells.values():
         for bit in _bits(cell, "input"):

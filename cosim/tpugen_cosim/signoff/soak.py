@@ -52,7 +52,10 @@ CASES: dict[str, Callable[[Testbed, int], str]] = {"random": random_case, "mutat
 
 
 def run_case(kind: str, seed: int, trace: str | None = None) -> tuple[bool, str]:
-    """The seed gives the configuration, its state at power-up, the timing and the program."""
+    """Runs one case, and returns whether it passed and a line about it.
+
+    The seed gives the configuration, the core's state at power-up, the timing and the program.
+    """
     config = CONFIGS[seed % len(CONFIGS)]
     try:
         with Testbed(config, seed, _core(config), trace) as bed:
@@ -70,7 +73,10 @@ def _share(kind: str, seeds: range) -> Figures:
 
 
 def soak(kind: str, seeds: range, store: Path, scheduler: str | None = None) -> bool:
-    """Runs those seeds, but for the shares that `store` has from this version of tpugen."""
+    """Runs the cases with those seeds, and returns whether all passed.
+
+    It skips the shares of seeds whose results `store` has from this version of tpugen.
+    """
     step, tally = len(CONFIGS), Counter[str]()
     # A share keeps to one configuration, so that a worker seldom needs another simulator.
     shares = [own for n in range(step) for own in pieces(seeds[n::step], _SHARE)]

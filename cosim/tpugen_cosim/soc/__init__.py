@@ -1,1 +1,1 @@
-"""A RISC-V system with the TPU in it, under Verilator. It needs the `soc` extra."""
+"""Simulates a RISC-V system with the TPU in it, under Verilator. It needs the `soc` extra."""

@@ -1,4 +1,4 @@
-"""The `soc` device: the C runtime, on the system's CPU, loads and runs every program."""
+"""Provides the `soc` device: the C runtime, on the system's CPU, loads and runs every program."""
 
 import enum
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ from tpugen_cosim.soc.memories import BASE, MEMORIES, in_system
 
 
 class _Command(enum.IntEnum):
-    """As in monitor.c."""
+    """Numbers the commands to the firmware, as monitor.c does."""
 
     OPEN = 0
     READ_REGISTER = 1
@@ -37,7 +37,11 @@ class _Command(enum.IntEnum):
 
 
 class SocDevice:
-    """`address` names its main memory. `call_cycles` are those from `tpu_run` to its return."""
+    """Loads and runs programs through the C runtime of a simulated RISC-V system.
+
+    `address` names the system's main memory. `call_cycles` counts the cycles from the call of
+    `tpu_run` to its return.
+    """
 
     def __init__(self, config: Config | None, *, address: str = "sdram") -> None:
         self.config = in_system(config or Config(), address)

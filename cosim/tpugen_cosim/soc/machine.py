@@ -26,7 +26,7 @@ _CHUNK_CYCLES = 200_000
 
 
 class _Request(enum.IntEnum):
-    """As in harness.cpp."""
+    """Numbers the requests to the simulator, as harness.cpp does."""
 
     RESET = 0
     START = 1
@@ -59,14 +59,14 @@ def system_folder(config: Config | None, memory: str) -> Path:
 
 
 def firmware(system: Path, sources: Mapping[str, bytes], flags: Iterable[str] = ()) -> bytes:
-    """The memory image of those C files and headers, one of which has `serve`."""
+    """Returns the memory image of those C files and headers, one of which must define `serve`."""
     own = (system / "system.h", *(HERE / name for name in ("board.h", "board.c", "link.ld")))
     files = {path.name: path.read_bytes() for path in own} | dict(sources)
     return memory_image("the firmware", files, tuple(flags))
 
 
 class Machine:
-    """A running system. Its firmware answers each `call`."""
+    """Runs a system in a child process. The firmware answers each `call`."""
 
     def __init__(self, system: Path, image: bytes) -> None:
         verilog = sorted(system.glob("*.v"))
@@ -82,7 +82,7 @@ class Machine:
         self._child.ask(_Request.START, 0, 0, 0)
 
     def write(self, address: int, data: bytes) -> None:
-        """In whole words, so up to three zeros may follow."""
+        """Writes data to memory in whole words, so up to three zero bytes may follow it."""
         data += bytes(-len(data) % 4)
         self._child.ask(_Request.WRITE, address, len(data) // 4, 0, data=data)
 

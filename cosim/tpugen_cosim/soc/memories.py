@@ -1,4 +1,4 @@
-"""The main memories that the system can have, and how the TPU's port sees each."""
+"""Lists the main memories that the system can have, and how the TPU's port sees each."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ BASE = 0x4000_0000
 
 @dataclass(frozen=True)
 class MainMemory:
-    """Its timing is rough, and only guides the compiler."""
+    """Describes a main memory. Its timing is rough, and only guides the compiler."""
 
     size: int
     latency: int
@@ -27,7 +27,7 @@ MEMORIES = {
 
 
 def in_system(config: Config, memory: str) -> Config:
-    """With the settings that describe that memory, for the compiler."""
+    """Returns the configuration with the settings that describe that memory to the compiler."""
     if memory not in MEMORIES:
         raise unknown_name("memory system", memory, MEMORIES)
     own = MEMORIES[memory]

@@ -1,6 +1,6 @@
-"""VexRiscv, a main memory and the TPU, joined by LiteX.
+"""Joins VexRiscv, a main memory and the TPU into one system with LiteX.
 
-It runs as a program, as LiteX takes over the logging of any process that imports it.
+This module runs as a program, as LiteX takes over the logging of any process that imports it.
 """
 
 import json
@@ -34,7 +34,7 @@ _PINS |= {"load_adr": 30, "load_dat_w": 32, "load_dat_r": 32}
 
 
 class _Mailbox(LiteXModule):
-    """Through these pins the harness asks the firmware for something, and gets its answer."""
+    """Has the pins through which the harness asks the firmware for something and gets an answer."""
 
     def __init__(self, pins: dict[str, Signal]) -> None:
         for name in ("request", "first", "second"):
@@ -48,7 +48,7 @@ class _Mailbox(LiteXModule):
 
 
 class _OnChipRam(LiteXModule):
-    """A dual-port RAM: `bus` for the CPU, and `port`, which moves a word a cycle, for the TPU."""
+    """Holds a dual-port RAM: `bus` serves the CPU, and `port` serves the TPU a word a cycle."""
 
     def __init__(self, size: int) -> None:
         words = Memory(_WORD_BITS, 8 * size // _WORD_BITS)
@@ -75,7 +75,10 @@ class _OnChipRam(LiteXModule):
 
 
 def write_system(folder: Path, config: Config | None, memory: str) -> None:
-    """Its Verilog files, and `system.h` with its addresses. Without a `config` it has no TPU."""
+    """Writes the system's Verilog files, and a `system.h` with its addresses.
+
+    Without a `config`, the system has no TPU.
+    """
     platform = SimPlatform("", [(name, 0, Pins(width)) for name, width in _PINS.items()])
     soc = _system(platform, folder, config, memory)
     soc.finalize()

@@ -1,6 +1,7 @@
-"""A board's DRAM controller and Ethernet port, from LiteDRAM and LiteEth.
+"""Makes a board's DRAM controller and Ethernet port from LiteDRAM and LiteEth.
 
-A program of its own writes their Verilog, as LiteX takes over the logging of any that imports it.
+A separate program writes their Verilog, as LiteX takes over the logging of any process that imports
+it.
 """
 
 import sys
@@ -14,7 +15,7 @@ PACKAGES = ("litex", "litedram", "liteeth", "migen")
 
 
 def litex_verilog(part: str, address: str | None, oscillator_mhz: float | None) -> dict[str, str]:
-    """Each module's text, by its name. With no oscillator, models stand in for the chips."""
+    """Returns each module's Verilog by name. With no oscillator, models stand in for the chips."""
     command = [sys.executable, "-P", "-m", f"{__package__}.write", part, address or ""]
     with tempfile.TemporaryDirectory() as scratch:
         run_command("LiteX", [*command, str(oscillator_mhz or 0)], Path(scratch))

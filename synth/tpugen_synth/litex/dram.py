@@ -1,4 +1,4 @@
-"""LiteDRAM in a clock domain of its own, behind the shell's port of 8-byte words."""
+"""Puts LiteDRAM in a clock domain of its own, behind the shell's port of 8-byte words."""
 
 from typing import Any
 
@@ -20,7 +20,10 @@ _WRITES_QUEUED = 16  # more than a bank's queue of commands holds
 
 
 class DramModule(Ported):
-    """With no `oscillator_hz` it holds a model of the chip, and takes its `sys` clock as it is."""
+    """Holds the DRAM's controller, its PHY and its start-up logic.
+
+    With no `oscillator_hz` it holds a model of the chip, and takes its `sys` clock as it is.
+    """
 
     def __init__(self, part: str, oscillator_hz: float) -> None:
         super().__init__()
@@ -49,7 +52,7 @@ class DramModule(Ported):
         self._cross(*self._level(requests, answers))
 
     def _serve(self, requests: Any, answers: Any, port: Any) -> None:
-        """A word is one of the port's, or two."""
+        """Passes the requests to LiteDRAM's port. Each takes one or two of the port's words."""
         size = self._dram.used_bytes
         parts, part = RAM_WORD_BYTES // size, Signal()
         is_last = part == parts - 1
@@ -83,7 +86,10 @@ class DramModule(Ported):
         ]
 
     def _level(self, requests: Any, answers: Any) -> tuple[Any, Any, Signal]:
-        """Returns both streams as the core may use them, and a `RamState`."""
+        """Adds read levelling if the PHY needs it.
+
+        Returns both streams as the core may use them, and a `RamState`.
+        """
         state = Signal(max=len(RamState))
         if not self.phy.settings.read_leveling:
             self.sync += state.eq(Mux(self.initialiser.done, RamState.READY, RamState.STARTING))
@@ -106,7 +112,10 @@ class DramModule(Ported):
         return from_core, to_core, state
 
     def _cross(self, requests: Any, answers: Any, state: Signal) -> None:
-        """Each FIFO holds all that can be unanswered, so none is ever full."""
+        """Carries the streams and the state between the core's clock and the controller's.
+
+        Each FIFO holds all the requests that can be unanswered, so none is ever full.
+        """
         asked = self.crossing(requests.description.payload_layout, RAM_REQUESTS, to="sys")
         read = self.crossing(_WORD, RAM_REQUESTS, to="core")
         written = self.crossing([("nothing", 1)], RAM_REQUESTS, to="core")

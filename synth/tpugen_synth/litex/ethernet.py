@@ -1,4 +1,4 @@
-"""LiteEth's UDP stack, behind the shell's streams of 32-bit words."""
+"""Puts LiteEth's UDP stack behind the shell's streams of 32-bit words."""
 
 from ipaddress import IPv4Address
 from types import SimpleNamespace
@@ -21,7 +21,10 @@ _OWN_MAC = 0x02 << 40  # locally administered; the IP address fills its lower by
 
 
 class EthernetModule(Ported):
-    """Answers ARP and ping. Each reply goes to whoever sent the latest datagram to its port."""
+    """Carries the host link over UDP, and answers ARP and ping.
+
+    Each reply goes to whoever sent the latest datagram to the link's port.
+    """
 
     def __init__(self, address: str, hertz: float, *, modelled: bool) -> None:
         super().__init__()
@@ -42,7 +45,7 @@ class EthernetModule(Ported):
         return LiteEthPHYModel(SimpleNamespace(**pads))
 
     def _rgmii(self) -> Any:
-        """The board's PHY chip delays the receive clock itself."""
+        """Returns an RGMII PHY with no receive delay, as the board's PHY chip adds its own."""
         pads = {pad: self.port(f"pad_{pad}", bits) for pad, (*_, bits) in ETHERNET_PINS.items()}
         clocks = SimpleNamespace(rx=pads["rx_clk"], tx=pads["tx_clk"])
         return LiteEthPHYRGMII(
@@ -50,7 +53,10 @@ class EthernetModule(Ported):
         )
 
     def _receive(self, source: Any) -> None:
-        """The wire is faster than the link, so all the frames in flight may have to wait here."""
+        """Passes the datagrams' words to the core through a FIFO.
+
+        The wire is faster than the link, so all the frames in flight may have to wait here.
+        """
         waiting = self.crossing(_WORD, link.FRAMES_IN_FLIGHT * _FRAME_WORDS, to="core")
         self.comb += [
             source.connect(waiting.sink, keep={"valid", "ready", "data"}),
@@ -60,7 +66,7 @@ class EthernetModule(Ported):
         ]
 
     def _send(self, sink: Any, source: Any) -> None:
-        """A datagram starts with its length, so each reply is gathered whole, and then sent."""
+        """Gathers each reply whole and then sends it, as a datagram starts with its length."""
         replies = self.crossing(_WORD, 4, to="sys")
         self.reply = reply = stream.SyncFIFO(_WORD, 2 * _FRAME_WORDS - 1, buffered=True)
         is_whole, peer = Signal(), Signal(len(source.ip_address) + len(source.src_port))

@@ -1,4 +1,4 @@
-"""What lies between a DRAM's controller and its pins, with its clocks; or a model of the chip."""
+"""Builds the PHY and clocks between a DRAM's controller and its pins, or a model of the chip."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -26,7 +26,7 @@ def _pads(resource: str) -> Record:
 
 
 def pinned_phy(top: Ported, resource: str, hertz: float, oscillator_hz: float) -> Any:
-    """Gives `top` the pins, and a PLL that makes its `sys` clock."""
+    """Returns the real PHY, and gives `top` the pins and a PLL that makes its `sys` clock."""
     pads = _pads(resource)
     for pad in DRAM_PINS[resource]:
         getattr(pads, pad).name_override = f"pad_{pad}"
@@ -58,7 +58,10 @@ def pinned_phy(top: Ported, resource: str, hertz: float, oscillator_hz: float) -
 
 
 def modelled_phy(top: Ported, resource: str, chip: Any) -> Any:
-    """LiteDRAM's model, with the real PHY's latency. It prints a line if a timing is broken."""
+    """Returns LiteDRAM's model of the chip, with the real PHY's latency.
+
+    The model prints a line if a timing rule is broken.
+    """
     top.comb += top.cd_sys.clk.eq(top.port("oscillator"))
     # It rounds a clock and each wait down to picoseconds, which agree only if a clock is whole.
     phases = int(chip.rate.partition(":")[2])

@@ -1,4 +1,4 @@
-"""What both modules share: named ports, and the core's clock."""
+"""Holds what the DRAM and Ethernet modules share: named ports, and the core's clock."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from migen import ClockDomain, Signal
 
 
 class Ported(LiteXModule):
-    """A top module, whose `sys` domain is unrelated to that of the `core`."""
+    """Forms a top module whose `sys` clock domain is unrelated to its `core` domain."""
 
     def __init__(self) -> None:
         self.ports: list[Signal] = []
@@ -20,7 +20,7 @@ class Ported(LiteXModule):
         return signal
 
     def crossing(self, layout: list[tuple[str, int]], depth: int, *, to: str) -> Any:
-        """A FIFO into that domain, from the other."""
+        """Returns a FIFO into the clock domain `to` from the other domain."""
         source = "core" if to == "sys" else "sys"
         fifo = stream.ClockDomainCrossing(layout, source, to, depth, buffered=True)
         self.submodules += fifo

@@ -1,4 +1,4 @@
-"""What LiteX's BIOS would do for a DRAM, in logic, as these boards have no CPU."""
+"""Does in logic what LiteX's BIOS would do to start a DRAM, as these boards have no CPU."""
 
 from typing import Any
 
@@ -40,8 +40,10 @@ class Initialiser(LiteXModule):
 
 
 class ReadLeveller(LiteXModule):
-    """Finds when each byte lane's data comes back. It tries every bit slip with every delay, and
-    takes the middle of the longest run of delays at which the lane reads what was written.
+    """Finds when each byte lane's data comes back.
+
+    It tries every bit slip with every delay, and takes the middle of the longest run of delays at
+    which the lane reads what was written.
     """
 
     def __init__(self, phy: Any, request_layout: list[tuple[str, int]]) -> None:
@@ -108,7 +110,10 @@ class ReadLeveller(LiteXModule):
         return is_set
 
     def _try(self, fsm: Any, lanes: int) -> None:
-        """Each trial's word is the opposite of the last one's, so that no stale data passes."""
+        """Adds the states that write words and read them back, to try one setting.
+
+        Each trial's word is the opposite of the last one's, so that no stale data passes.
+        """
         request, trial, word = self.requests, self._trial, Signal.like(self.requests.data)
         self.comb += [
             word.eq(_PATTERN ^ Replicate(trial[0], len(word))),
