@@ -6,6 +6,7 @@ import pytest
 import tpugen
 from benchmarks import networks
 from benchmarks.models import MODELS, model_file
+from docs import site
 from docs.tables import PAGES, refreshed
 from examples.tflite_writer import Graph, Node, write_tflite
 from tests.common import ROOT
@@ -107,6 +108,14 @@ def test_the_test_plan_names_every_bench_and_proof_and_only_real_files():
 
 
 def test_links_lead_somewhere():
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")):
         for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+@pytest.mark.parametrize("link", ["a.md#there", "a.md#elsewhere", "b.md"])
+def test_the_site_fails_on_a_broken_link(link, tmp_path, monkeypatch):
+    monkeypatch.setattr(site, "PACKAGES", ["tpugen.spec.ranges"])
+    (tmp_path / "README.md").write_text(f"[it]({link})\n\n## Docs\n\n| Read | [A](a.md) |\n")
+    (tmp_path / "a.md").write_text("# There\n")
+    assert site.build_site(tmp_path / "site", tmp_path) == (link == "a.md#there")

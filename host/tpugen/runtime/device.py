@@ -19,6 +19,8 @@ WAIT_CYCLES = 100_000
 
 
 class Memory(enum.IntEnum):
+    """Names the two memories of a device that the host reads and writes."""
+
     HOST = 0  # offsets count from the start of the DMA window
     WEIGHTS = 1
 
