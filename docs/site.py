@@ -11,8 +11,11 @@ from mkdocs.commands.build import build
 from mkdocs.config import load_config
 from mkdocs.exceptions import Abort
 
+from tpugen import Device
+
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("tpugen", "tpugen.jax", "tpugen_hdl", "tpugen_synth")
+_HIDDEN = {"tpugen_synth": ["tpugen_synth.flash.flash"]}  # by a module of the same name
 _LINK = re.compile(r"\[([^\]]*)\]\((?!https:)([^)#]+)")
 _USER_PAGES = ("usage", "training", "pods", "slices", "integration", "boards")
 
@@ -21,6 +24,7 @@ def api_settings() -> dict[str, object]:
     """Keeps the reference to the names that the users' pages show, as the rest may change."""
     text = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in _USER_PAGES)
     shown = set(re.findall(r"[`.]([a-z]\w*)[`(]", text))
+    shown |= {name for name in vars(Device) if not name.startswith("_")}  # users implement these
     options = {"show_source": False, "show_root_heading": True, "inherited_members": True}
     options["filters"] = [f"^([A-Z].*|{'|'.join(sorted(shown))})$"]
     return {"paths": [str(ROOT / name) for name in ("host", "hdl", "synth")], "options": options}
@@ -49,7 +53,9 @@ def build_site(site: Path, root: Path = ROOT) -> bool:
         copy_linked(root / "README.md", root, pages)
         (pages / "api").mkdir()
         for name in PACKAGES:
-            (pages / f"api/{name}.md").write_text(f"::: {name}\n")
+            (pages / f"api/{name}.md").write_text(
+                "".join(f"::: {n}\n" for n in (name, *_HIDDEN.get(name, ())))
+            )
         settings.write_text("site_name: tpugen\n")
         config = load_config(
             str(settings),
