@@ -1,1 +1,1 @@
-"""Model file → graph → layers → tiles → instructions. `pipeline` lists the passes."""
+"""Compiles a model file to a graph, kernels, steps and an image. `pipeline` lists the passes."""

@@ -1,4 +1,4 @@
-"""The compiler's passes, in order."""
+"""Runs the compiler's passes in order."""
 
 import dataclasses
 import itertools
@@ -29,11 +29,14 @@ Dump = Callable[[str, object], None]
 
 
 def no_dump(level: str, structure: object) -> None:
-    """A text form is made only when it is asked for."""
+    """Does nothing, so that a text form is made only when it is asked for."""
 
 
 def prepare(graph: Graph, samples: Arrays | None = None) -> tuple[Graph, dict[str, float]]:
-    """The graph that a program stores, and with `samples` each layer's error against float."""
+    """Returns the graph that a program stores, and each layer's error against float.
+
+    The errors are measured only if there are `samples`.
+    """
     real, errors = fold_affine(graph), {}
     if samples is None or not any(tensor.is_float for tensor in real.tensors.values()):
         prepared = real if is_real(real) else quantize(real, {})[0]
@@ -53,7 +56,10 @@ def plan(
     deployment: Deployment = PORTABLE,
     dump: Dump = no_dump,
 ) -> tuple[Stage, ...]:
-    """A `sketch` has the same plans, but is only for the cycle model, and so may be far larger."""
+    """Compiles a graph into the stages that the device and the host take in turn.
+
+    A `sketch` has the same plans, but is only for the cycle model, and so may be far larger.
+    """
     stages: list[Stage] = []
     for part, placed in _parts(graph, config, keep_layers, sketch, dump):
         stages += build([part], config, dump, sketch, deployment) if placed else [HostStage(part)]
@@ -61,7 +67,7 @@ def plan(
 
 
 def plan_together(graphs: Sequence[Graph], config: Config) -> list[DeviceStage]:
-    """For graphs that the device can run whole. They share their weights and their state."""
+    """Compiles graphs that the device can run whole, and that share their weights and state."""
     parts = [_parts(graph, config) for graph in graphs]
     for part, placed in itertools.chain(*parts):
         if not placed:
@@ -91,7 +97,7 @@ def build(
     sketch: bool = False,
     deployment: Deployment = PORTABLE,
 ) -> list[DeviceStage]:
-    """For one stage of the device's, or for several that lie in its memories at once."""
+    """Compiles one stage of the device's, or several that lie in its memories at once."""
     state: dict[str, View] = {}
     listings = [in_stripes(lower(graph, config, state), config, sketch) for graph in graphs]
     allocation = allocate(listings, config, deployment)

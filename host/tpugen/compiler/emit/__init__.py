@@ -1,1 +1,4 @@
-"""The third level: steps, which are instructions with the bytes that they use; and the binary."""
+"""Emits steps, the compiler's third level, and then the binary.
+
+A step is an instruction with the bytes that it uses.
+"""

@@ -1,7 +1,7 @@
-"""Collectives as messages, which are the same on every chip, as they name chips through peers.
+"""Turns collectives into messages, which name chips through peers and so suit every chip alike.
 
-The data are cut into a strand for each link. A strand goes round one ring after another, always
-up or always down, and each starts on another ring or goes the other way.
+The data are cut into a strand for each link. A strand goes round one ring after another, always up
+or always down, and each starts on another ring or goes the other way.
 """
 
 import dataclasses
@@ -29,7 +29,7 @@ _LONG = 256  # words from which a step goes in halves, so that each hides the ot
 
 @dataclass(frozen=True)
 class Blocks:
-    """`count` runs of `length` bytes in the buffer: one for each chip, or one alone."""
+    """Describes `count` runs of `length` bytes in the buffer: one for each chip, or one alone."""
 
     address: int
     length: int
@@ -43,7 +43,11 @@ class Blocks:
 
 @dataclass(frozen=True, eq=False)
 class Message:
-    """A SEND that notifies. It goes once this chip has the twins of those it comes `after`."""
+    """Holds a SEND that notifies its receiver.
+
+    Every chip sends the same messages. This one goes once the chip has received its own copy of
+    each message in `after`.
+    """
 
     op: isa.Send
     after: Sequence["Message"] = ()
@@ -77,14 +81,20 @@ class _Strand(NamedTuple):
 
 
 class Collectives:
-    """Each method gives the messages of one tile. `turn` moves narrow tiles on to other links."""
+    """Makes the messages of one tile of a collective.
+
+    A method's `turn` moves narrow tiles on to other links.
+    """
 
     def __init__(self, party: Party, peers: PeerTable, config: Config) -> None:
         self._party, self._peers, self._word = party, peers, config.link_bytes
         self._rings = range(len(party.sizes))
 
     def all_reduce(self, blocks: Blocks, add: Addition, turn: int) -> Iterator[Message]:
-        """In place, on blocks with no gaps. One chip makes each sum, so all get the same bits."""
+        """Yields the messages that sum blocks with no gaps, in place, on every chip.
+
+        One chip makes each sum, so all get the same bits.
+        """
         sizes = self._party.sizes
         for strand in self._strands(blocks, blocks.count // max(sizes, default=1), turn):
             # Any chip may sum any element, so each strand is laid out to send whole runs.
@@ -100,7 +110,10 @@ class Collectives:
     def reduce_scatter(
         self, source: Blocks, target: Blocks, add: Addition, turn: int
     ) -> Iterator[Message]:
-        """It leaves partial sums in its source."""
+        """Yields the messages that give each chip the sum of its own block.
+
+        They leave partial sums in `source`.
+        """
         for strand in self._strands(source, 1, turn):
             sums = yield from self._sum(strand, add)
             yield Message(self._own_part(strand, source, source, target), sums)
@@ -113,7 +126,10 @@ class Collectives:
             yield from self._spread(strand, first)
 
     def all_to_all(self, source: Blocks, target: Blocks) -> Iterator[Message]:
-        """Each block goes straight to its chip. One that has two ways there takes both."""
+        """Yields the messages that take each block straight to its chip.
+
+        A block that has two ways there takes both, if it is long enough to repay that.
+        """
         party = self._party
         ready = yield from self.barrier()
         for steps in itertools.product(*map(range, party.sizes)):
@@ -132,7 +148,10 @@ class Collectives:
                 yield Message(dataclasses.replace(op, lane=lane, flag=_DELIVERED), ready)
 
     def barrier(self) -> Messages:
-        """No chip gets to its end before all have begun it. It reaches beyond any group."""
+        """Yields the messages of a barrier, which no chip ends before all have begun it.
+
+        The barrier reaches beyond any group.
+        """
         party, last = self._party.ungrouped, list[Message]()
         for ring, size in enumerate(party.sizes):
             ends = list[Message]()
@@ -147,7 +166,10 @@ class Collectives:
         return last
 
     def _strands(self, blocks: Blocks, together: int, turn: int) -> Iterator[_Strand]:
-        """As many as repay their instructions, if so many blocks go `together` in the first."""
+        """Cuts the blocks into as many strands as repay their instructions.
+
+        `together` is the number of blocks that go at once in a strand's first round.
+        """
         rings, links = list(self._rings), 2 * len(self._rings)
         worth = math.isqrt(blocks.length * together // (_ISSUE * self._word))
         parts = _shares(blocks.length, max(min(worth, links), 1))
@@ -199,7 +221,7 @@ class Collectives:
         return sent
 
     def _runs(self, strand: _Strand, rings: list[int]) -> list[range]:
-        """The bytes of the blocks along those rings, from the first."""
+        """Returns the runs of bytes of the blocks along `rings`, counted from the first block."""
         blocks, runs = strand.blocks, list[range]()
         along = (
             range(0, self._party.sizes[n] * strand.weights[n], strand.weights[n]) for n in rings
@@ -210,7 +232,7 @@ class Collectives:
         return runs
 
     def _ready(self, ring: int, down: bool, after: Sequence[Message]) -> Message:
-        """Goes against the data, to the chip that will send them."""
+        """Returns a message that goes against the data, to tell their sender that it may start."""
         return Message(self._to_neighbour(ring, not down), after)
 
     def _lane(self, ring: int, down: bool) -> int:
@@ -234,7 +256,7 @@ class Collectives:
     def _delivery(
         self, source: Blocks, target: Blocks, steps: tuple[int, ...], part: range
     ) -> isa.Send:
-        """From that chip's block here, to this chip's block there."""
+        """Returns a SEND from the other chip's block here to this chip's block there."""
         party, number = self._party, self._peers.number
         return isa.Send(
             to=number(Peer(party, steps)),
@@ -254,5 +276,5 @@ def _along(party: Party, ring: int, steps: int) -> tuple[int, ...]:
 
 
 def _shares(length: int, count: int) -> list[range]:
-    """At most that many, in whole words of four bytes but for the last."""
+    """Cuts `length` bytes into at most `count` parts, all but the last of whole four-byte words."""
     return pieces(range(length), 4 * -(-length // (4 * count)))

@@ -30,10 +30,10 @@ Index = tuple[int | range, ...]  # in the batch; a range has the images of one c
 
 
 class TiledContraction:
-    """Whatever lives on the host passes through slots of its own.
+    """Makes the steps of a contraction in one tiling.
 
-    `used_to` says where each kind of slot last ended, and is brought up to date. `cached` is the
-    share of its weights that CMEM has.
+    Whatever lives on the host passes through slots of its own. `used_to` says where each kind of
+    slot last ended, and is brought up to date. `cached` is the share of the weights that CMEM has.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class TiledContraction:
             self._used_to[role] = slots.used_to
 
     def _pace(self) -> tuple[float, float]:
-        """The cycles of a tile, and those after which a sample of tiles is typical."""
+        """Returns the cycles of a tile, and the cycles after which a sample of tiles is typical."""
         if not self._sketch:
             return 1, EVERY_LAP
         pace = tile_pace(self._kernel, self._tiling, self._config)
@@ -153,7 +153,7 @@ class TiledContraction:
         return kernel.is_float and is_matrix and is_aligned
 
     def _has_one_scale(self, parameters: Array) -> bool:
-        """Whether every group has the scales of the first, and there are several."""
+        """Returns whether there are several groups, and all have the scales of the first."""
         scales, cols = parameters[isa.BIAS_ROWS :], self._config.cols
         return scales[:, cols:].size > 0 and np.array_equal(scales[:, cols:], scales[:, :-cols])
 
@@ -172,7 +172,10 @@ class TiledContraction:
         )
 
     def _push(self, weights: View, walk: Walk) -> Generator[Step, None, Step]:
-        """Its outer loop takes the window's lines, or if there is only one, the groups."""
+        """Fetches computed weights, and returns the step that pushes them into the weight FIFO.
+
+        That step's outer loop takes the window's lines, or if there is only one line, the groups.
+        """
         view = yield from self._slots["weights"].fetch(weights)
         lines = view.through(lambda w: w.swapaxes(0, 1)) if walk.vertical else view
         lines, cols = lines.reshaped(walk.across.count, walk.along.taps, -1), self._config.cols
@@ -192,7 +195,10 @@ class TiledContraction:
 
 
 def _slots(scratch: range, sizes: Counter[str], used_to: Counter[str]) -> dict[str, Slots]:
-    """Loads take the low half and stores the high, so that neither waits for another kernel's."""
+    """Shares the scratch space out as slots for each role.
+
+    Loads take the low half and stores the high, so that neither waits for another kernel's.
+    """
     slots, half, spare = {}, len(scratch) // 2, len(scratch) - 2 * sizes.total()
     for role in ("source", "residual", "weights", "epilogue", "target"):
         room = 2 * sizes[role]

@@ -1,4 +1,4 @@
-"""Loops, and the copies whose place in the window is held in one of the sequencer's scalars."""
+"""Emits loops, and the copies whose place in the window is held in a scalar of the sequencer."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ _SYNC = Step(isa.Sync())
 
 
 class Scalars:
-    """Lowering has seen to it that there are enough."""
+    """Emits the steps that use the sequencer's scalars. Lowering has made sure there are enough."""
 
     def __init__(self, config: Config) -> None:
         self._config, self._free = config, isa.SCALARS - LOOP_SCALARS
@@ -26,7 +26,10 @@ class Scalars:
     def loop(
         self, kernel: Loop, scratch: range, body: Callable[[], Iterable[Step]]
     ) -> Iterator[Step]:
-        """Every unit is idle at each jump and each target, so no token crosses one."""
+        """Yields the steps of a loop around `body`.
+
+        Every unit is idle at each jump and each target, so no token crosses one.
+        """
         counter, outer = self._free, self._by_stride
         if kernel.turns:
             strides = {s: n for n, s in enumerate(own_strides(kernel), counter + 1)}
@@ -73,7 +76,10 @@ def _load(value: View, slots: Slots) -> Iterator[Step]:
 
 
 def _offset(kind: type[isa.Transfer], view: View, address: int, scalar: int) -> Iterator[Step]:
-    """With a scalar, it may use any part of the view's buffer."""
+    """Yields the transfers of a view, offset by `scalar`.
+
+    With a scalar other than 0, each counts as using any part of the view's buffer.
+    """
     anywhere = (Region(True, view.buffer.address, view.buffer.nbytes),)
     for step in transfers(kind, view, address):
         if scalar and isinstance(op := step.instruction, isa.Transfer):

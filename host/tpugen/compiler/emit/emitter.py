@@ -31,7 +31,10 @@ MAX_INSTRUCTIONS = 1 << 21  # PROGRAM_WORDS can count this many of the longest
 
 
 class Emitter:
-    """A `sketch` has no weights, and a sample of each loop. It can be modelled, but not run."""
+    """Emits the steps of one stage, and links them into a binary.
+
+    A `sketch` has no weights, and a sample of each loop. It can be modelled, but not run.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,10 @@ class Emitter:
         return Steps(steps, tuple(labels))
 
     def link(self, steps: Steps) -> Binary:
-        """It lacks its weights, as other stages may yet add to them."""
+        """Links the steps into a binary.
+
+        The binary lacks its weights, as other stages may yet add to them.
+        """
         config, allocation, exposed = self._config, self._allocation, self._stage.exposed.items()
         instructions = place_tokens(steps.steps, config.buffer_bytes, sketch=self._sketch)
         tables = {n: self._weights.table(v) * config.cols for n, v in exposed if not v.on_host}
@@ -135,7 +141,10 @@ class Emitter:
         return in_the_gaps(steps, tiles, self._config)
 
     def _paired(self, pair: work.Pair, scratch: range) -> Iterator[Step]:
-        """Beside a look-up, a contraction is planned to leave it most of the weight port."""
+        """Returns the steps of a pair's kernels, interleaved.
+
+        Beside a look-up, a contraction is planned to leave it most of the weight port.
+        """
         (first, *others), config = pair.body, self._config
         own, rest = pieces(scratch, len(scratch) // 2)[:2]
         if isinstance(first, work.Lookup):
@@ -151,7 +160,10 @@ class Emitter:
         return iter(interleaved([beside, self._kernel(first, own)], self._config, self._sketch))
 
     def _body(self, loop: work.Loop) -> list[Step]:
-        """What the vector unit holds is unknown wherever a jump lands."""
+        """Returns the steps of a loop's body.
+
+        What the vector unit holds is unknown wherever a jump lands.
+        """
         self._vector = VectorProgram(self._config.vector_lanes)
         steps = self._bounded(self._all(loop.body), MAX_INSTRUCTIONS)
         self._vector = VectorProgram(self._config.vector_lanes)

@@ -1,4 +1,4 @@
-"""What becomes of a contraction's sums: the activation unit's work, and then a map's."""
+"""Emits what becomes of a contraction's sums: the activation unit's work, and then a map's."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def load_table(table: View, scratch: range) -> Iterator[Step]:
 def activate(
     kernel: Contraction, target: View, residual: View | None, vertical: bool, groups: dict[str, int]
 ) -> Step:
-    """For one tile, whose `target` and `residual` are in the buffer."""
+    """Returns the ACTIVATE for one tile, whose `target` and `residual` are in the buffer."""
     outer, inner = (1, 0) if vertical else (0, 1)
     target, residual = _stacked(target), residual and _stacked(residual)
     op = isa.Activate(
@@ -55,5 +55,5 @@ def _stacked(images: View) -> View:
 
 
 def part_of(epilogue: Map, place: tuple[int | range, ...], product: Buffer, sums: View) -> Map:
-    """The share of one tile, which is at that place in `product` and has these `sums`."""
+    """Returns the epilogue of one tile, which is at `place` in `product` and has these `sums`."""
     return epilogue.with_views(lambda view: sums if view.buffer is product else view[place])

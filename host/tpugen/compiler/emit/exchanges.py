@@ -60,7 +60,10 @@ def exchange_steps(
 
 
 def _tile_columns(kernel: Exchange, most: int, config: Config) -> int:
-    """The first load and the last store overlap with nothing, so few bytes get small tiles."""
+    """Returns the number of columns in a tile, which is at most `most`.
+
+    The first load and the last store overlap with nothing, so few bytes get small tiles.
+    """
     width, nbytes = kernel.source.shape[1], max(kernel.source.nbytes, kernel.target.nbytes)
     moves = kernel.source.on_host or kernel.target.on_host
     count = max(-(-width // most), math.isqrt(nbytes // _LEAST_TILE) * moves, 1)
@@ -71,14 +74,20 @@ def _tile_columns(kernel: Exchange, most: int, config: Config) -> int:
 
 
 def _cuts(width: int, columns: int) -> list[range]:
-    """Of many tiles the last two are narrower, as less is then left to do once all are loaded."""
+    """Returns the columns of each tile.
+
+    Of many tiles the last two are narrower, as less is then left to do once all are loaded.
+    """
     ends = [columns * 2 // 3, columns // 3] if width >= _MANY * columns and columns > 2 else []
     cuts = pieces(range(rest := width - sum(ends)), columns)
     return cuts + [range(*pair) for pair in itertools.pairwise(itertools.accumulate([rest, *ends]))]
 
 
 def _tile(view: View, columns: range, *, any_order: bool) -> View:
-    """If it does not matter which chip takes which element, a tile is one run of them."""
+    """Returns the tile of a view that has these columns.
+
+    If it does not matter which chip takes which element, a tile is one run of elements instead.
+    """
     chips = view.shape[0]
     return view.reshaped(-1, chips)[columns,].reshaped(chips, -1) if any_order else view[:, columns]
 

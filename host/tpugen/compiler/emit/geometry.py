@@ -1,4 +1,4 @@
-"""The fields of a MATMUL that say where its image lies, and how a walk moves over it."""
+"""Works out the fields of a MATMUL that say where its image lies, and how a walk moves over it."""
 
 import math
 
@@ -10,7 +10,10 @@ from tpugen.compiler.plan.walks import Cut, Walk
 def geometry(
     kernel: Contraction, walk: Walk, view: View, inside: Box, reach: Box
 ) -> dict[str, int]:
-    """`view` has the part of the walk's `reach` that lies `inside` the image."""
+    """Returns the fields of a MATMUL that place and walk its image.
+
+    `view` has the part of the walk's `reach` that lies `inside` the image.
+    """
     (down, across), (height, width, channels) = steps_of(view), view.shape[-3:]
     x = reach.xs.start - inside.xs.start
     if walk.fold:  # the reads are whole vectors apart, and end with the window's last line
@@ -27,11 +30,14 @@ def geometry(
 
 
 def _strides(kernel: Contraction, walk: Walk, view: View) -> dict[str, int]:
-    """A loop of one step gets none, which might not fit its field."""
+    """Returns the strides of a MATMUL's loops.
+
+    A loop of one step gets no stride, as that might not fit its field.
+    """
     (across, along), step = walk.axes, steps_of(view)
 
     def move(axis: int, outputs: int, cut: Cut) -> tuple[int, int]:
-        """From output to output, which in a filter is also from tap to tap."""
+        """Returns the count and stride from output to output, and in a filter from tap to tap."""
         filters = walk.filters and cut.size > 1
         return outputs + filters, step[axis] * (cut.spacing if filters else kernel.stride[axis])
 
@@ -48,7 +54,10 @@ def _strides(kernel: Contraction, walk: Walk, view: View) -> dict[str, int]:
 
 
 def _skipped_padding(kernel: Contraction, walk: Walk, inside: Box, reach: Box) -> dict[str, int]:
-    """The first tile needs no reads for padding in its first line, or at its lines' ends."""
+    """Returns the fields that let a MATMUL skip reads of padding.
+
+    The first tile needs no reads for padding in its first line, or at its lines' ends.
+    """
     across, along = walk.axes
     pixels = kernel.fold if walk.vertical else 1  # that one read spans, across the lines
     is_above = reach[across].start + pixels <= inside[across].start

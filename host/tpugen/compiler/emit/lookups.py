@@ -18,7 +18,10 @@ _INDEX_ROOM = 2 * 8 * sparse.INDICES
 def lookup_steps(
     kernel: Lookup, scratch: range, weights: WeightMemory, config: Config
 ) -> Iterator[Step]:
-    """Only the SparseCore touches a table, and it works in order, so a table needs no tokens."""
+    """Yields the steps of a gather or a scatter, tile by tile.
+
+    Only the SparseCore touches a table, and it works in order, so a table needs no tokens.
+    """
     table, rows, bag = kernel.table, kernel.rows, kernel.bag
     index_slots, row_slots = Slots(scratch[:_INDEX_ROOM]), Slots(scratch[_INDEX_ROOM:])
     (height, width), itemsize, word = rows.shape, rows.itemsize, sparse.word_bytes(config)
@@ -58,7 +61,10 @@ def lookup_steps(
 
 
 def _tile_sizes(kernel: Lookup, room: int, word: int) -> tuple[int, int]:
-    """Rows, and words of each. Rows come first, as duplicates are found only within a tile."""
+    """Returns the rows of a tile, and the words of each row.
+
+    Rows have the first claim on the room, as duplicates are found only within a tile.
+    """
     rows = min(kernel.rows.shape[0], max(sparse.INDICES // (kernel.bag or 1), 1))
     words = min(-(-kernel.rows[0,].nbytes // word), sparse.ROW_WORDS)
     if kernel.bag:

@@ -27,7 +27,10 @@ class _Plan:
 
 
 class VectorProgram:
-    """It remembers the unit's bundles, streams and table, and sets only those that change."""
+    """Emits maps for the vector unit.
+
+    It remembers the unit's bundles, streams and table, and sets only those that change.
+    """
 
     def __init__(self, lanes: int) -> None:
         self._lanes = lanes
@@ -37,7 +40,10 @@ class VectorProgram:
     def tiles(
         self, kernel: Map, slots: Slots, sketch: bool = False, longest: float = math.inf
     ) -> Iterator[list[Step]]:
-        """Another map's may run between them, if each is taken just as it is to run."""
+        """Yields the steps of each of a map's tiles.
+
+        Another map's tiles may run between them, if each tile is taken just as it is to run.
+        """
         plans = self._plans(kernel, min(slots.size, _TILE_BYTES * self._lanes), longest)
         plan = min(plans, key=lambda plan: nests.cycles(plan.task, nests.choose(plan.task)))
         nest = nests.choose(plan.task)
@@ -49,7 +55,10 @@ class VectorProgram:
             yield [*settings, *repeated(self._tile(plan, tiles, slots.take()), times)]
 
     def _plans(self, kernel: Map, room: int, longest: float) -> Iterator[_Plan]:
-        """One copy of the routine for all of it; and two, each for a half of one axis."""
+        """Yields a plan with one copy of the routine, and if possible a plan with two.
+
+        Each of the two copies takes a half of one axis.
+        """
         routine, reduces = compile_map(kernel), bool(kernel.reduction)
         assert routine.fits()
         targets = [v.through(lambda x: x[..., None]) if reduces else v for v in kernel.writes]
@@ -70,7 +79,7 @@ class VectorProgram:
             return _Plan(routine, task, views, flags)
 
         def both(first: Sequence, second: Sequence) -> list:
-            """Something of each stream of two copies, in the order that a routine has them."""
+            """Merges two copies' lists, with an item for each stream, in their routine's order."""
             return [*first[:loads], *second[:loads], *first[loads:], *second[loads:]]
 
         yield plan(routine, axes, views, saturates)
@@ -127,7 +136,10 @@ class VectorProgram:
 
 
 def _compacted(tile: View, address: int) -> tuple[View, View]:
-    """Each of its elements once, in the order of their addresses; and the tile in their copy."""
+    """Returns a view of a tile's distinct elements, and the tile within their copy at `address`.
+
+    The first view has each element once, in the order of their addresses.
+    """
     axes = [axis for axis in tile.order if tile.strides[axis]]
     distinct = tile.restrided(
         [tile.shape[axis] for axis in axes],

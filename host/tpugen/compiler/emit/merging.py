@@ -17,9 +17,10 @@ GAP = 1024  # cycles; a longer tile would keep the sums of a short MATMUL from d
 
 
 def interleaved(streams: Iterable[Iterable[Step]], config: Config, sketch: bool) -> list[Step]:
-    """For a look-up or an exchange, and the kernels beside it, which touch none of its bytes.
+    """Merges the steps of a look-up or an exchange with those of the kernels beside it.
 
-    They share the DMAs' queues, so each transfer takes its place there only once it could start.
+    Those kernels touch none of its bytes. All share the DMAs' queues, so each transfer takes its
+    place there only once it could start.
     """
     chains = [chain for steps in streams for chain in _chains(list(steps), config, sketch)]
     free, listed = defaultdict[Unit, float](float), list[_Timed]()
@@ -33,7 +34,11 @@ def interleaved(streams: Iterable[Iterable[Step]], config: Config, sketch: bool)
 
 @dataclass(eq=False)
 class _Timed:
-    """A step, the one `before` it in its chain, and those of other units that it comes `after`."""
+    """Holds a step and its rough times.
+
+    `before` is the step before it in its chain, and `after` has the steps of other units that it
+    must follow.
+    """
 
     step: Step
     unit: Unit
@@ -45,7 +50,7 @@ class _Timed:
     sums: float = 0  # when the latest MATMUL of its chain ends
 
     def earliest(self, free: dict[Unit, float]) -> tuple[float, float]:
-        """When it should be in its queue, and since when it could have been."""
+        """Returns when the step should be in its queue, and since when it could have been."""
         ready = max((each.end or 0 for each in self.after), default=0)
         if not (before := self.before):
             return max(ready, free[self.unit]), ready
@@ -71,7 +76,10 @@ class _Timed:
 
 
 def _chains(steps: list[Step], config: Config, sketch: bool) -> list[deque[_Timed]]:
-    """Each keeps its order. The three units through which a product flows are one chain."""
+    """Splits steps into a chain for each unit, within which they keep their order.
+
+    The three units through which a product flows are one chain.
+    """
     timed = [_Timed(step, cast(isa.Queued, step.instruction).unit) for step in steps]
     for earlier, later in itertools.chain(
         *waits_between_units(steps, config.buffer_bytes, sketch).values()
@@ -88,7 +96,10 @@ def _chains(steps: list[Step], config: Config, sketch: bool) -> list[deque[_Time
 def in_the_gaps(
     product: Iterable[Step], tiles: Iterator[list[Step]], config: Config
 ) -> Iterator[Step]:
-    """After each MATMUL, as many tiles as the vector unit has time for before the next."""
+    """Yields a product's steps, with the vector unit's tiles between them.
+
+    After each MATMUL come as many tiles as the vector unit has time for before the next.
+    """
     spare, own = 0.0, list[Step]()
     for step in product:
         yield step
@@ -103,14 +114,17 @@ def in_the_gaps(
 
 
 def _tile_cycles(tile: list[Step], config: Config) -> float:
-    """Transfers go on beside the work, but for the cycles in which both need the buffer."""
+    """Returns the rough cycles of a tile's steps.
+
+    Transfers go on beside the work, but for the cycles in which both need the buffer.
+    """
     moving = sum(_beside(s, config) for s in tile if isinstance(s.instruction, isa.Transfer))
     working = sum(_beside(step, config) for step in tile) - moving
     return working + moving / 2
 
 
 def _cycles(step: Step, config: Config) -> int:
-    """Roughly, of the array or the SparseCore."""
+    """Returns roughly the cycles that a step takes of the array or the SparseCore."""
     match op := step.instruction:
         case isa.Matmul():
             passes = op.groups * op.lines * op.passes
@@ -121,7 +135,7 @@ def _cycles(step: Step, config: Config) -> int:
 
 
 def _beside(step: Step, config: Config) -> float:
-    """Roughly, of the units that share the buffer's second port."""
+    """Returns roughly the cycles that a step takes of the units on the buffer's second port."""
     match op := step.instruction:
         case isa.Vector():
             blocks = -(-op.rows // SUBLANES) * -(-op.width // config.vector_lanes)

@@ -1,4 +1,4 @@
-"""Programs that only move tensors between far addresses: on one chip, or from one to another."""
+"""Builds programs that only move tensors between far addresses, on one chip or between two."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -29,8 +29,9 @@ def copying(pairs: Sequence[Pair], config: Config) -> Binary:
 
 
 def sending(pairs: Sequence[Pair], config: Config) -> tuple[Binary, Binary]:
-    """For the source's chip and the target's, which start together. Tiles take turns at two lanes,
-    and so use both ways there if those are as long.
+    """Returns the programs for the source's chip and the target's, which start together.
+
+    Tiles take turns at two lanes, and so use both ways to the target if those are equally long.
     """
     tiles, slots = list(_tiles(pairs, config)), _sizes(config)[1]
     giver, taker = list[Step](), list[Step]()
@@ -50,13 +51,13 @@ def sending(pairs: Sequence[Pair], config: Config) -> tuple[Binary, Binary]:
 
 
 def _sizes(config: Config) -> tuple[int, int]:
-    """The bytes of a slot, and how many there are."""
+    """Returns the bytes of a slot, and the number of slots."""
     size = min(_PACKETS * PAYLOAD_WORDS * config.link_bytes, config.buffer_bytes // 4)
     return size, min(config.buffer_bytes // size, _SLOTS)
 
 
 def _tiles(pairs: Iterable[Pair], config: Config) -> Iterator[tuple[int, int, Pair]]:
-    """Each with its number, and its slot's address."""
+    """Yields the number of each tile, the address of its slot, and its source and target."""
     size, slots = _sizes(config)
     for number, tile in enumerate(tile for pair in pairs for tile in _cut(*pair, size)):
         yield number, number % slots * size, tile

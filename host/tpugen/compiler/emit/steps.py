@@ -1,4 +1,4 @@
-"""Steps, in an order that is right if they run one at a time."""
+"""Defines steps, which are listed in an order that is right if they run one at a time."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from tpugen.spec.disassembly import disassemble
 
 @dataclass(frozen=True)
 class Region:
-    """`planes` × `rows` runs of `length` bytes, in the host's window or in the buffer."""
+    """Describes `planes` × `rows` runs of `length` bytes, in the host's window or in the buffer."""
 
     on_host: bool
     start: int
@@ -39,7 +39,7 @@ class Region:
 
 
 def regions(view: View) -> Iterator[Region]:
-    """Its elements, in its own order. No stride may be negative."""
+    """Yields regions that cover a view's elements, in its own order. No stride may be negative."""
     length, loops = view.itemsize, list[tuple[int, int]]()
     for count, stride in zip(view.shape[::-1], view.strides[::-1], strict=True):
         if not loops and stride == length:
@@ -55,7 +55,7 @@ def regions(view: View) -> Iterator[Region]:
 
 
 def span(view: View) -> Region:
-    """From its lowest byte to its highest."""
+    """Returns the region from a view's lowest byte to its highest."""
     reaches = [stride * (size - 1) for size, stride in zip(view.shape, view.strides, strict=True)]
     lowest = view.start + sum(reach for reach in reaches if reach < 0)
     return Region(view.on_host, lowest, sum(map(abs, reaches)) + view.itemsize)
@@ -63,7 +63,7 @@ def span(view: View) -> Region:
 
 @dataclass(frozen=True)
 class Step:
-    """An instruction without tokens, and the bytes that it depends on and changes."""
+    """Holds an instruction without tokens, and the bytes that it depends on and changes."""
 
     instruction: isa.Instruction
     reads: tuple[Region, ...] = ()
@@ -84,7 +84,7 @@ def repeated(steps: Iterable[Step], times: Times) -> Iterable[Step]:
 
 @dataclass(frozen=True)
 class Steps:
-    """A stage's, with where those that make each tensor start."""
+    """Holds a stage's steps. `labels` says where the steps that make each tensor start."""
 
     steps: list[Step]
     labels: tuple[tuple[int, str], ...]

@@ -38,12 +38,19 @@ def link_cycles(nbytes: int, config: Config) -> int:
 
 
 def timetabled(tiles: Iterable[Tile], slots: int, abreast: int, config: Config) -> Iterator[Step]:
-    """A tile is loaded once that `slots` before it is stored. So many may go `abreast`."""
+    """Yields the steps of an exchange's tiles, in the order of their rough times.
+
+    A tile is loaded once the tile `slots` before it is stored. Up to `abreast` tiles may be on the
+    links at once.
+    """
     entries = sorted(_Times(tiles, slots, abreast, config).entries, key=lambda entry: entry[0])
     sent, received, numbers = Counter[int](), Counter[int](), dict[Message, int]()
 
     def receive(messages: Iterable[Message]) -> list[isa.Receive]:
-        """The messages of one flag come in order, so one RECEIVE takes all up to the latest."""
+        """Returns the RECEIVEs that wait for these messages.
+
+        The messages of one flag come in order, so one RECEIVE takes all up to the latest.
+        """
         latest = {each.op.flag: numbers[each] for each in sorted(messages, key=numbers.__getitem__)}
         receives = []
         for flag, number in latest.items():
@@ -69,7 +76,7 @@ def timetabled(tiles: Iterable[Tile], slots: int, abreast: int, config: Config) 
 
 
 class _Times:
-    """`entries` has a time for each step and message, and for the end of each tile."""
+    """Works out `entries`, which has a time for each step and message, and each tile's end."""
 
     def __init__(self, tiles: Iterable[Tile], slots: int, abreast: int, config: Config) -> None:
         self.entries: list[tuple[float, Step | Message | Tile]] = []
@@ -90,7 +97,7 @@ class _Times:
             self._send(time, message, tile)
 
     def _book(self, what: object, time: float, cycles: float) -> float:
-        """Returns when it ends."""
+        """Books a lane or a DMA for `cycles`, from `time` at the earliest, and returns the end."""
         self._free[what] = max(time, self._free[what]) + cycles
         return self._free[what]
 

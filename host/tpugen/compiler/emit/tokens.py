@@ -21,9 +21,10 @@ Stamps = NDArray[np.unsignedinteger]
 
 
 class _History:
-    """For each byte, the last step of each unit to read it and to write it, counted from 1.
+    """Records, for each byte, the last step of each unit to read it and to write it.
 
-    Of the host's window it keeps only the areas that are both read and written, end to end.
+    Steps count from 1. Of the host's window, only the areas that are both read and written are
+    kept, end to end.
     """
 
     def __init__(self, steps: list[Step], buffer_bytes: int, most_host_bytes: float) -> None:
@@ -65,7 +66,10 @@ class _History:
 
 
 def _shared_areas(steps: list[Step], most_bytes: float) -> list[range]:
-    """In order. Each region on the host lies wholly within one, or in none."""
+    """Returns the areas of the host's window that are both read and written, in order.
+
+    Each region on the host lies wholly within one area, or in none.
+    """
     uses = sorted(
         (region.start, region.stop, writes)
         for step in steps
@@ -108,7 +112,10 @@ def place_tokens(
 
 
 def _within_reach(op: isa.Instruction) -> isa.Instruction:
-    """A sketch's window may be of any size, and only the low bits of an address affect its time."""
+    """Returns a sketch's instruction with its addresses cut down to fit their fields.
+
+    A sketch's window may be of any size, and only the low bits of an address affect its time.
+    """
     names = ("host", "row_stride", "plane_stride") if isinstance(op, isa.Transfer) else ()
     beyond = {name: getattr(op, name) % FAR for name in names if getattr(op, name) >> 32}
     if "host" in beyond:
@@ -119,10 +126,10 @@ def _within_reach(op: isa.Instruction) -> isa.Instruction:
 def waits_between_units(
     steps: list[Step], buffer_bytes: int, sketch: bool
 ) -> dict[tuple[Unit, Unit], list[tuple[int, int]]]:
-    """For each pair of units, the steps, from 1, that must finish before others start.
+    """Returns, for each pair of units, the steps that must finish before others start.
 
-    Each unit keeps a vector clock of what it knows to be finished, so an order that follows from
-    others costs no token, and the edges of one pair never cross.
+    Steps count from 1. Each unit keeps a vector clock of what it knows to be finished, so an order
+    that follows from others costs no token, and the edges of one pair never cross.
     """
     history = _History(steps, buffer_bytes, _SKETCHED_BYTES if sketch else math.inf)
     edges = defaultdict(list)
@@ -153,7 +160,7 @@ def waits_between_units(
 
 
 def _thinned(edges: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Where too many tokens would be under way, one wait covers several steps."""
+    """Merges edges where too many tokens would be under way, so one wait covers several steps."""
     kept: list[tuple[int, int]] = []
     for earlier, later in edges:
         if len(kept) >= isa.MAX_TOKENS and kept[-isa.MAX_TOKENS][1] > earlier:

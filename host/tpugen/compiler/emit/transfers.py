@@ -33,23 +33,27 @@ def transfer(kind: type[isa.Transfer], host: Region, address: int) -> Iterator[S
 
 
 def transfers(kind: type[isa.Transfer], view: View, address: int) -> Iterator[Step]:
-    """In the buffer, its elements follow each other from `address`."""
+    """Yields the steps that move a view, whose elements follow each other from `address`.
+
+    That address is in the unified buffer.
+    """
     for region in regions(view):
         yield from transfer(kind, region, address)
         address += region.nbytes
 
 
 def local_copy(view: View, address: int) -> View:
-    """What `transfers` makes of it."""
+    """Returns the view of the copy that `transfers` makes at `address` in the buffer."""
     copy = View.fresh(view.buffer.name, view.dtype, view.shape)
     copy.buffer.space, copy.buffer.address = Space.UNIFIED, address
     return copy
 
 
 class Slots:
-    """Two or more parts of some scratch, so that some fill or empty while another is in use.
+    """Cuts scratch into two or more slots, so that some fill or empty while another is in use.
 
-    They are taken in turn, from the first after `used_to`, where those of the kernel before ended.
+    The slots are taken in turn, from the first after `used_to`, where those of the kernel before
+    ended.
     """
 
     def __init__(self, scratch: range, size: int = 0, used_to: int = 0) -> None:
@@ -67,11 +71,11 @@ class Slots:
         return start
 
     def stage(self, tile: View) -> View:
-        """Where it is to be in the buffer."""
+        """Returns where a tile is to be in the buffer, which is a new slot if it is on the host."""
         return local_copy(tile, self.take()) if tile.on_host else tile
 
     def fetch(self, tile: View) -> Generator[Step, None, View]:
-        """Returns where it then is in the buffer."""
+        """Yields any steps that bring a tile into the buffer, and returns where it then is."""
         if not tile.on_host:
             return tile
         if not self._held or self._held[0] != tile:
@@ -81,6 +85,6 @@ class Slots:
 
 
 def store(tile: View, staged: View) -> Iterator[Step]:
-    """Once it is made where `Slots.stage` said."""
+    """Yields any steps that take a tile to the host, once it is made where `Slots.stage` said."""
     if tile.on_host:
         yield from transfers(isa.WriteHost, tile, staged.start)

@@ -28,7 +28,10 @@ def transposition_tiles(
 
 
 def _nest(views: list[View], room: int) -> Nest:
-    """Planes, then the axis along which the target runs, then that of the source."""
+    """Returns the loops of a transposition, in tiles of at most `room` bytes.
+
+    They take the planes, then the axis along which the target runs, then that of the source.
+    """
     axes, size = merged(shared_axes(views)), views[0].itemsize
     rows = axes.pop()
     width = axes.pop(next(n for n, axis in enumerate(axes) if axis.strides[0] == size))

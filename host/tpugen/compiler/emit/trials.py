@@ -1,4 +1,4 @@
-"""Chooses each contraction's plan: the cycle model tries those of the short list."""
+"""Chooses each contraction's plan, by trying those of its short list on the cycle model."""
 
 import dataclasses
 import itertools
@@ -33,7 +33,7 @@ Memories = tuple[WeightMemory, VectorProgram]
 
 
 class Trials:
-    """Takes the contractions in order, as each is tried behind the end of the one before."""
+    """Plans and emits contractions in order, as each is tried behind the end of the one before."""
 
     def __init__(self, config: Config, cached: Cached, sketch: bool = False) -> None:
         self._config, self._shares, self._sketch = config, cached.shares, sketch
@@ -46,7 +46,10 @@ class Trials:
     def steps(
         self, own: Placed, memories: Memories, following: Placed | None = None
     ) -> Iterator[Step]:
-        """`following` is the next kernel, if that is a contraction too."""
+        """Yields the steps of a contraction in its best plan.
+
+        `following` is the next kernel, if that is a contraction too.
+        """
         (kernel, scratch), outline = own, self._outline(own)
         key = (self._last_outline, outline, following and self._outline(following))
         if key not in self._choices:
@@ -77,7 +80,7 @@ class Trials:
         return plans[0]
 
     def _best_before(self, plans: list[Plan], scratch: range, following: Placed) -> Plan:
-        """Of those, best first, the one whose end suits the start of the next kernel."""
+        """Returns the plan whose end suits the next kernel's start. `plans` has the best first."""
         config, nexts = self._config, self._short_list(following)
         if not self._is_brief(nexts):
             return plans[0]
@@ -131,7 +134,7 @@ class Trials:
 
 
 def _outline(kernel: Contraction, scratch: range) -> Hashable:
-    """Two that agree in this have the same short list."""
+    """Returns a key such that two contractions with equal keys have the same short list."""
     views = tuple(
         (v.dtype, v.shape, v.strides, v.buffer.space) for v in (*kernel.reads, *kernel.writes)
     )
@@ -148,7 +151,7 @@ def _outline(kernel: Contraction, scratch: range) -> Hashable:
 
 
 def _whole(plans: list[Plan]) -> Plan:
-    """The first of those with the largest tiles."""
+    """Returns the first of the plans with the largest tiles."""
     return max(plans, key=lambda plan: math.prod(plan.parts[0][1].outputs))
 
 

@@ -1,4 +1,4 @@
-"""The contents of weight memory."""
+"""Lays out the contents of weight memory."""
 
 import dataclasses
 import itertools
@@ -24,9 +24,10 @@ Tiles = tuple[Walk, Array]  # and the weights that it walks
 
 
 class WeightMemory:
-    """Tables, and streams in the order that MATMUL takes them. Equal streams are stored once.
+    """Collects tables, and streams of weights in the order that MATMUL takes them.
 
-    The rows that CMEM is to hold come last, so that one instruction copies them all.
+    Equal streams are stored once. The rows that CMEM is to hold come last, so that one instruction
+    copies them all.
     """
 
     def __init__(self, config: Config, allocation: Allocation | None = None) -> None:
@@ -37,12 +38,16 @@ class WeightMemory:
         self._outer, self._inner = bytearray(self._far_rows()), bytearray()
 
     def _far_rows(self) -> bytes:
-        """They come first."""
+        """Returns the rows that lie at far addresses, which come first in weight memory."""
         constants, size = self._allocation.far_constants, self._allocation.far_bytes
         return far_rows(constants.ljust(size, b"\0"), self._config) if size else b""
 
     def given_to(self, binaries: list[Binary]) -> list[Binary]:
-        """Those that use far addresses also run from here, so their code follows the weights."""
+        """Returns the binaries, each with the contents of weight memory.
+
+        Binaries that use far addresses also run from weight memory, so their code follows the
+        weights.
+        """
         config, entries = self._config, list[int | None]()
         content = self._outer + self._inner
         for binary in binaries if self._allocation.far_bytes else ():
@@ -56,7 +61,7 @@ class WeightMemory:
         return [dataclasses.replace(each, weights=weights, entry=entry) for each, entry in pairs]
 
     def fill(self) -> list[isa.Instruction]:
-        """For the start of the program."""
+        """Returns the instructions that fill CMEM at the start of the program."""
         first, rows = (len(part) // self._config.cols for part in (self._outer, self._inner))
         if not rows:
             return []
@@ -66,7 +71,7 @@ class WeightMemory:
         ]
 
     def table(self, view: View) -> int:
-        """Its first row. Unless it is a constant, a program may write there."""
+        """Places a table, and returns its first row. A program may write to any but a constant."""
         buffer, entries, config = view.buffer, view.shape[0], self._config
         if buffer in self._cached.tables:
             return self._cached.tables[buffer]
@@ -89,10 +94,11 @@ class WeightMemory:
         tiles: Tiles | None = None,
         same_scale: bool = False,
     ) -> Iterator[isa.ReadWeights]:
-        """The instructions that bring all the rows of the first C columns, then of the next.
+        """Stores a stream of weights, and yields the instructions that read it.
 
-        That share of them is `cached`. With `same_scale`, only the first C columns keep the scales
-        among their `parameters`.
+        They bring all the rows of the first C columns, then those of the next. `cached` is the
+        share of the rows that CMEM holds. With `same_scale`, only the first C columns keep the
+        scales among their `parameters`.
         """
         rows = parameters
         if tiles:
@@ -111,9 +117,10 @@ class WeightMemory:
             yield isa.ReadWeights(first=part.start, rows=len(part), wide=size - 1)
 
     def part_of(self, kernel: Contraction, rows: range, columns: range) -> isa.ReadWeights:
-        """Of a matrix of floats: whole groups, or whole tiles of one.
+        """Returns the instruction that reads a part of a matrix of floats.
 
-        It is stored whole, so programs that cut it in different ways still share it.
+        The part is whole groups, or whole tiles of one group. The matrix is stored whole, so
+        programs that cut it in different ways still share it.
         """
 
         def walk(depth: int) -> Walk:
@@ -129,7 +136,7 @@ class WeightMemory:
         )
 
     def _matrix(self, weights: View, walk: Walk) -> int:
-        """Its first row."""
+        """Stores a matrix unless it is there already, and returns its first row."""
         array = weights.array
         if (
             key := (array.ctypes.data, array.shape, array.strides, array.dtype, walk)

@@ -1,4 +1,4 @@
-"""Expressions for the vector unit, of which the operator table makes its pointwise forms."""
+"""Builds expressions for the vector unit, of which the operator table makes its pointwise forms."""
 
 import enum
 import math
@@ -39,7 +39,7 @@ _ON_INTEGERS: _Steps = {
 
 
 def working_type(*dtypes: str) -> str:
-    """That of the registers in which values of these types meet."""
+    """Returns the type of the registers in which values of these types meet."""
     return "int32" if RANGES.keys() >= set(dtypes) else "float32"
 
 

@@ -1,4 +1,4 @@
-"""Functions of e^x and ln x. Where a difference would cancel, a polynomial takes over."""
+"""Builds functions of e^x and ln x. Where a difference would cancel, a polynomial takes over."""
 
 import math
 
@@ -17,7 +17,10 @@ def expm1(x: Value) -> Value:
 
 
 def _log_near_one(excess: Value) -> Value:
-    """ln(1 + f) is 2 atanh s, where s = f / (2 + f), and 2s is f − f × s."""
+    """Returns ln(1 + f) for a small `excess` f.
+
+    That is 2 atanh s, where s = f / (2 + f), and 2s is f − f × s.
+    """
     s = excess / (excess + 2)
     square = s * s
     beyond_2s = square * polynomial(square, [2 * coefficient for coefficient in _ATANH])

@@ -1,4 +1,4 @@
-"""The steps of fixed-point arithmetic, and the functions of an int16 that tables give."""
+"""Builds the steps of fixed-point arithmetic, and the functions of an int16 that tables give."""
 
 import functools
 import math
@@ -28,7 +28,7 @@ _LOW_HALF = (1 << HALF_BITS) - 1
 
 @dataclass(frozen=True)
 class Table:
-    """LOOK_UP's 256 words. The unit holds one at a time."""
+    """Holds the 256 words that LOOK_UP reads. The vector unit has one table at a time."""
 
     name: str
     words: bytes = field(repr=False)
@@ -46,7 +46,7 @@ class Table:
 
 
 def evaluated(form: Callable[..., Value], *arrays: ArrayLike) -> NDArray[np.int32]:
-    """What the vector unit would make of those integers."""
+    """Returns what the vector unit would compute from these integers by the expression `form`."""
     result = form(*(Value("load", n) for n in range(len(arrays))))
     known: dict[Value, NDArray[np.float32]] = {}
     for part in result.parts():
@@ -69,7 +69,7 @@ def offset(x: Value, by: int) -> Value:
 
 
 def clamp(x: Value, low: int, high: int) -> Value:
-    """Between two int16s."""
+    """Clamps `x` between two bounds, each of which is an int16."""
     return whole(Logic.CLAMP, x, high << HALF_BITS | low & _LOW_HALF)
 
 
@@ -78,7 +78,7 @@ def bit_length(x: Value) -> Value:
 
 
 def rescale(x: Value, multiplier: Word, left: Word, right: Word) -> Value:
-    """As the activation unit does it."""
+    """Multiplies `x` by a fixed-point scale, as the activation unit does."""
     x = multiply_fixed(x if is_zero(left) else x << left, multiplier)
     return x if is_zero(right) else shift_round(x, right)
 
@@ -89,9 +89,10 @@ def rescale_wide(high: Value, low: Value, scale: Value) -> Value:
 
 @functools.cache
 def _sigmoids() -> Table:
-    """The line from x / 24 to the next, in Q0.16 less a half: its intercept, and below its slope.
+    """Returns a table of the lines that join the sigmoid's values at steps of 1 / 24.
 
-    Each corner is raised by half of what the line would miss at its middle.
+    Each word has a line's intercept in its upper half, and its slope in the lower. The values are
+    in Q0.16, less a half. Each corner is raised by half of what the line would miss at its middle.
     """
     steps = np.arange(257)
     here, middle, after = (65536 / (1 + np.exp(-(steps + n) / 24)) for n in (0, 0.5, 1))
@@ -102,7 +103,7 @@ def _sigmoids() -> Table:
 
 
 def _sigmoid(x: Value, bits: int, last: int) -> Value:
-    """σ(x / 24) − ½, with `bits` after the point of x, and with 16 more in the result."""
+    """Returns σ(x / 24) − ½. `x` has `bits` after its point, and the result has 16 more."""
     size = minimum(multiply(x, sign := clamp(x, -1, 1)), last << bits)
     line = _sigmoids()[size >> bits]
     rise = multiply(size, line & _LOW_HALF)
@@ -110,17 +111,20 @@ def _sigmoid(x: Value, bits: int, last: int) -> Value:
 
 
 def logistic(x: Value) -> Value:
-    """In Q0.15, of x / (3 × 2¹²)."""
+    """Returns the logistic function of x / (3 × 2¹²), in Q0.15."""
     return add(shift_round(_sigmoid(x, 9, 254), 10), 1 << 14)
 
 
 def tanh(x: Value) -> Value:
-    """In Q0.15, of x / (3 × 2¹²)."""
+    """Returns the tanh of x / (3 × 2¹²), in Q0.15."""
     return shift_round(_sigmoid(x, 8, 255), 8)
 
 
 def interpolated(name: str, corners: NDArray[np.int64], x: Value) -> Value:
-    """On the 512 lines between those corners, none of which is negative, across all of int16."""
+    """Returns the value at `x` of the 512 lines that join `corners` across all of int16.
+
+    No corner may be negative.
+    """
     pairs = Table.of(name, corners[1::2] << HALF_BITS | corners[:-1:2])
     place = add(clamp(x, -32768, 32767), 32768)
     first, second = (
@@ -132,9 +136,10 @@ def interpolated(name: str, corners: NDArray[np.int64], x: Value) -> Value:
 
 
 def corners_of(function: Callable[[float], float], span: float, zero: int) -> NDArray[np.int64]:
-    """In Q0.15, where int16 covers that span. Each is moved by half of its line's error.
+    """Returns the corners of the lines that follow `function`, in Q0.15.
 
-    TFLite Micro works them out in float32.
+    The range of int16 covers `span`. Each corner is moved by half of its line's error. TFLite Micro
+    works them out in float32.
     """
     f32 = np.float32
     first, last = (f32(span) / f32(65535) * f32(end - zero) for end in (-32768, 32767))
@@ -153,6 +158,6 @@ def corners_of(function: Callable[[float], float], span: float, zero: int) -> ND
 
 
 def power_of_two(scale: float) -> int | None:
-    """Its exponent, if TFLite takes it for one."""
+    """Returns the exponent of `scale` if TFLite takes it for a power of two, or else None."""
     exponent = math.log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None

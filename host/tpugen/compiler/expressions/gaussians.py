@@ -1,4 +1,4 @@
-"""The error function, its complement and GELU."""
+"""Builds the error function, its complement and GELU."""
 
 import math
 
@@ -20,7 +20,10 @@ def erf(x: Value) -> Value:
 
 
 def _tail_series(rate: float) -> list[float]:
-    """Of p / q, where erfc(x√rate) = e^(−rate × x²) × (1 + p) / (1 + 2 × rate × x)."""
+    """Returns the coefficients of a polynomial for p / q, where q = x / (x + _BEND).
+
+    Here p is such that erfc(x√rate) = e^(−rate × x²) × (1 + p) / (1 + 2 × rate × x).
+    """
 
     def over_q(offset: float) -> float:
         q = offset + _MIDDLE
@@ -35,7 +38,7 @@ _TAILS = {rate: _tail_series(rate) for rate in (1, 0.5)}
 
 
 def _raised_tail(x: Value, rate: float) -> Value:
-    """erfc(|x|√rate) × _HEADROOM, put right for the roundings of x² and of the divisor."""
+    """Returns erfc(|x|√rate) × _HEADROOM, put right for the roundings of x² and of the divisor."""
     x = minimum(abs(x), _TAIL_FAR / rate**0.5)
     offset = 0.5 / rate
     square, head, divisor = x * x, short(x), x + offset
@@ -58,7 +61,10 @@ def gelu(x: Value) -> Value:
 
 
 def gelu_by_tanh(x: Value) -> Value:
-    """x / (1 + e^−u), where u = x × (a + bx²) is kept as an exact part and the rest."""
+    """Returns GELU's tanh form, as x / (1 + e^−u).
+
+    The exponent u = x × (a + bx²) is kept as an exact part and the rest.
+    """
     a = math.sqrt(8 / math.pi)
     b = a * 0.044715
     (a_high, a_low), (b_high, b_low) = short_and_rest(a), short_and_rest(b)

@@ -1,4 +1,4 @@
-"""Pointwise operators on integers and booleans, which a register holds as int32; and casts."""
+"""Builds casts, and pointwise operators on integers and booleans, which registers hold as int32."""
 
 import functools
 import math
@@ -40,7 +40,7 @@ def clip(x: Value, low: float, high: float) -> Value:
 
 
 def unsigned(compare: Callable[[Value, Value], Value], *, chooses: bool = False) -> Callable:
-    """The same on uint32. One that `chooses` gives an operand."""
+    """Returns the form of `compare` for uint32. A comparison that `chooses` gives an operand."""
 
     def form(a: Value, b: Value) -> Value:
         result = compare(a ^ TOP, b ^ TOP)
@@ -50,9 +50,10 @@ def unsigned(compare: Callable[[Value, Value], Value], *, chooses: bool = False)
 
 
 def unsigned_divmod(x: Value, y: Value) -> tuple[Value, Value]:
-    """A reciprocal, low by a little, takes a Newton step. The quotient is then 2 short at most.
+    """Returns the quotient and the remainder of two uint32s.
 
-    Division by zero gives all ones, and leaves x.
+    A reciprocal, low by a little, takes a Newton step. The quotient is then 2 short at most, and is
+    put right. Division by zero gives all ones, and leaves x as the remainder.
     """
     inverse = cast((2**32 - 1024) / cast(y, "uint32", "float32"), "float32", "uint32")
     inverse = add(inverse, multiply_high(inverse, multiply(negative(y), inverse)))
@@ -65,14 +66,21 @@ def unsigned_divmod(x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def signed_divmod(x: Value, y: Value) -> tuple[Value, Value]:
-    """Toward zero. Division by zero gives −1, and leaves x."""
+    """Returns the quotient of two int32s, rounded toward zero, and the remainder.
+
+    Division by zero gives −1, and leaves x as the remainder.
+    """
     quotient, rest = unsigned_divmod(magnitude(x), magnitude(y))
     quotient = select(less(x ^ y, 0), negative(quotient), quotient) | negative(same(y, 0))
     return quotient, select(less(x, 0), negative(rest), rest)
 
 
 def cast(x: Value, source: str, target: str) -> Value:
-    """A float is truncated and saturates. An integer wraps. Only a store rounds a float."""
+    """Converts `x` from the type `source` to the type `target`.
+
+    On its way to an integer type, a float is truncated and saturates, and an integer wraps. Only a
+    store rounds a float to a narrower float.
+    """
     if source == "uint32" and target not in RANGES:
         return to_float(x >> 16) * 65536 + to_float(x & 0xFFFF)
     if target not in RANGES:

@@ -1,4 +1,4 @@
-"""x^y. An error in y × log₂ x is magnified, so each step keeps a short part and the rest."""
+"""Builds x^y. An error in y × log₂ x is magnified, so each step keeps a short part and the rest."""
 
 import functools
 import math
@@ -40,14 +40,20 @@ def power(x: Value, y: Value) -> Value:
 
 
 def _few_factors(x: Value, count: int) -> Value:
-    """Each step moves toward the result, so none overflows before the result does."""
+    """Returns x to a small whole power, by multiplying or dividing again and again.
+
+    Each step moves toward the result, so none overflows before the result does.
+    """
     if count <= 0:
         return functools.reduce(Value.__truediv__, [x] * -count, constant(1))
     return functools.reduce(Value.__mul__, [x] * count)
 
 
 def _of_size(x: Value, y: Value) -> Value:
-    """The special slot's own functions serve for 0, infinity, and results far out of range."""
+    """Returns x^y for an x that is not negative.
+
+    The special slot's own functions serve for 0, infinity, and results far out of range.
+    """
     high, low = _log2(x)
     y_high = series.short(y)
     exact = _exp2(y_high * high, (y - y_high) * high + y * low)
@@ -57,7 +63,7 @@ def _of_size(x: Value, y: Value) -> Value:
 
 
 def _log2(x: Value) -> tuple[Value, Value]:
-    """Of x = m × 2^e, with m from √½ to √2."""
+    """Returns log₂ x as a short part and the rest, from x = m × 2^e with m from √½ to √2."""
     e = shift_signed(subtract(x, _ROOT_HALF), 23)
     m = subtract(x, e << 23)
     above, below = m + 1, m - 1
@@ -77,7 +83,10 @@ def _log2(x: Value) -> tuple[Value, Value]:
 
 
 def _exp2(high: Value, low: Value) -> Value:
-    """Within little more than a rounding, so a result that a float holds is exact."""
+    """Returns 2 to the power of `high` + `low`.
+
+    The error is little more than a rounding, so a result that a float holds is exact.
+    """
     octaves = (high + low + _ROUNDER) - _ROUNDER
     fraction = series.short((high - octaves) + low)
     ln2_high, ln2_low = series.short_and_rest(math.log(2))

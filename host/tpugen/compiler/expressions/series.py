@@ -1,4 +1,4 @@
-"""What the functions are made of: polynomials, rounding, and numbers short enough to be exact."""
+"""Builds the parts of functions: polynomials, rounding, and numbers short enough to be exact."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ _SHORT = 0xFFFF_F000  # the sign, the exponent and 12 bits of significand
 
 
 def fitted(function: Callable[[float], float], low: float, high: float, terms: int) -> list[float]:
-    """The coefficients of the polynomial that meets `function` at Chebyshev's points."""
+    """Returns the coefficients of the polynomial that meets `function` at Chebyshev's points."""
     fit = Chebyshev.interpolate(np.vectorize(function), terms - 1, domain=[low, high])
     return list(map(float, fit.convert(kind=Polynomial).coef))
 
@@ -23,7 +23,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def short(x: Value) -> Value:
-    """Its leading 12 bits. The product of two such numbers is exact."""
+    """Returns the leading 12 bits of `x`. The product of two such numbers is exact."""
     return x & _SHORT
 
 
@@ -33,7 +33,7 @@ def short_and_rest(number: float) -> tuple[float, float]:
 
 
 def nearest_whole(x: Value) -> Value:
-    """To even, as the adder rounds where its last place is 1."""
+    """Rounds `x` to a whole number, with ties to even, as the adder does if its last place is 1."""
     size, whole = abs(x), 2.0**23
     return select(size < whole, copy_sign(size + whole - whole, x), x)
 

@@ -1,4 +1,4 @@
-"""sin and cos of any float. The integer ALU reduces it, by Payne and Hanek's method."""
+"""Builds sin and cos of any float, which the integer ALU reduces by Payne and Hanek's method."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ _multiply_high = functools.partial(whole, Logic.INT_MULTIPLY_HIGH)
 
 
 def _pi(bits: int) -> int:
-    """π × 2^bits, by Machin's formula."""
+    """Returns π × 2^bits, by Machin's formula."""
 
     def arctangent(inverse: int) -> int:
         odds = enumerate(range(1, bits // 2, 2))
@@ -44,13 +44,19 @@ def cos(x: Value) -> Value:
 
 
 def _sine(x: Value, angle: Value, sign: Value) -> Value:
-    """Of an angle within π/2, negated by bit 31 of `sign`; or NaN unless `x` is finite."""
+    """Returns the sine of an angle within π/2, negated by bit 31 of `sign`.
+
+    The result is NaN unless `x` is finite.
+    """
     square, one = angle * angle, (x - x) + 1
     return (angle + angle * square * polynomial(square, _SINE)) * (one ^ (sign & SIGN))
 
 
 def _reduced(x: Value, lead: int) -> tuple[Value, Value]:
-    """The angle of x ≥ 1, with a `lead`, from the nearest kπ; and in bit 31 whether k is odd."""
+    """Returns the angle of x ≥ 1, plus a `lead`, measured from the nearest kπ.
+
+    Bit 31 of the second result says whether k is odd.
+    """
     significand = x & 0x7F_FFFF | 0x80_0000
     first, second, third = _window(subtract(x >> 23, 127))
     # x / π modulo 2, in two words with one bit before the point. The lower counts as signed.
@@ -63,7 +69,7 @@ def _reduced(x: Value, lead: int) -> tuple[Value, Value]:
 
 
 def _window(exponent: Value) -> list[Value]:
-    """The three words of the table that start at that bit."""
+    """Returns the three words of the table of 1/π that start at the bit `exponent`."""
     words = _TABLE
     for leap in (2, 1):
         moves = exponent & 32 * leap

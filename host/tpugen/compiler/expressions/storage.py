@@ -1,4 +1,4 @@
-"""What a routine does to the types that a stream does not convert."""
+"""Converts, within a routine, the types that a stream does not convert."""
 
 from tpugen.compiler.expressions import integers as ints
 from tpugen.compiler.expressions.values import Value, copy_sign, equal, select, to_float, word
@@ -9,7 +9,10 @@ _HALF_NORMAL, _HALF_INFINITY, _HALF_NAN = 0x400, 0x7C00, 0x7E00
 
 
 def decoded(x: Value, dtype: str) -> Value:
-    """From the integer that a load gives. Memory holds a uint8 as the int8 that is 128 less."""
+    """Returns the value of type `dtype` for which a loaded integer stands.
+
+    Memory holds a uint8 as the int8 that is 128 less.
+    """
     if dtype == "float16":
         size = x & 0x7FFF
         wide = select(

@@ -1,4 +1,4 @@
-"""Expressions of what the vector unit's slots can do, on one element."""
+"""Defines expressions of what the vector unit's slots can do to one element."""
 
 import functools
 import math
@@ -14,10 +14,12 @@ from tpugen.spec.vector import Logic, Special
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
-    """`detail` is a constant's bits, a load's view, whether an add subtracts, a table to look
-    in, or the operation.
+    """Stands for one operation of an expression, with its operands.
 
-    Arithmetic and comparisons take it as an fp32. The bitwise operators take it as a word.
+    `detail` is a constant's bits, a load's view, whether an add subtracts, a table to look in, or
+    the operation.
+
+    Arithmetic and comparisons take a value as an fp32. The bitwise operators take it as a word.
     """
 
     slot: str
@@ -79,11 +81,11 @@ class Value:
 
     @property
     def number(self) -> float | None:
-        """If it is a constant."""
+        """Returns the value as a float if it is a constant, or else None."""
         return float(np.uint32(self.detail).view(np.float32)) if self.slot == "constant" else None
 
     def parts(self) -> list["Value"]:
-        """Each once, after its operands."""
+        """Returns each part of the expression once, after its operands."""
         done: dict[Value, None] = {}
 
         def visit(value: Value) -> None:
@@ -96,7 +98,10 @@ class Value:
         return list(done)
 
     def with_loads(self, replace: Callable[[Any], "Value"]) -> "Value":
-        """With what `replace` makes of each view that it loads, and with equal parts merged."""
+        """Returns the expression with each load replaced by what `replace` makes of its view.
+
+        Equal parts are merged.
+        """
         new: dict[Value, Value] = {}
         known: dict[tuple, Value] = {}
         for part in self.parts():
@@ -123,7 +128,7 @@ def word(bits: Word) -> Value:
 
 
 def _of(slot: str, detail: Any, *operands: Operand) -> Value:
-    """Of constants, it is the constant that the slot would give."""
+    """Returns an operation on `operands`, or if all are constants, what the slot would give."""
     values = tuple(map(constant, operands))
     if any(value.slot != "constant" for value in values):
         return Value(slot, detail, values)
@@ -146,7 +151,7 @@ def logic(operation: Logic, *operands: Operand) -> Value:
 
 
 def whole(operation: Logic, a: Word, b: Word) -> Value:
-    """In the integer ALU."""
+    """Returns an operation of the integer ALU, which takes its operands as words."""
     return logic(operation, word(a), word(b))
 
 

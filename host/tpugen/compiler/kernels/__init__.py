@@ -1,4 +1,7 @@
-"""The second level: work for the core's units, on strided views of buffers, in any element type."""
+"""Defines kernels, the compiler's second level.
+
+A kernel is work for one of the core's units, on strided views of buffers, in any element type.
+"""
 
 # ruff: noqa: F401
 from tpugen.compiler.kernels.contractions import Box, Clamp, Contraction, Residual, Shape

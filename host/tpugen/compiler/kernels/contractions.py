@@ -1,4 +1,4 @@
-"""The MXU's kernel: a window slides over an image, and each sum then passes an epilogue."""
+"""Defines the MXU's kernel: a window slides over an image, and each sum passes an epilogue."""
 
 import functools
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Shape = tuple[int, int, int]
 
 
 class Box(NamedTuple):
-    """Rows, columns and channels: of an image, or of a window and its input channels."""
+    """Spans rows, columns and channels: of an image, or of a window and its input channels."""
 
     ys: range
     xs: range
@@ -38,7 +38,10 @@ class Box(NamedTuple):
 
 
 def steps_of(image: View) -> YX:
-    """Bytes from row to row and from pixel to pixel, as if it had more than one of each."""
+    """Returns the bytes from row to row of an image, and from pixel to pixel.
+
+    An image of one row, or of one column, is treated as if it had more.
+    """
     (height, width, channels), (down, across, _) = image.shape[-3:], image.strides[-3:]
     pixel_bytes = channels * image.itemsize
     across = across if width > 1 else pixel_bytes
@@ -58,7 +61,10 @@ class Clamp:
 
 @dataclass(frozen=True)
 class Residual:
-    """A second image, added on the way out. One of the two terms comes from the table."""
+    """Describes a second image, which is added to a contraction's results on their way out.
+
+    One of the two terms comes from the contraction's table.
+    """
 
     image: View
     looked_up: bool  # whether that term is this image's, not the contraction's own
@@ -68,7 +74,10 @@ class Residual:
 
 
 class Addend(NamedTuple):
-    """One of the products whose sum a contraction is. With a `level`, every input reads as that."""
+    """Describes one of the products that add up to a contraction.
+
+    With a `level`, every input reads as that value.
+    """
 
     weights: View | Array
     level: int | None = None
@@ -76,15 +85,18 @@ class Addend(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Contraction:
-    """`source` and `target` are [..., y, x, channel], and `weights` [..., y, x, input, output].
+    """Slides a window of `weights` over `source`, and puts the results in `target`.
 
+    `source` and `target` are [..., y, x, channel], and `weights` is [..., y, x, input, output].
     Weights that the whole batch shares may lack its axes.
 
-    A depthwise one has a single input there: each output channel reads its own, and those past the
-    source's last read the next pixels. A target of four-byte items takes the sums as they are.
+    The weights of a depthwise contraction have a single input: each output channel reads its own
+    channel, and those past the source's last read the next pixels. A target of four-byte items
+    takes the sums as they are.
 
-    Integer sums have `channels`, a bias and a rescale for each. They count inputs from `pad`, and
-    computed weights from `weight_zeros`. Constant weights may take nine bits.
+    With integer sums, `channels` holds a bias and a rescale for each output channel. Such sums
+    count inputs from `pad`, and computed weights from `weight_zeros`. Constant weights may take
+    nine bits.
     """
 
     name: str
@@ -108,7 +120,10 @@ class Contraction:
 
     @property
     def reads(self) -> list[View]:
-        """Constant weights are not among them, as they stream from weight memory."""
+        """Returns the views that the contraction reads.
+
+        Constant weights are not among them, as they stream from weight memory.
+        """
         after = self.epilogue.reads if self.epilogue else []
         return [
             self.source,
@@ -132,7 +147,7 @@ class Contraction:
 
     @property
     def mode(self) -> isa.Mode:
-        """What the activation unit makes of its sums."""
+        """Returns the mode in which the activation unit treats the sums."""
         if self.residual:
             return isa.Mode.ADD_SWAPPED if self.residual.looked_up else isa.Mode.ADD
         if self.target.itemsize > 1:
@@ -141,7 +156,7 @@ class Contraction:
 
     @property
     def is_pushed(self) -> bool:
-        """Whether its weights are computed, and so come through the unified buffer."""
+        """Returns whether the weights are computed, and so come through the unified buffer."""
         return not self.weights.is_constant
 
     @property
@@ -149,12 +164,15 @@ class Contraction:
         return self.target.shape[:-3]
 
     def wants_company(self, rows: int) -> bool:
-        """Whether its images are floats too small to keep an array of so many `rows` busy alone."""
+        """Returns whether each image is of floats, and too small to keep the array busy alone.
+
+        The array has `rows` rows. Only the images of a batch that shares its weights count.
+        """
         is_small = self.outputs.size < 4 * rows * len(self.outputs.cs)
         return self.is_float and is_small and bool(self.batch) and self.shares_weights
 
     def weights_of(self, index: tuple[int | range, ...]) -> View:
-        """For that image of the batch."""
+        """Returns the weights for the image at `index` in the batch."""
         return self.weights if self.shares_weights else self.weights[index]
 
     @property
@@ -171,22 +189,25 @@ class Contraction:
 
     @property
     def fold(self) -> int:
-        """The pixels that one tap reads."""
+        """Returns the number of pixels that one tap reads."""
         return self.target.shape[-1] // self.source.shape[-1] if self.depthwise else 1
 
     @functools.cached_property
     def is_uniform(self) -> bool:
-        """Whether it does the same to every channel, as pooling does."""
+        """Returns whether the contraction does the same to every channel, as pooling does."""
         alike = self.channels is not None and (self.channels == self.channels[0]).all()
         return bool(self.depthwise and not self.weights.strides[-1] and alike)
 
     @functools.cached_property
     def terms(self) -> int:
-        """The most addends that any part of it has."""
+        """Returns the most addends that any part of the contraction has."""
         return len(self.addends(self.weights, self.outputs.cs))
 
     def addends(self, weights: View, channels: range) -> list[Addend]:
-        """For a part of its weights. The array multiplies only int8, and subtracts nothing."""
+        """Returns the products that add up to the contraction, for a part of its weights.
+
+        There may be several, as the array multiplies only int8, and subtracts nothing.
+        """
         if not self.is_pushed:
             return list(map(Addend, [weights.array] if self.is_float else _as_bytes(weights.array)))
         addends = [Addend(weights)]
@@ -197,7 +218,10 @@ class Contraction:
         return addends
 
     def parameters(self, index: tuple[int | range, ...], channels: range) -> Array:
-        """The rows that the weight stream has for them. The bias takes what no addend does."""
+        """Returns the rows of biases and scales that the weight stream has for `channels`.
+
+        The bias makes whatever correction for the zero points no addend makes.
+        """
         own = np.array(np.asarray(self.channels)[channels.start : channels.stop])
         if self.pad and not self.maximum:
             if self.weight_zeros is None:
@@ -208,19 +232,19 @@ class Contraction:
         return own.view(np.int8).reshape(-1, isa.PARAMETER_ROWS).T
 
     def reach(self, outputs: Box, taps: Box) -> Box:
-        """The input under these taps of these outputs. It may stick out into the padding."""
+        """Returns the input under these taps of these outputs. It may reach into the padding."""
         channels = outputs.cs[: self.source.shape[-1]] if self.depthwise else taps.cs
         return Box(self.span(0, outputs.ys, taps.ys), self.span(1, outputs.xs, taps.xs), channels)
 
     def span(self, axis: int, outputs: range, taps: range) -> range:
-        """The same, along one axis."""
+        """Returns the inputs under these taps of these outputs along one axis, padding included."""
         first, final = (outputs[n] * self.stride[axis] + taps[n] for n in (0, -1))
         pixels = self.fold if axis else 1
         return range(first - self.padding[axis], final - self.padding[axis] + pixels)
 
 
 def _as_bytes(values: Array) -> list[Array]:
-    """As few arrays of int8 as add up to them."""
+    """Returns the fewest arrays of int8 that add up to `values`."""
     if values.dtype == np.int8:
         return [values]
     count = max(-(-int(values.max()) // 127), -(int(values.min()) // 128), 1)

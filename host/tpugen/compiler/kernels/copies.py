@@ -14,7 +14,7 @@ from tpugen.compiler.kernels.views import Axis, View, merged, shared_axes
 def copying(
     name: str, source: View, target: View, gain: int = 1, offset: int = 0, **rest: Any
 ) -> Contraction:
-    """Of two images."""
+    """Returns a contraction that copies one image to another, times `gain` and plus `offset`."""
     channels = target.shape[-1]
     return Contraction(
         name=name,
@@ -28,7 +28,10 @@ def copying(
 
 
 def loops_over(views: Sequence[View], axes: Sequence[int]) -> list[Axis]:
-    """As few as cover these axes of all the views, from the last view's innermost out."""
+    """Returns the fewest loops that cover these axes of all the views.
+
+    They are in the last view's order, from the innermost out.
+    """
     every = shared_axes(views)
     return merged(every[axis] for axis in axes)[::-1]
 
@@ -39,7 +42,10 @@ def take_run(loops: list[Axis]) -> int:
 
 
 def images_over(views: Sequence[View], loops: list[Axis], channels: int) -> Iterator[list[View]]:
-    """`loops` are those across and down. Each step of any further ones gives more images."""
+    """Yields lists of images, one from each view, that together cover `loops`.
+
+    The first two loops go across and down. Each step of any further loop gives more images.
+    """
     across, down, *others = loops + [Axis(1, (0,) * len(views))] * (2 - len(loops))
     for steps in itertools.product(*(range(axis.size) for axis in others)):
         yield [
@@ -53,7 +59,10 @@ def images_over(views: Sequence[View], loops: list[Axis], channels: int) -> Iter
 
 
 def side_by_side(views: Sequence[View], cols: int | None) -> Iterator[list[View]]:
-    """Images that walk views of one shape together. A long run is cut to suit `cols`, if given."""
+    """Yields images that walk views of one shape together.
+
+    A long run of bytes is cut to suit `cols`, if that is given.
+    """
     loops = loops_over(views, range(len(views[0].shape)))
     run = channels = take_run(loops)
     if cols and len(loops) < 2:
@@ -67,10 +76,11 @@ def side_by_side(views: Sequence[View], cols: int | None) -> Iterator[list[View]
 
 
 def interleaving(name: str, source: View, target: View, rows: int) -> Contraction | None:
-    """If a few planes become the channels of pixels, as an image in NCHW does on its way in.
+    """Returns a contraction that makes a few planes the channels of pixels, or else None.
 
-    A copy would move single bytes. This reads a run of pixels from each plane in turn, and
-    multiplies them by a matrix of ones that puts each in its place.
+    An image in NCHW needs that on its way in. A plain copy would move single bytes. This
+    contraction reads a run of pixels from each plane in turn, and multiplies them by a matrix of
+    ones that puts each in its place.
     """
     loops = loops_over([source, target], range(len(target.shape)))
     (planes, (plane_bytes, step)), (pixels, steps), *batch = loops + [Axis(1, (0, 0))] * (

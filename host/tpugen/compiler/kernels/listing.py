@@ -1,4 +1,4 @@
-"""A stage as a list of kernels, and its text form."""
+"""Holds a stage as a list of kernels, and gives its text form."""
 
 import textwrap
 from collections.abc import Iterator
@@ -14,14 +14,17 @@ from tpugen.compiler.kernels.work import Copy, Exchange, Group, Kernel, Lookup, 
 
 @dataclass(frozen=True)
 class Kernels:
-    """`exposed` has the stage's inputs and outputs, each a whole buffer."""
+    """Lists a stage's kernels. `exposed` has its inputs and outputs, each a whole buffer."""
 
     body: list[Kernel]
     exposed: dict[str, View]
     times: dict[Kernel, int | Fraction] = field(default_factory=dict)  # if one stands for others
 
     def __str__(self) -> str:
-        """Each buffer with its place, then each kernel. A view is a buffer, a shape and strides."""
+        """Lists each buffer with its place, and then each kernel.
+
+        A view is shown as a buffer, a shape and strides.
+        """
         printer = _Printer()
         edges = [f"{name!r} is {printer.view(view)}" for name, view in self.exposed.items()]
         kernels = [line for kernel in self.body for line in printer.kernel(kernel)]

@@ -1,4 +1,4 @@
-"""Expressions over views, and the vector unit's kernel, which computes one."""
+"""Defines expressions over views, and the vector unit's kernel, which computes them."""
 
 import dataclasses
 import functools
@@ -16,7 +16,7 @@ from tpugen.compiler.kernels.views import Move, View
 
 @dataclass(frozen=True)
 class Lazy:
-    """A tensor that is not yet computed. Each view that it loads has its shape.
+    """Stands for a tensor that is not yet computed. Each view that it loads has its shape.
 
     `dtype` is the tensor's own type, however wide its views and its registers are.
     """
@@ -35,7 +35,7 @@ class Lazy:
 
     @property
     def view(self) -> View | None:
-        """If it only loads."""
+        """Returns the view that the expression loads, or None if it does anything else."""
         return self.value.detail if self.value.slot == "load" else None
 
     @functools.cached_property
@@ -48,7 +48,7 @@ class Lazy:
 
     @property
     def order(self) -> list[int]:
-        """Its axes from the outermost in, as a view without broadcasting has them."""
+        """Returns the axes from the outermost in, as a view without broadcasting has them."""
         long = sum(size > 1 for size in self.shape)
         orders = (view.order for view in self.views if np.count_nonzero(view.strides) == long)
         return next(orders, list(range(len(self.shape))))
@@ -59,7 +59,7 @@ class Lazy:
         return Lazy(shape, value, self.dtype)
 
     def with_immediates(self) -> "Lazy":
-        """A constant that is the same everywhere needs no stream."""
+        """Replaces each load of a uniform constant by an immediate, which needs no stream."""
 
         def load(view: View) -> Value:
             if not view.buffer.is_uniform:
@@ -76,7 +76,7 @@ class Lazy:
 class Map:
     """Computes `source` into `target`. A `reduction` combines along the last axis of `source`.
 
-    Those `beside` it have its shape, and share its routine, so common parts are done once.
+    The maps `beside` this one have its shape, and share its routine, so common parts are done once.
     """
 
     name: str
@@ -105,7 +105,7 @@ class Map:
         return [each.target for each in self.results]
 
     def with_views(self, change: Callable[[View], View]) -> "Map":
-        """All of them, which must then have one shape again."""
+        """Returns the map with `change` applied to each view. The new views must share a shape."""
         load = functools.cache(lambda view: Value("load", change(view)))
         results = []
         for each in self.results:
@@ -117,5 +117,8 @@ class Map:
 
     @property
     def saturates(self) -> bool:
-        """An fp32 that is narrowed only for the MXU's sake stays finite. A cast's may not."""
+        """Returns whether the store keeps a result finite when it narrows it.
+
+        An fp32 that is narrowed only for the MXU's sake stays finite. The result of a cast may not.
+        """
         return self.source.dtype == "float32" != self.target.dtype

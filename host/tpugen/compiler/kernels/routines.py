@@ -29,7 +29,10 @@ _OPERAND_FIELDS = {
 
 @dataclass(frozen=True)
 class Routine:
-    """Its streams are each copy's `views` in turn, and then each copy's targets."""
+    """Holds the bundles that compute a map, and counts what they need of the vector unit.
+
+    Its streams are each copy's `views` in turn, and then each copy's targets.
+    """
 
     bundles: list[isa.SetBundle]
     loop: range
@@ -49,7 +52,7 @@ class Routine:
 
 
 def fits(value: Value) -> bool:
-    """With room to spare for any conversion or reduction of its result."""
+    """Returns whether one routine can compute `value`, and any conversion or reduction of it."""
     routine = compile_values([(value, "float32")])
     return routine.fits(spare_bundles=6, spare_registers=_SPARE_REGISTERS)
 
@@ -62,7 +65,10 @@ def compile_map(kernel: Map, copies: int = 1) -> Routine:
 def compile_values(
     results: Sequence[tuple[Value, str]], reduction: Reduction | None = None, copies: int = 1
 ) -> Routine:
-    """`copies` work on different elements, and each fills the slots that the others leave."""
+    """Returns the routine that computes each of `results`, and stores it in its type.
+
+    Several `copies` work on different elements, and each fills the slots that the others leave.
+    """
     every, loads = (
         Value("all", None, tuple(value for value, _ in results)).parts(),
         dict[View, int](),
@@ -84,7 +90,10 @@ def compile_values(
 
 @functools.lru_cache(maxsize=4096)
 def _known(*outline: object) -> list[tuple[Routine, list[int]]]:
-    """A place for the routine and its order of loads, as many tiles differ only in their views."""
+    """Returns a list in which to keep the routine of this outline, with its order of loads.
+
+    That saves work, as many tiles differ only in their views.
+    """
     return []
 
 
@@ -136,7 +145,10 @@ def _fields(part: Value, registers: dict[Value, int], streams: list[Value]) -> d
 
 
 def _distinct(roots: Sequence[Value]) -> list[Value]:
-    """Their parts in order, with equal ones merged, and none that needs two immediates."""
+    """Returns the parts of `roots` in order, with equal parts merged.
+
+    No part needs two immediates, as any further constant is first moved to a register.
+    """
     known: dict[tuple, Value] = {}
     twins: dict[Value, Value] = {}
 
@@ -160,7 +172,10 @@ def _latency(part: Value) -> int:
 
 
 def _schedule(parts: list[Value]) -> tuple[dict[Value, int], dict[Value, int]]:
-    """Times and registers. The longest chains go first, unless that takes too many registers."""
+    """Returns the time and the register of each part.
+
+    The longest chains go first, unless that takes too many registers.
+    """
     parts = [part for part in parts if part.slot not in ("constant", "accumulator")]
     depths: dict[Value, int] = {}
     for part in parts:
@@ -173,9 +188,9 @@ def _schedule(parts: list[Value]) -> tuple[dict[Value, int], dict[Value, int]]:
 
 
 def _times(parts: list[Value]) -> dict[Value, int]:
-    """From the last back, each in the latest bundle that has its fields and its immediate.
+    """Puts each part in the latest bundle that has room for its fields and its immediate.
 
-    What is made late holds no register for long.
+    The parts are placed from the last back, as what is made late holds no register for long.
     """
     ahead: dict[Value, int] = defaultdict(int)  # of the last bundle
     taken: dict[int, set[str]] = defaultdict(set)
@@ -197,7 +212,10 @@ def _times(parts: list[Value]) -> dict[Value, int]:
 
 
 def _registers(times: dict[Value, int]) -> dict[Value, int]:
-    """A register can be written at the end of the bundle that last reads it."""
+    """Gives each result a register.
+
+    A register can be written at the end of the bundle that last reads it.
+    """
     last_reads: dict[Value, int] = defaultdict(int)
     for part, time in times.items():
         for operand in part.operands:

@@ -1,4 +1,4 @@
-"""Buffers, and the strided views through which kernels read and write them."""
+"""Defines buffers, and the strided views through which kernels read and write them."""
 
 import dataclasses
 import enum
@@ -32,13 +32,14 @@ class Role(enum.Enum):
 
 
 class NoView(Exception):
-    """No strides give that arrangement."""
+    """Is raised when no strides give the arrangement of elements that was asked for."""
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Allocation gives it an `address`, and may move scratch from the host to the unified buffer.
+    """Stands for the memory of one tensor.
 
+    Allocation gives it an `address`, and may move scratch from the host to the unified buffer.
     Memory holds a uint8 as the int8 that is 128 less.
     """
 
@@ -52,19 +53,22 @@ class Buffer:
 
     @functools.cached_property
     def memory(self) -> Array:
-        """For numpy to make views of. Unless it is a constant, only its addresses matter."""
+        """Returns bytes for numpy to make views of. Only a constant's contents matter."""
         return zeros((self.nbytes,)) if self.data is None else self.data
 
     @functools.cached_property
     def is_uniform(self) -> bool:
-        """Whether it is a constant with one value throughout."""
+        """Returns whether the buffer is a constant with one value throughout."""
         size = np.dtype(self.dtype).itemsize
         return self.data is not None and np.array_equal(self.data[size:], self.data[:-size])
 
 
 @dataclass(frozen=True)
 class View:
-    """`strides` and `offset` count bytes. An axis of one element has a stride of 0."""
+    """Picks out elements of a buffer by a shape, strides and an offset.
+
+    `strides` and `offset` count bytes. An axis of one element has a stride of 0.
+    """
 
     buffer: Buffer
     dtype: str
@@ -76,7 +80,7 @@ class View:
     def fresh(
         cls, name: str, dtype: str, shape: Sequence[int], order: Sequence[int] | None = None
     ) -> "View":
-        """All of a new buffer. `order` gives its axes from the outermost in."""
+        """Returns a view of all of a new buffer. `order` gives its axes from the outermost in."""
         strides, size = [0] * len(shape), np.dtype(dtype).itemsize
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis], size = size * (shape[axis] > 1), size * shape[axis]
@@ -103,12 +107,12 @@ class View:
 
     @property
     def start(self) -> int:
-        """The address of its first element."""
+        """Returns the address of the first element."""
         return self.buffer.address + self.offset
 
     @property
     def on_host(self) -> bool:
-        """Whether it is the DMAs that reach it, as they do CMEM too."""
+        """Returns whether the DMAs reach the view, as they do in the host's window and in CMEM."""
         return self.buffer.space in (Space.HOST, Space.CMEM)
 
     @property
@@ -121,13 +125,13 @@ class View:
 
     @property
     def order(self) -> list[int]:
-        """Its axes from the outermost in. One of a single element counts as outermost."""
+        """Returns the axes from the outermost in. An axis of one element counts as outermost."""
         sizes = [s if n > 1 else math.inf for n, s in zip(self.shape, self.strides, strict=True)]
         return sorted(range(len(sizes)), key=lambda axis: -abs(sizes[axis]))
 
     @property
     def is_run(self) -> bool:
-        """Whether its elements follow each other, in numpy's usual order."""
+        """Returns whether the elements follow each other, in numpy's usual order."""
         return self.array.flags.c_contiguous
 
     @property
@@ -136,19 +140,23 @@ class View:
 
     @property
     def covers_buffer(self) -> bool:
-        """Whether it has each element once, with its axes in any order."""
+        """Returns whether the view has each of its buffer's elements once, in any order of axes."""
         return self.through(lambda x: x.transpose(self.order)).is_whole
 
     @property
     def run(self) -> int | None:
-        """The axis along which its elements lie side by side."""
+        """Returns the axis along which the elements lie side by side, if there is one."""
         return next((n for n, step in enumerate(self.strides) if step == self.itemsize), None)
 
     def runs_along(self, axis: int) -> bool:
         return self.shape[axis] == 1 or self.strides[axis] == self.itemsize
 
     def through(self, move: Move) -> "View":
-        """Raises `NoView` where numpy would copy, unless a constant can be copied now."""
+        """Returns the view that `move` makes of this one.
+
+        It raises `NoView` where numpy would copy, unless the view is a constant that can be copied
+        now.
+        """
         array, memory = move(self.array), self.buffer.memory
         if not array.size:
             raise Refusal("it leaves no elements")
@@ -160,7 +168,7 @@ class View:
         raise NoView
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "View":
-        """Other elements of its buffer, from `skip` bytes further on."""
+        """Returns a view of other elements of the same buffer, from `skip` bytes further on."""
         moving = tuple(stride * (size > 1) for size, stride in zip(shape, strides, strict=True))
         return View(self.buffer, self.dtype, tuple(shape), moving, self.offset + skip)
 
@@ -184,29 +192,29 @@ class View:
         return self.through(lambda x: np.broadcast_to(x, shape))
 
     def as_bytes(self) -> "View":
-        """With one more axis, for the bytes of each element."""
+        """Returns the view as int8, with one more axis for the bytes of each element."""
         return self.as_type("int8").restrided((*self.shape, self.itemsize), (*self.strides, 1))
 
     def as_type(self, dtype: str) -> "View":
-        """The same bytes, as another type of the same size."""
+        """Returns a view of the same bytes, as another type of the same size."""
         return dataclasses.replace(self, dtype=dtype)
 
 
 class Axis(NamedTuple):
-    """One along which several views move together."""
+    """Describes an axis along which several views move together, each by its own stride."""
 
     size: int
     strides: tuple[int, ...]
 
 
 def shared_axes(views: Sequence[View]) -> list[Axis]:
-    """Of views that broadcast to the first one's shape."""
+    """Returns the axes of views that broadcast to the first view's shape."""
     strides = zip(*(view.strides for view in views), strict=True)
     return list(map(Axis, views[0].shape, strides))
 
 
 def merged(axes: Iterable[Axis]) -> list[Axis]:
-    """As few as cover the same elements, from the last view's outermost in."""
+    """Returns the fewest axes that cover the same elements, from the last view's outermost in."""
     result: list[Axis] = []
     for axis in sorted((a for a in axes if a.size > 1), key=lambda axis: -axis.strides[-1]):
         if result and result[-1].strides == tuple(axis.size * stride for stride in axis.strides):

@@ -1,4 +1,4 @@
-"""The kernels that move data or group others, and what all kinds have in common."""
+"""Defines the kernels that move data or group others, and what all kinds have in common."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,10 +16,11 @@ LOOP_SCALARS = isa.SCALARS - 2
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
-    """For the SparseCore. `rule` is an instruction that lacks only its sizes and places.
+    """Has the SparseCore gather rows from a table, or scatter rows into it.
 
-    `table` is [entry, element], in weight memory. `rows` has a row for each of `indices`, or with
-    a `bag` for each that many of them.
+    `rule` is an instruction that lacks only its sizes and places. `table` is [entry, element], in
+    weight memory. `rows` has a row for each of `indices`, or with a `bag` for each that many of
+    them.
     """
 
     name: str
@@ -44,10 +45,10 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class Copy:
-    """For the DMA. Each view is a run of bytes, and `window` stays in the host's memory.
+    """Has the DMA move a run of bytes between `window`, which stays on the host, and `local`.
 
-    `window` moves on by `stride` bytes at each turn of the loop whose body it is in, or
-    lies further on by the int32 in `offset`.
+    `window` moves on by `stride` bytes at each turn of the loop whose body it is in, or lies
+    further on by the int32 in `offset`.
     """
 
     name: str
@@ -68,7 +69,7 @@ class Copy:
 
 @dataclass(frozen=True, eq=False)
 class Transposition:
-    """A copy between views of one type, whose elements lie side by side along different axes."""
+    """Copies between views of one type, whose elements lie side by side along different axes."""
 
     name: str
     source: View
@@ -85,7 +86,10 @@ class Transposition:
 
 @dataclass(frozen=True, eq=False)
 class Exchange:
-    """A collective. Each view has a row for each chip, or one row. A sum spoils its `source`."""
+    """Runs a collective over the links.
+
+    Each view has a row for each chip, or one row. A sum spoils its `source`.
+    """
 
     name: str
     op: ops.Collective
@@ -118,12 +122,12 @@ class Group:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pair(Group):
-    """A look-up or an exchange, and kernels that run beside it, with half the scratch."""
+    """Runs a look-up or an exchange, and other kernels beside it, with half the scratch each."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Overlap(Group):
-    """A contraction, and then work for the vector unit that is done while the array is busy."""
+    """Runs a contraction, and has the vector unit do the later kernels while the array is busy."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -135,7 +139,7 @@ class Loop(Group):
 
     @property
     def turns(self) -> bool:
-        """Whether it needs a counter."""
+        """Returns whether the loop needs a counter."""
         return (self.count or 0) > 1
 
     @property
@@ -151,25 +155,25 @@ def buffers(views: Iterable[View]) -> set[Buffer]:
 
 
 def depend(first: Kernel, second: Kernel) -> bool:
-    """Whether their order matters."""
+    """Returns whether the order of the two kernels matters."""
     writes, later_writes = buffers(first.writes), buffers(second.writes)
     later_uses = later_writes | buffers(second.reads)
     return bool(writes & later_uses or later_writes & buffers(first.reads))
 
 
 def own_strides(loop: Loop) -> list[int]:
-    """Each needs one of the sequencer's scalars."""
+    """Returns the strides of the loop's own copies. Each needs one of the sequencer's scalars."""
     return sorted({copy.stride for copy in loop.body if isinstance(copy, Copy) and copy.stride})
 
 
 def scalars_for(kernels: Iterable[Kernel]) -> int:
-    """The most that their loops need at once."""
+    """Returns the most scalars that the loops among these kernels need at once."""
     loops = (kernel for kernel in kernels if isinstance(kernel, Loop))
     return max((k.turns + len(own_strides(k)) + scalars_for(k.body) for k in loops), default=0)
 
 
 def flattened(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
-    """Each, and then those within it."""
+    """Yields each kernel, and then the kernels within it."""
     for kernel in kernels:
         yield kernel
         if isinstance(kernel, Group):

@@ -1,1 +1,1 @@
-"""From the graph to kernels: where each operator runs, and what is fused."""
+"""Lowers the graph to kernels, and decides where each operator runs and what is fused."""

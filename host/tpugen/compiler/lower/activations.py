@@ -1,4 +1,4 @@
-"""The activation unit's operators on bytes: ADD, SUB, MUL by a constant, and tables."""
+"""Lowers the activation unit's operators on bytes: ADD, SUB, MUL by a constant, and tables."""
 
 import dataclasses
 
@@ -28,7 +28,7 @@ def _table(node: Node, entries: Array) -> View:
 
 
 def lookup(context: Context, call: ops.Call[ops.Tabulated]) -> View:
-    """A copy through the table. Fusion may remove the copy."""
+    """Lowers a function of one byte to a copy through its table. Fusion may remove the copy."""
     source, entries = context.view(call.operands[0]), np.array(call.op.table)
     if np.array_equal(entries, BYTES):
         return source.as_type(call.result.dtype)
@@ -38,7 +38,10 @@ def lookup(context: Context, call: ops.Call[ops.Tabulated]) -> View:
 
 
 def add(context: Context, call: ops.Call[ops.Numeric]) -> View:
-    """A copy of the newer operand, with the older as its residual. Fusion may remove the copy."""
+    """Lowers ADD or SUB to a copy of the newer operand, with the older as its residual.
+
+    Fusion may remove the copy.
+    """
     node, result = call.node, call.result
     call.require_shape(np.broadcast_shapes(*(tensor.shape for tensor in call.operands)))
     scales = [scale_and_zero(node, tensor)[0] for tensor in call.operands]
@@ -63,7 +66,10 @@ def add(context: Context, call: ops.Call[ops.Numeric]) -> View:
 def _residual(
     call: ops.Call[ops.Numeric], other: View, own: int, negated: bool
 ) -> tuple[View, Residual]:
-    """TFLite rescales the term of larger scale by exactly a half, which leaves just a shift."""
+    """Returns the table that rescales the term of smaller scale, and the residual's settings.
+
+    TFLite rescales the term of larger scale by exactly a half, which leaves just a shift.
+    """
     node, terms = call.node, [scale_and_zero(call.node, tensor) for tensor in call.operands]
     small = int(terms[1][0] <= terms[0][0])
     (small_scale, small_zero), (large_scale, large_zero) = terms[small], terms[1 - small]

@@ -39,10 +39,12 @@ Window = tuple[slice, ...]
 
 
 class Context:
-    """Kernels and buffers go by `name`, that of the tensor in hand.
+    """Holds the kernels made so far from a graph, and the value of each of its tensors.
 
-    A tensor may lie in `tables` instead of `tensors`, or in both. One of `parents` is best made
-    inside the tensor that it is to be a part of, and `planned` has the places so given out.
+    New kernels and buffers go by `name`, which is that of the tensor in hand.
+
+    A tensor may lie in `tables` instead of `tensors`, or in both. A tensor in `parents` is best
+    made inside the tensor that it is to be a part of, and `planned` has the places so given out.
     """
 
     def __init__(self, graph: Graph, config: Config, depth: int = 0) -> None:
@@ -70,7 +72,10 @@ class Context:
         return View.of(f"constant for {self.name}", data)
 
     def target(self, tensor: Tensor, order: Sequence[int], run: int | None = None) -> View:
-        """For a result: in its concatenation, if it has one that leaves the axis `run` a run."""
+        """Returns the place in which a result is to be made.
+
+        That is inside its concatenation, if it has one that leaves the axis `run` a run of bytes.
+        """
         if tensor.name not in self.planned:
             view = View.fresh(tensor.name, tensor.dtype, tensor.shape, order)
             if tensor.name in self.parents:
@@ -82,7 +87,10 @@ class Context:
         return self.planned[tensor.name]
 
     def lazy(self, tensor: Tensor) -> Lazy:
-        """Its values as they are stored. A constant of a type that the core lacks is fp32."""
+        """Returns a tensor's values as they are stored.
+
+        A constant of a type that the core lacks becomes fp32.
+        """
         if tensor.name not in self.tensors and tensor.data is not None:
             self.tensors[tensor.name] = Lazy.of(_constant(tensor.name, tensor.data))
         elif tensor.name not in self.tensors:
@@ -92,7 +100,10 @@ class Context:
         return self.tensors[tensor.name]
 
     def view(self, tensor: Tensor) -> View:
-        """For the array: in memory as its own type, with each element after the one before."""
+        """Returns a tensor as the array needs it: in memory, in its own type.
+
+        Along every axis, each element lies after the one before.
+        """
         view = (source := self.lazy(tensor)).view
         steps = (s for s, n in zip(view.strides, view.shape, strict=True) if n > 1) if view else [0]
         if not view or view.dtype != source.dtype or min(steps, default=1) <= 0:
@@ -100,7 +111,7 @@ class Context:
         return source.views[0]
 
     def running_along(self, source: Lazy, axis: int, dtype: str | None = None) -> View:
-        """Where the MXU can read that axis as its channels."""
+        """Returns a view of `source` in which the MXU can read `axis` as its channels."""
         source = self._in_type(source, dtype := dtype or source.dtype)
         if (
             (view := source.view)
@@ -112,7 +123,10 @@ class Context:
         return self.laid_out(source, dtype, innermost(range(len(source.shape)), axis))
 
     def _in_type(self, source: Lazy, dtype: str) -> Lazy:
-        """A whole buffer is converted once, however many products read it and in whatever order."""
+        """Returns `source` converted to `dtype` if it is a whole buffer, or else as it is.
+
+        A buffer is converted once, however many products read it and in whatever order.
+        """
         if not (view := source.view) or view.dtype == dtype or not view.covers_buffer:
             return source
         known, key = self._narrowed[view.buffer], (view.dtype, source.dtype, dtype)
@@ -123,24 +137,24 @@ class Context:
         return Lazy.of(known[key].restrided(view.shape, strides))
 
     def copy_table(self, rule: isa.Indexed, table: View, whole: View) -> None:
-        """All of it, to or from `whole`."""
+        """Copies all of a table to or from `whole`, by a gather or a scatter."""
         every = self.constant(np.arange(table.shape[0], dtype=np.int32))
         self.add(Lookup(self.name, rule, table, every, whole.reshaped(*table.shape)))
 
     def in_order(self, source: Lazy, dtype: str) -> View:
-        """As one run of bytes, which may be its own."""
+        """Returns `source` as one run of bytes, which is its own memory if that suits."""
         view = source.view
         if view and view.is_run and view.dtype == dtype:
             return view
         return self.laid_out(source, dtype)
 
     def laid_out(self, source: Lazy, dtype: str, order: Sequence[int] | None = None) -> View:
-        """In new memory, with its axes in that order."""
+        """Writes `source` to new memory, with its axes in `order`, and returns the view."""
         self.write(source, target := self.fresh(dtype, source.shape, order))
         return target
 
     def copy(self, source: View, target: View, **rest: Any) -> None:
-        """Of bytes, by the array, which every core has."""
+        """Copies bytes by means of the array, which every core has."""
         source = source.broadcast(target.shape)
         if not rest and (kernel := interleaving(self.name, source, target, self.config.rows)):
             return self.add(kernel)
@@ -148,7 +162,10 @@ class Context:
             self.add(copying(self.name, old, new, **rest))
 
     def write(self, source: Lazy, target: View, reduction: Reduction | None = None) -> None:
-        """The array takes what only moves or fills, if it is bytes or there is no vector unit."""
+        """Adds the kernels that compute `source` into `target`.
+
+        The array takes work that only moves or fills, if it is of bytes or there is no vector unit.
+        """
         view, by_array = source.view, target.itemsize == 1 or not has_vector_unit(self.config)
         moves = view and view.dtype == target.dtype and min(view.strides, default=0) >= 0
         if view and moves and by_array and not reduction:
@@ -186,7 +203,7 @@ class Context:
         self.add(Map(self.name, dataclasses.replace(source, value=value), target))
 
     def assign(self, targets: Sequence[View], sources: Sequence[Lazy]) -> None:
-        """All at once: no source sees another's target after it has changed."""
+        """Writes all sources to their targets at once, so that no source sees a changed target."""
         changed = {t.buffer for t, x in zip(targets, sources, strict=True) if x.view != t}
         pairs = []
         for target, source in zip(targets, sources, strict=True):
@@ -203,15 +220,15 @@ class Context:
         return self.apply(lambda x: cast(x, source.dtype, dtype), source, dtype=dtype)
 
     def stored(self, source: Lazy, dtype: str | None = None) -> Lazy:
-        """In new memory, laid out as its operands are."""
+        """Writes `source` to new memory, laid out as its operands are, and returns a load of it."""
         return written(self.laid_out(source, dtype or held(source), source.order), source)
 
     def once(self, source: Lazy) -> Lazy:
-        """For several kernels to read."""
+        """Stores `source` if it does any work, so that several kernels can read it."""
         return self.stored(source) if source.operations else source
 
     def moved(self, source: Lazy, move: Move, dtype: str | None = None) -> Lazy:
-        """By addressing, after a copy if need be."""
+        """Rearranges `source` as `move` does: by addressing, after a copy if need be."""
         spreads = move(np.broadcast_to(False, source.shape)).size > source.size
         if spreads and source.operations > _CHEAP:
             source = self.stored(source)
@@ -231,9 +248,9 @@ class Context:
     def apply(
         self, function: Callable[..., Value], *operands: Lazy, dtype: str | None = None
     ) -> Lazy:
-        """Pointwise, and by default of the first operand's type.
+        """Applies a pointwise function, whose result is by default of the first operand's type.
 
-        If one routine cannot hold it all, the largest operands are stored first.
+        If one routine cannot hold the whole expression, the largest operands are stored first.
         """
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         spread = functools.partial(np.broadcast_to, shape=shape)
@@ -267,7 +284,10 @@ def innermost(order: Sequence[int], axis: int) -> list[int]:
 
 
 def _crosses(view: View, target: View) -> bool:
-    """Whether the transposer can turn it, and would be faster than one lane of the vector unit."""
+    """Returns whether `view` lies across `target`, and is worth giving to the transposer.
+
+    The transposer must be able to turn it, and be faster than one lane of the vector unit.
+    """
     if view.run is None or target.run in (None, view.run) or view.itemsize == 1:
         return False
     moving = (step > 0 for step, size in zip(view.strides, view.shape, strict=True) if size > 1)
@@ -276,7 +296,7 @@ def _crosses(view: View, target: View) -> bool:
 
 
 def _is_packed(source: Lazy) -> bool:
-    """Whether its load alone takes many bundles."""
+    """Returns whether `source` reads float16, whose load alone takes many bundles."""
     return any(view.dtype == "float16" for view in source.views)
 
 
@@ -287,7 +307,7 @@ def _constant(name: str, data: Array) -> View:
 
 
 def held(source: Lazy) -> str:
-    """The type that keeps all that a register has of it."""
+    """Returns the type that keeps all that a register holds of `source`."""
     return source.dtype if source.dtype in RANGES else "float32"
 
 

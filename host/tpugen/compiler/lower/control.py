@@ -1,4 +1,4 @@
-"""Scans, loops on a value and branches, as loops of the sequencer."""
+"""Lowers scans, loops on a value and branches to loops of the sequencer."""
 
 from collections.abc import Callable, Sequence
 
@@ -33,7 +33,7 @@ class Control:
         return self._switch(op)
 
     def _scan(self, op: ops.Scan) -> list[View]:
-        """The DMA moves one slice of each stack in each turn."""
+        """Lowers a scan to a counted loop. In each turn, the DMA moves one slice of each stack."""
         context, whole = self._context, op.invariants + op.carries
         if context.depth >= LOOP_SCALARS:
             raise Refusal(f"scans may be nested at most {LOOP_SCALARS} deep")
@@ -60,13 +60,13 @@ class Control:
         return [*carries, *ys]
 
     def _offsets(self, body: Context, strides: set[int]) -> dict[int, View]:
-        """For each stride that gets none of the sequencer's scalars, an int32 that follows it."""
+        """Returns an int32 to hold the offset of each stride that gets no scalar of its own."""
         spare = LOOP_SCALARS - body.depth - scalars_for(body.kernels)
         zero = Lazy((), word(0), "int32")
         return {s: self._context.stored(zero).views[0] for s in sorted(strides)[spare:]}
 
     def _while(self, op: ops.While) -> list[View]:
-        """The condition is worked out before the loop, and again at the end of its body."""
+        """Lowers a while loop, whose condition is worked out before it and after each turn."""
         carries, value = self._carries(op.invariants), self._context.fresh("int32", ())
 
         def test() -> list[Kernel]:
@@ -81,7 +81,7 @@ class Control:
         return carries
 
     def _switch(self, op: ops.Switch) -> list[View]:
-        """Each branch is a loop of at most one turn."""
+        """Lowers each branch of a switch to a loop of at most one turn."""
         context = self._context
         index = context.once(context.lazy(self._operands[0]))
         results = [View.fresh(t.name, t.dtype, t.shape) for t in self._results]
@@ -94,14 +94,17 @@ class Control:
         return results
 
     def _carries(self, start: int, stop: int | None = None) -> list[View]:
-        """New buffers, with their first values."""
+        """Returns new buffers for the values that a loop carries, set to their first values."""
         context, tensors = self._context, self._operands[start:stop]
         return [context.laid_out(context.lazy(t), t.dtype) for t in tensors]
 
     def _lowered(
         self, graph: Graph, first: int, varying: Sequence[View], *, counts: bool = False
     ) -> tuple[Context, list[Lazy]]:
-        """Its inputs are the node's operands from `first` on, and then `varying`."""
+        """Lowers a body in a new context, and returns that context and the body's outputs.
+
+        The body's inputs are the node's operands from `first` on, and then `varying`.
+        """
         context = self._context
         body = Context(fuse_bags(graph), context.config, context.depth + counts)
         fixed = len(graph.inputs) - len(varying)

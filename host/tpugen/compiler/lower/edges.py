@@ -13,7 +13,10 @@ from tpugen.spec.config import Config
 
 
 def lower(graph: Graph, config: Config, state: dict[str, View]) -> Kernels:
-    """`state` has that of the stages which share it, and gains any that is new."""
+    """Returns the kernels of one stage.
+
+    `state` has the views of the state that several stages share, and gains any that is new.
+    """
     graph = longer_last(fuse_bags(graph))
     context = Context(graph, config)
     exposed = {name: _input(context, graph.tensors[name], state) for name in graph.inputs}
@@ -30,7 +33,7 @@ def lower(graph: Graph, config: Config, state: dict[str, View]) -> Kernels:
 
 
 def _input(context: Context, tensor: Tensor, state: dict[str, View]) -> View:
-    """One that is only indexed goes straight to weight memory."""
+    """Returns the view of an input. One that is only indexed goes straight to weight memory."""
     view = View.fresh(tensor.name, tensor.dtype, tensor.shape)
     view.buffer.role = Role.STATE if tensor.name in context.graph.state else Role.INPUT
     if view.buffer.role is Role.STATE:
@@ -64,7 +67,7 @@ def _output(context: Context, tensor: Tensor) -> View:
 
 
 def _update_state(context: Context, exposed: dict[str, View]) -> None:
-    """A table that was changed in place is right already."""
+    """Writes each new state over the old, unless it is a table that was changed in place."""
     graph = context.graph
     stale = {n: new for n, new in graph.state.items() if context.tables.get(new) != exposed[n]}
     values = {name: context.lazy(graph.tensors[new]) for name, new in stale.items()}

@@ -1,4 +1,4 @@
-"""Collectives, as exchanges over the links."""
+"""Lowers collectives to exchanges over the links."""
 
 from tpugen.compiler.expressions import working_type
 from tpugen.compiler.graph import operators as ops
@@ -26,7 +26,10 @@ def exchange(context: Context, call: ops.Call[ops.Collective], x: Lazy) -> Lazy:
 
 
 def _addends(context: Context, x: Lazy, chips: int) -> View:
-    """As fp32 or int32 that may be spoilt, in equal blocks. The window only ever lends a copy."""
+    """Returns `x` as fp32 or int32 that a sum may spoil, in an equal block for each chip.
+
+    A view in the host's window may be used as it is, since the sum only ever gets a copy of it.
+    """
     view, spare, dtype = x.view, -x.size % chips, working_type(x.dtype)
     usable = view and view.is_run and view.dtype == dtype
     if view and usable and not spare and view.buffer.role is not Role.SCRATCH:

@@ -1,4 +1,4 @@
-"""Products of floats, and the vector unit's sliding windows."""
+"""Lowers products of floats, and the windows that the vector unit slides."""
 
 import functools
 import math
@@ -27,12 +27,15 @@ from tpugen.spec.vector import STREAMS
 
 
 def _format(context: Context, dtype: str) -> Format:
-    """That in which the MXU takes it: its own int8 or FP8, or else bf16."""
+    """Returns the format in which the MXU takes `dtype`: its own int8 or FP8, or else bf16."""
     return next((f for f in context.config.formats if f.dtype.name == dtype), Format.BF16)
 
 
 def _operand(context: Context, source: Lazy, format: Format) -> View:
-    """Each of its rows is one run of bytes."""
+    """Returns `source` in `format` for the MXU.
+
+    Each of its rows is one run of bytes, but a constant may keep the strides that it has.
+    """
     if (view := source.view) and view.is_constant and view.dtype == format.dtype.name:
         return view
     if view and view.is_constant:
@@ -42,7 +45,10 @@ def _operand(context: Context, source: Lazy, format: Format) -> View:
 
 
 def _weights(context: Context, call: Call[ops.Product]) -> tuple[Lazy, Lazy | None]:
-    """Those that the model had quantised stay whole numbers, and have a scale for each output."""
+    """Returns a product's weights, and their scales if they have any.
+
+    Weights that the model had quantised stay whole numbers, and have a scale for each output.
+    """
     tensor = call.operands[1]
     way, rank = tensor.quantization, len(tensor.shape)
     if way and tensor.data is not None:
@@ -84,7 +90,10 @@ def matmul(context: Context, call: Call[ops.MatrixProduct]) -> Lazy:
 
 
 def scaled_matmul(context: Context, call: Call[ops.ScaledMatMul]) -> Lazy:
-    """Each group is a product of its own, whose epilogue scales its sums and adds them in place."""
+    """Lowers a matrix product whose weights have scales for each group of rows.
+
+    Each group is a product of its own, whose epilogue scales its sums and adds them in place.
+    """
     call.op.check(call)
     x, weights, scales = map(context.lazy, call.operands)
     left = _operand(context, x, _format(context, x.dtype))
@@ -103,7 +112,7 @@ def scaled_matmul(context: Context, call: Call[ops.ScaledMatMul]) -> Lazy:
 
 
 def _windows(context: Context, image: Lazy, axes: list[Axis], fill: float) -> Lazy:
-    """Of an NHWC image, as [n, y, x, channel, tap down, tap across]."""
+    """Returns the windows of an NHWC image, as [n, y, x, channel, tap down, tap across]."""
     extents = [(axis.taps - 1) * axis.dilation + 1 for axis in axes]
     widths = [
         (axis.padding, (axis.outputs - 1) * axis.stride + extent - axis.padding - size)
@@ -133,7 +142,7 @@ def convolution(context: Context, call: Call[ops.Convolution]) -> Lazy:
 def _by_array(
     context: Context, call: Call[ops.Convolution], x: Lazy, weights: Lazy, count: int
 ) -> Lazy:
-    """The MXU slides its window over floats as it does over bytes."""
+    """Lowers a convolution to the MXU, which slides its window over floats as over bytes."""
     image = context.running_along(x, call.op.channel_axis, _format(context, x.dtype).dtype.name)
     format = _format(context, weights.dtype)
     if weights.view and weights.view.is_constant:
@@ -154,7 +163,10 @@ def _by_array(
 def _by_lanes(
     context: Context, call: Call[ops.Convolution], x: Lazy, weights: Lazy, groups: int
 ) -> Lazy:
-    """Depthwise, or a gradient of that. Each group would have one row or column of the array."""
+    """Lowers a depthwise convolution, or a gradient of one, to the vector unit.
+
+    On the array, each group would have only one row or one column.
+    """
     (height, width, depth, channels), image = weights.shape, x.through(call.op.channels_last)
     axes, weights = axes_of(call, (height, width), channels), context.once(weights)
     if call.op.spreads:
@@ -171,7 +183,10 @@ def _by_lanes(
 
 
 def _spread(context: Context, image: Lazy, axes: list[Axis]) -> tuple[Lazy, list[Axis]]:
-    """With zeros between its pixels, a transposed convolution is a plain one with flipped taps."""
+    """Returns the image with zeros between its pixels, and the axes of a window over that.
+
+    On such an image, a transposed convolution is a plain one with flipped taps.
+    """
     (count, height, _, channels), (down, across) = image.shape, axes
     gaps = [(0, 0), (0, 0), (0, down.stride - 1), (0, 0), (0, across.stride - 1), (0, 0)]
     image = padded(context, image.through(lambda a: a[:, :, None, :, None]), gaps, 0, "float32")
@@ -195,7 +210,10 @@ def pool(context: Context, call: Call[ops.Pool], x: Lazy) -> Lazy:
 
 
 def whole_max_pool(context: Context, call: Call[ops.MaxPool], x: Lazy) -> Lazy:
-    """Of integers. Its operand is stored first, so that a product's epilogue may make it."""
+    """Lowers a max pooling of integers to the vector unit.
+
+    The operand is stored first, so that a product's epilogue may make it.
+    """
     image, axes = context.once(x).through(call.op.channels_last), axes_of(call, call.op.window)
     windows = _windows(context, image, axes, RANGES[x.dtype][0])
     if math.prod(call.op.window) >= STREAMS:

@@ -17,7 +17,7 @@ _REACH = 32  # kernels that one may wait for, while its operands take up the buf
 
 
 def fuse(kernels: list[Kernel], config: Config, lasting: Container[Buffer] = ()) -> list[Kernel]:
-    """`lasting` has the scratch that is read after these kernels."""
+    """Returns the kernels with every fusion done. `lasting` has the scratch that is read later."""
     kernels = _with_epilogues(_with_entries(joined(_with_tables(kernels), lasting)), config)
     if config.buffer_bytes < _LEAST_BUFFER * config.banks:
         return kernels
@@ -67,7 +67,10 @@ def _is_whole_copy(kernel: Kernel, readers: Counter[Buffer]) -> bool:
 
 
 def _followed_by(maker: Contraction, copy: Contraction) -> Contraction:
-    """The copy's tensors have the same elements in the same order, so the maker's view suits."""
+    """Returns `maker` with the table, the residual and the target of the copy that follows it.
+
+    The copy's tensors have the same elements in the same order, so the maker's view suits.
+    """
     residual = copy.residual and dataclasses.replace(
         copy.residual, image=dataclasses.replace(maker.target, buffer=copy.residual.image.buffer)
     )
@@ -78,7 +81,10 @@ def _followed_by(maker: Contraction, copy: Contraction) -> Contraction:
 
 
 def _with_epilogues(kernels: list[Kernel], config: Config) -> list[Kernel]:
-    """The one map that reads a contraction's sums takes each tile while the MXU makes the next."""
+    """Makes the one map that reads a contraction's sums into its epilogue.
+
+    The map then takes each tile while the MXU makes the next.
+    """
     users: dict[Buffer, set[int]] = defaultdict(set)
     for number, kernel in enumerate(kernels):
         for buffer in buffers([*kernel.reads, *kernel.writes]):
@@ -103,7 +109,7 @@ def _with_epilogues(kernels: list[Kernel], config: Config) -> list[Kernel]:
 
 
 def _aligned(reader: Map, product: Contraction) -> Map | None:
-    """In the product's own shape, if it reads each sum once."""
+    """Returns the map in the product's own shape if it reads each sum once, or else None."""
     sums = [view for view in reader.reads if view.buffer is product.target.buffer]
     if reader.reduction or reader.table or len(sums) > 1:
         return None
@@ -113,7 +119,10 @@ def _aligned(reader: Map, product: Contraction) -> Map | None:
 
 
 def _in_pairs(kernels: list[Kernel]) -> list[Kernel]:
-    """A look-up and a product each wait for the next of the other kind, unless needed sooner."""
+    """Pairs look-ups with products that do not depend on them.
+
+    A look-up and a product each wait for the next of the other kind, unless needed sooner.
+    """
     paired: dict[int, Kernel] = dict(enumerate(kernels))
     if not any(isinstance(kernel, Lookup) for kernel in kernels):
         return kernels

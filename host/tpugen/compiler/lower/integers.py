@@ -1,4 +1,4 @@
-"""The vector unit's rules that need no floats, and so suit any core that has the unit."""
+"""Holds the vector unit's rules that need no floats, and so suit any core that has the unit."""
 
 import dataclasses
 import functools
@@ -28,7 +28,7 @@ _CHOOSING = (ops.Maximum, ops.Minimum, ops.MaxPool, ops.Extreme)
 
 
 def in_integers(call: ops.Call) -> Rule | None:
-    """What needs none of the vector unit's slots for floats."""
+    """Returns a rule for `call` that needs none of the slots for floats, if there is one."""
     op, operands, result = call.op, call.operands, call.result
     if not all(tensor.dtype in RANGES for tensor in operands):
         return None
@@ -52,13 +52,13 @@ def in_integers(call: ops.Call) -> Rule | None:
 
 
 def _is_ordered(tensor: Tensor) -> bool:
-    """Whether its integers have the order of the values that they stand for."""
+    """Returns whether a tensor's integers have the order of the values that they stand for."""
     way = tensor.quantization
     return way is None or (len(way.scales) == len(way.zero_points) == 1 and way.scales[0] > 0)
 
 
 def _is_whole(op: ops.Pointwise, dtypes: list[str], result: str) -> bool:
-    """Whether it has a form for those integers, with no float on the way."""
+    """Returns whether `op` has a form for these integer types, with no float on the way."""
     if len(dtypes) != op.arity or not op.form_for(dtypes):
         return False
     value = op.expression(dtypes, result, *(Value("load", n) for n in range(op.arity)))
@@ -71,7 +71,7 @@ def _in_fixed_point(form: fixed.Form, context: Context, call: ops.Call[ops.Point
 
 
 def _choice(context: Context, call: ops.Call) -> Lazy:
-    """Among integers of one scale, which stay as they are."""
+    """Lowers a maximum or a minimum among integers of one scale, which stay as they are."""
     rule = floats.whole_max_pool if isinstance(call.op, ops.Pool) else nearest(ON_REALS, call.op)
     x, result = rule(context, call, *map(context.lazy, call.operands)), call.result
     if call.op.activation != ops.UNBOUNDED:
@@ -81,7 +81,7 @@ def _choice(context: Context, call: ops.Call) -> Lazy:
 
 
 def _search(context: Context, call: ops.Call[ops.Search]) -> Lazy | View:
-    """An int64 is the index, and a word of zeros."""
+    """Lowers a search for an extreme's index. An int64 result is the index and a word of zeros."""
     result = call.result
     found = reductions.search(context, call, context.lazy(call.operands[0]))
     if result.dtype == "int32":

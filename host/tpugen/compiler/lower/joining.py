@@ -16,7 +16,7 @@ from tpugen.spec.formats import TYPES, Format
 
 
 class _Listing:
-    """Kernels by their places, and the places that read and write each buffer, in order."""
+    """Holds kernels by their places, and the places that read and write each buffer, in order."""
 
     def __init__(self, kernels: list[Kernel], lasting: Container[Buffer]) -> None:
         self.kernels: dict[int, Kernel] = {}
@@ -41,19 +41,19 @@ class _Listing:
         return [*reads, *(self.writers[buffer] for buffer in buffers(kernel.writes))]
 
     def is_private(self, buffer: Buffer) -> bool:
-        """Whether only these kernels know of it, and one makes it."""
+        """Returns whether only these kernels know of the buffer, and just one of them writes it."""
         is_own = buffer.role is Role.SCRATCH and buffer not in self._lasting
         return is_own and len(self.writers[buffer]) == 1
 
     def can_pass(self, kernel: Kernel, places: range) -> bool:
-        """Whether it may change places with all of those."""
+        """Returns whether `kernel` may change places with all the kernels at `places`."""
         rivals = [self.writers[view.buffer] for view in (*kernel.reads, *kernel.writes)]
         rivals += [self.readers[view.buffer] for view in kernel.writes]
         return not any(place in places for own in rivals for place in own)
 
 
 def joined(kernels: list[Kernel], lasting: Container[Buffer]) -> list[Kernel]:
-    """`lasting` has the scratch that is read after these kernels."""
+    """Returns the kernels with their maps joined. `lasting` has the scratch that is read later."""
     listing = _Listing(kernels, lasting)
     places = [place for place, kernel in enumerate(kernels) if _is_pointwise(kernel)]
     for step in (_write_in_place, _join):
@@ -68,7 +68,10 @@ def _is_pointwise(kernel: Kernel) -> bool:
 
 
 def _write_in_place(listing: _Listing, place: int, copy: Map) -> None:
-    """A new state needs no copy, if the old one is no longer needed when it is made."""
+    """Removes a copy, where the map that makes its source can write to its target instead.
+
+    So a new state needs no copy, if the old state is no longer needed when the new is made.
+    """
     old, new = copy.source.view, copy.target
     if not old or dataclasses.replace(old, buffer=new.buffer) != new or not new.covers_buffer:
         return
@@ -96,7 +99,7 @@ def _write_in_place(listing: _Listing, place: int, copy: Map) -> None:
 
 
 def _overwrites_safely(kernel: Map) -> bool:
-    """A store may replace only the very element from which its value was worked out."""
+    """Returns whether each store replaces no operand but the very element that it came from."""
     return all(
         view == each.target and view in each.source.views and not each.reduction
         for each in kernel.results
@@ -106,7 +109,7 @@ def _overwrites_safely(kernel: Map) -> bool:
 
 
 def _join(listing: _Listing, place: int, later: Map) -> None:
-    """With the map that made one of its operands, or the last one before it that read one."""
+    """Joins a map with the map that made one of its operands, or else the last that read one."""
     whole = [view for view in later.reads if view.covers_buffer]
     for uses in (listing.writers, listing.readers):
         for view in whole:
@@ -141,7 +144,10 @@ def _join_at(listing: _Listing, first: int, last: int, common: View) -> bool:
 
 
 def _forwarded(earlier: Map, later: Map) -> Iterable[Map] | None:
-    """The later one's results, from registers. A store of a narrow float would have rounded."""
+    """Returns the later map's results, which now take the earlier map's from registers.
+
+    It returns None where that would differ, as when a store of a narrow float would have rounded.
+    """
     made = buffers(earlier.writes)
     words = {
         each.target: each.source.value
@@ -162,7 +168,7 @@ def _forwarded(earlier: Map, later: Map) -> Iterable[Map] | None:
 
 
 def in_shape_of(kernel: Map, own: View, like: View) -> Map | None:
-    """So that it sees a buffer as `like` does, where it now sees it as `own`."""
+    """Rearranges a map that sees a buffer as `own` to see it as `like`, or else returns None."""
     if own == like:
         return kernel
     if not (own.covers_buffer and like.covers_buffer and own.dtype == like.dtype):

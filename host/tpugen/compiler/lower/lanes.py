@@ -1,4 +1,4 @@
-"""The vector unit's rules for real values, and for plain integers."""
+"""Holds the vector unit's rules for real values, and for plain integers."""
 
 import functools
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def in_floats(call: ops.Call) -> Rule | None:
 
 
 def nearest(rules: dict[type[Operator], Any], op: Operator) -> Any:
-    """That for its own class, or else for the nearest family."""
+    """Returns the rule for the operator's own class, or else for its nearest base class."""
     return next((rules[kind] for kind in type(op).__mro__ if kind in rules), None)
 
 
@@ -48,7 +48,7 @@ def on_reals(rule: Callable[..., Lazy], context: Context, call: ops.Call) -> Laz
 
 
 def finished(context: Context, call: ops.Call, x: Lazy) -> Lazy:
-    """In the result's shape and type, and within its activation's bounds."""
+    """Returns `x` in the result's shape and type, and within its activation's bounds."""
     result = call.result
     bounds = call.op.activation if isinstance(call.op, ops.Numeric) else ops.UNBOUNDED
     x = context.reshaped(x, result.shape)

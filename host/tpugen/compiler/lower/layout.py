@@ -1,4 +1,4 @@
-"""Layout operators. Most move no data: the result is another way to address the same bytes."""
+"""Lowers layout operators. Most move no data, and only address the same bytes in another way."""
 
 import contextlib
 import itertools
@@ -27,7 +27,7 @@ def view(context: Context, call: ops.Call[ops.View]) -> Lazy:
 
 
 def bitcast(context: Context, call: ops.Call[ops.Bitcast]) -> Lazy:
-    """A word stays in its register. Narrower types are what a store makes of them."""
+    """Lowers a bitcast. A word stays in its register, and a narrower type is stored first."""
     x, result = context.lazy(call.operands[0]), call.result
     if x.operations and TYPES[x.dtype] == TYPES[result.dtype] == Format.WORD:
         return Lazy(x.shape, x.value, result.dtype)
@@ -38,7 +38,10 @@ def bitcast(context: Context, call: ops.Call[ops.Bitcast]) -> Lazy:
 
 
 def parts_of(call: ops.Call[ops.Pad | ops.Concatenation]) -> Iterator[tuple[Tensor, Window]]:
-    """Where in a CONCATENATION's or a PAD's result each operand goes, once they are seen to fit."""
+    """Yields each operand of a CONCATENATION or a PAD, with its place in the result.
+
+    It first checks that the operands fit.
+    """
     if isinstance(call.op, ops.Pad):
         call.op.check(call)
         if np.min(call.op.widths, initial=0) < 0:
@@ -69,7 +72,7 @@ def assembled(context: Context, call: ops.Call[ops.Pad | ops.Concatenation]) -> 
 def padded(
     context: Context, source: Lazy, widths: Sequence[Sequence[int]], fill: float, dtype: str
 ) -> Lazy:
-    """A negative width crops."""
+    """Returns `source` with a border of `fill` around it. A negative width crops."""
     source = source.through(ops.Slice.cropping(np.maximum(np.negative(widths), 0)).view)
     if not (margins := np.maximum(widths, 0)).any():
         return source

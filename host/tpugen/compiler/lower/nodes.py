@@ -13,7 +13,7 @@ from tpugen.compiler.lower.rules import rule_for
 
 
 def lower_nodes(context: Context, made: Callable[[Tensor], None] = lambda tensor: None) -> None:
-    """`made` is told of each result, before any kernel reads it."""
+    """Lowers every node of the graph. `made` is told of each result before any kernel reads it."""
     graph, shared = context.graph, _shared(context)
     rules = [_planned(context, node) for node in graph.nodes]
     for node, rule in zip(graph.nodes, rules, strict=True):
@@ -33,7 +33,10 @@ def lower_nodes(context: Context, made: Callable[[Tensor], None] = lambda tensor
 
 
 def _planned(context: Context, node: Node) -> Rule | None:
-    """A loop or a branch has no rule. The parts of a concatenation learn where they will go."""
+    """Returns a node's rule, or None for a loop or a branch.
+
+    It also notes where the parts of a concatenation will go.
+    """
     if isinstance(node.op, ops.Control):
         return None
     with node.blamed():
@@ -57,7 +60,7 @@ def _record(context: Context, tensor: Tensor, result: Lazy | View) -> None:
 
 
 def _shared(context: Context) -> set[str]:
-    """The tensors that several kernels would each work out again."""
+    """Returns the names of the tensors that several kernels would each work out again."""
     graph, shared = context.graph, set()
     homes: dict[str, str] = {}  # of each tensor: the one in whose kernel it is worked out
 

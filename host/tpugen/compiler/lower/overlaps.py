@@ -25,7 +25,10 @@ _LEAST_SHARE = 8  # nor is it worth it for less work than its cycles over this
 
 
 def beside_exchanges(kernels: list[Kernel], config: Config) -> list[Kernel]:
-    """Each goes as early as it can, with the products that do not wait for it, while it lasts."""
+    """Pairs each exchange with products that do not wait for it, for as long as it lasts.
+
+    The exchange then goes as early as it can.
+    """
     exchanges = [(n, kernel) for n, kernel in enumerate(kernels) if isinstance(kernel, Exchange)]
     waits, left, result = _waits(kernels) if exchanges else [], dict(enumerate(kernels)), []
     for place, exchange in exchanges:
@@ -50,7 +53,7 @@ def beside_exchanges(kernels: list[Kernel], config: Config) -> list[Kernel]:
 
 
 def _link_cycles(exchange: Exchange, config: Config) -> float:
-    """Roughly, with the latency of each step round its rings."""
+    """Returns an exchange's rough cycles, with the latency of each step round its rings."""
     nbytes, sizes = max(exchange.source.nbytes, exchange.target.nbytes), exchange.pod.sizes
     moving = max(nbytes / (max(len(sizes), 1) * config.link_bytes), nbytes / config.host_port_bytes)
     return moving + sum(sizes) * (config.link_latency + 2 * SLOT_WORDS)
@@ -83,7 +86,7 @@ def overlapped(kernels: list[Kernel], config: Config) -> list[Kernel]:
 
 
 def _waits(kernels: list[Kernel]) -> list[set[int]]:
-    """For each, the earlier ones that it must follow directly."""
+    """Returns, for each kernel, the places of the earlier kernels that it must follow directly."""
     writer: dict[Buffer, int] = {}
     readers: dict[Buffer, set[int]] = defaultdict(set)
     waits = []
@@ -98,7 +101,10 @@ def _waits(kernels: list[Kernel]) -> list[set[int]]:
 
 
 def _spare(product: Contraction, config: Config) -> float:
-    """Roughly: the array's cycles, less those of its own work for the vector unit."""
+    """Returns roughly the cycles for which a float product leaves the vector unit free.
+
+    They are the array's cycles, less those of the product's own work for the vector unit.
+    """
     if not product.is_float:
         return 0
     own = 2 * _vectors(product, config) + (
@@ -116,7 +122,7 @@ def _array_cycles(product: Contraction, config: Config) -> float:
 
 
 def _cycles(kernel: Map | Transposition, config: Config) -> float:
-    """Roughly, if all of it comes from outside the buffer and goes there."""
+    """Returns a kernel's rough cycles, if all its operands and results lie outside the buffer."""
     moved = sum(min(v.nbytes, v.buffer.nbytes) for v in (*kernel.reads, *kernel.writes))
     moving = moved / config.host_port_bytes + moved / config.banks
     if isinstance(kernel, Transposition):

@@ -1,4 +1,4 @@
-"""Pooling and reductions of bytes, as depthwise contractions with constant weights."""
+"""Lowers pooling and reductions of bytes to depthwise contractions with constant weights."""
 
 import dataclasses
 import itertools
@@ -22,7 +22,7 @@ _AVERAGE_WEIGHT = 8
 
 
 def _rescaling(call: Call[ops.Numeric], *, centres: bool = False) -> tuple[float, int, Clamp]:
-    """The ratio of the scales, the input's origin, and a clamp that adds the output's.
+    """Returns the ratio of the scales, the input's origin, and a clamp that adds the output's.
 
     Where the scales agree, TFLite's pooling rounds the values as they stand, about their own zero.
     """
@@ -62,7 +62,10 @@ def max_pool(context: Context, call: Call[ops.Pool]) -> View:
 
 
 def average_pool(context: Context, call: Call[ops.Pool]) -> View:
-    """Padding does not count, so outputs are grouped by how much of the image they see."""
+    """Lowers an average pooling of bytes.
+
+    Padding does not count, so outputs are grouped by how much of the image they see.
+    """
     ratio, origin, _ = _rescaling(call)
     target, kernels = _pool(context, call, _AVERAGE_WEIGHT)
     for kernel in kernels:
@@ -84,7 +87,10 @@ def _first_input(kernel: Contraction, axis: int, output: int) -> int:
 
 
 def _by_count(kernel: Contraction, axis: int) -> Iterator[tuple[int, range]]:
-    """Runs of outputs along one axis whose windows hold the same number of real elements."""
+    """Yields runs of outputs along one axis whose windows hold equally many real elements.
+
+    Each run comes after that number of elements.
+    """
 
     def count(output: int) -> int:
         start, image = _first_input(kernel, axis, output), range(kernel.source.shape[axis - 3])
@@ -96,7 +102,7 @@ def _by_count(kernel: Contraction, axis: int) -> Iterator[tuple[int, range]]:
 
 
 def reduction(context: Context, call: Call[ops.Reduce]) -> View:
-    """MEAN, SUM and REDUCE_MAX: a window of one row, along what is reduced."""
+    """Lowers MEAN, SUM or REDUCE_MAX to a window of one row, along what is reduced."""
     source, axes, op = context.view(call.operands[0]), call.op.axes, call.op
     kept = [axis for axis in source.order if axis not in axes]
     count = math.prod(source.shape[axis] for axis in axes)

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products of bytes, and the contraction that any matrix product is."""
+"""Lowers convolutions and matrix products of bytes, and builds any matrix product's contraction."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,10 @@ _EDGES = 1.3  # a filter reads about this much more than it makes
 
 
 def multiply(context: Context, left: View, right: View, dtype: str, **rest: Any) -> View:
-    """[..., M, K] by [..., K, N], into a new buffer. Each row of an operand is one run."""
+    """Multiplies [..., M, K] by [..., K, N] into a new buffer, and returns its view.
+
+    Each row of an operand is one run of bytes.
+    """
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     (rows, depth), units = left.shape[-2:], right.shape[-1]
     result = context.fresh(dtype, (*batch, rows, units))
@@ -74,7 +77,10 @@ def convolution(context: Context, call: ops.Call[ops.Convolution]) -> View:
 
 
 def _groups(context: Context, weights: View, inputs: int, depthwise: bool) -> list[Group]:
-    """Several of a grouped convolution's may share a pass, with zeros between them."""
+    """Splits a convolution's channels and weights into the groups that run one at a time.
+
+    Several of a grouped convolution's own groups may share a pass, with zeros between them.
+    """
     _, width, depth, outputs = weights.shape
     count, units = inputs // depth, outputs * depth // inputs  # of groups, and outputs in each
     step = count if depthwise else 1
@@ -92,7 +98,10 @@ def _groups(context: Context, weights: View, inputs: int, depthwise: bool) -> li
 
 
 def _is_worth_repeating(call: ops.Call[ops.Convolution], weights: View, config: Config) -> bool:
-    """With a depth multiplier: whether to repeat each channel, and then filter each by itself."""
+    """Returns whether a depth multiplier is best met by repeating each channel first.
+
+    Each repeated channel is then filtered by itself.
+    """
     (height, width, _, outputs), source = weights.shape, call.operands[0]
     inputs = source.shape[call.op.channel_axis]
     if inputs in (1, outputs):  # one channel makes a first layer, which has better forms
@@ -118,9 +127,10 @@ def _repeat_channels(context: Context, source: View, target: View) -> None:
 def _groups_at_once(
     width: int, count: int, depth: int, units: int, config: Config
 ) -> tuple[int, int]:
-    """The passes for a line of the window, and the groups that share them.
+    """Returns the passes for a line of the window, and how many groups share them.
 
-    That is enough to fill the columns; or all, as a line is one run only with every channel.
+    Either enough groups share to fill the columns, or all do, as a line is one run of bytes only if
+    it has every channel.
     """
     few = max(config.cols // units, 1)
     passes = width * -(-few * depth // config.rows)
@@ -130,15 +140,18 @@ def _groups_at_once(
 
 
 def arithmetic(context: Context, call: ops.Call[Any], weights: View) -> tuple[View, dict[str, Any]]:
-    """The weights, less their zero points if they are constants, and a contraction's settings.
+    """Returns the weights, less their zero points if constant, and a contraction's settings.
 
-    Outputs lie along their last axis. An int32 result takes the sums as they are.
+    Outputs lie along the last axis of the weights. An int32 result takes the sums as they are.
     """
     node, (source, right, *bias), result = call.node, call.operands, call.result
     outputs, raw = weights.shape[-1], result.dtype == "int32"
 
     def counting(tensor: Tensor) -> tuple[Array, Array]:
-        """A product of plain int8, as `tpu.matmul` makes, needs no scales."""
+        """Returns a tensor's scales and zero points.
+
+        A product of plain int8, as `tpu.matmul` makes, needs no scales.
+        """
         if raw and tensor.dtype == "int8" and tensor.quantization is None:
             return np.ones(1), np.zeros(1, int)
         return quantization.scales_and_zeros(node, tensor)
@@ -176,6 +189,9 @@ def arithmetic(context: Context, call: ops.Call[Any], weights: View) -> tuple[Vi
 
 
 def has_four_bits(weights: View) -> bool:
-    """An estimate's weights are all zeros, which stand for any bytes."""
+    """Returns whether the weights are constants that fit in four bits.
+
+    Weights that are all zeros do not count, as an estimate has those stand for any bytes.
+    """
     values = weights.array
     return weights.is_constant and -8 <= values.min() <= values.max() <= 7 and bool(values.any())

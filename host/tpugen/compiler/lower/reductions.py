@@ -1,4 +1,4 @@
-"""What the vector unit works out along axes."""
+"""Lowers what the vector unit works out along axes: reductions, softmax and searches."""
 
 import contextlib
 import functools
@@ -47,7 +47,7 @@ def softmax(context: Context, call: ops.Call[ops.Softmax], x: Lazy) -> Lazy:
 
 
 def search(context: Context, call: ops.Call[ops.Search], x: Lazy) -> Lazy:
-    """The least index that holds the extreme, or a NaN; or with `last`, the greatest."""
+    """Finds the least index that holds the extreme or a NaN, or with `last` the greatest."""
     x, axis = context.once(x), call.op.axis % len(x.shape)
     extreme = reduced(context, x, [axis], _extreme(isinstance(call.op, ops.ArgMax)))
     indices = np.arange(x.shape[axis], dtype=np.int32)
@@ -65,7 +65,10 @@ def search(context: Context, call: ops.Call[ops.Search], x: Lazy) -> Lazy:
 
 
 def reduced(context: Context, source: Lazy, axes: Sequence[int], how: Reduction) -> Lazy:
-    """The axes stay, with a size of 1. The result is an fp32, or an integer of 32 bits."""
+    """Reduces `source` along `axes`, which stay with a size of 1.
+
+    The result is an fp32, or an integer of 32 bits.
+    """
     if source.dtype == "uint32":
         flip = integers.TOP * (how is not Reduction.SUM)
         total = reduced(
@@ -85,7 +88,10 @@ def reduced(context: Context, source: Lazy, axes: Sequence[int], how: Reduction)
 
 
 def _along_last(context: Context, source: Lazy, how: Reduction) -> Lazy:
-    """Lanes and sublanes never meet, so a long axis is dealt out to them, and reduced twice."""
+    """Reduces `source` along its last axis, which it drops.
+
+    Lanes and sublanes never meet, so a long axis is dealt out to them, and reduced twice.
+    """
     (*others, length), lanes = source.shape, max(context.config.vector_lanes, 1)
     if length == 1:
         return source.through(lambda x: x[..., 0])

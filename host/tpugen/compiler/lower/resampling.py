@@ -1,4 +1,4 @@
-"""Operators whose results take lines of their operand in some order: resizing, and mirrors."""
+"""Lowers resizing and mirrors, whose results take lines of their operand in some order."""
 
 import itertools
 from collections import defaultdict
@@ -17,7 +17,7 @@ from tpugen.compiler.lower.context import Context
 
 
 def mirrored(context: Context, call: ops.Call[ops.Pad]) -> Lazy:
-    """Any padding that repeats the operand's own values."""
+    """Lowers any padding that repeats the operand's own values."""
     call.op.check(call)
     source = context.view(call.operands[0])
     target, cuts = context.target(call.result, source.order), []
@@ -31,7 +31,10 @@ def mirrored(context: Context, call: ops.Call[ops.Pad]) -> Lazy:
 
 
 def bilinear(context: Context, call: ops.Call[ops.ResizeBilinear]) -> Lazy:
-    """An axis at a time, and rounded only after both. Lines with the same shares go together."""
+    """Lowers a bilinear resize an axis at a time, and rounds only after both.
+
+    Lines that blend their inputs in the same shares go together.
+    """
     call.op.check(call)
     source = context.view(call.operands[0])
     for axis, dtype in ((1, "int32"), (2, call.result.dtype)):
@@ -54,7 +57,7 @@ def bilinear(context: Context, call: ops.Call[ops.ResizeBilinear]) -> Lazy:
 
 
 def _progressions(rows: Array) -> Iterator[Array]:
-    """The columns of some rows after others, such that each column changes by equal steps."""
+    """Cuts `rows` into runs whose columns change by equal steps, and yields each run's columns."""
     while len(rows):
         bends = np.flatnonzero(np.diff(rows, 2, axis=0).any(axis=1))
         count = bends[0] + 2 if len(bends) else len(rows)
@@ -63,7 +66,7 @@ def _progressions(rows: Array) -> Iterator[Array]:
 
 
 def _taken(view: View, places: Sequence[Array]) -> View:
-    """Those indices of each of its first axes, which change by equal steps."""
+    """Returns the view at `places`, which has evenly spaced indices for each of its first axes."""
     shape, strides, skip = list(view.shape), list(view.strides), 0
     for axis, own in enumerate(places):
         skip += int(own[0]) * strides[axis]

@@ -1,4 +1,4 @@
-"""Which of the core's units, if any, takes an operator, and the rule that lowers it."""
+"""Decides which of the core's units, if any, takes an operator, and which rule lowers it."""
 
 import functools
 from collections.abc import Callable
@@ -35,7 +35,10 @@ from tpugen.spec.formats import TYPES
 
 
 def rule_for(call: ops.Call, config: Config) -> Rule | None:
-    """None leaves it to the host. What only the device can do is refused if the core cannot."""
+    """Returns the rule that lowers `call`, or None to leave it to the host.
+
+    An operator that only the device can run is refused if this core cannot run it.
+    """
     op, slides = call.op, isinstance(call.op, ops.Convolution)
     if isinstance(op, ops.Product) and not call.result.is_real:
         return products.convolution if slides else products.matmul
@@ -84,7 +87,10 @@ def _look_up(call: ops.Call, config: Config) -> Rule | None:
 
 
 def _moving(call: ops.Call, config: Config) -> Rule | None:
-    """Every core moves bytes forwards. The rest takes the vector unit."""
+    """Returns the rule for an operator that only moves data, or None if the core has none.
+
+    Every core moves bytes forwards. The rest takes the vector unit.
+    """
     op, tensors = call.op, [t for t in (*call.operands, call.result) if t.data is None]
     backwards = isinstance(op, ops.Slice) and any((own.step or 1) < 0 for own in op.slices)
     suits = all(tensor.is_bytes for tensor in tensors) and not backwards

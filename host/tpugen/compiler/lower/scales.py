@@ -1,4 +1,4 @@
-"""Between quantised and real values on the vector unit, with the same roundings as on the host."""
+"""Converts between quantised and real values on the vector unit, rounding as the host does."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def real(context: Context, tensor: Tensor) -> Lazy:
 
 
 def quantized(context: Context, source: Lazy, tensor: Tensor, *, ties_to_even: bool) -> Lazy:
-    """As that tensor's bytes. NaN becomes the zero point."""
+    """Returns `source` quantised to the bytes of `tensor`. NaN becomes the zero point."""
     low, high = integers.RANGES[tensor.dtype]
 
     def value(x: Value, scale: Value, zero: Value) -> Value:

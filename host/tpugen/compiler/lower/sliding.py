@@ -15,7 +15,7 @@ from tpugen.compiler.lower.context import Context, innermost
 
 
 class Group(NamedTuple):
-    """Some input channels, the output channels that they feed, and their weights."""
+    """Holds some input channels, the output channels that they feed, and their weights."""
 
     inputs: slice
     outputs: slice
@@ -24,7 +24,10 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class _Phase:
-    """Every so many outputs along an axis, which see every so many inputs. Tap −1 is a zero."""
+    """Describes every so many outputs along an axis, which see every so many inputs.
+
+    A tap of −1 stands for a weight of zero.
+    """
 
     inputs: slice
     outputs: slice
@@ -57,9 +60,10 @@ def _transposed(axis: Axis) -> Iterator[_Phase]:
 def slide(
     context: Context, call: Call[ops.Sliding], image: View, groups: list[Group], **settings: Any
 ) -> tuple[View, Iterator[Contraction]]:
-    """The result's place, and the kernels that fill it. Arrays among `settings` are by output.
+    """Returns the place of a sliding operator's result, and the kernels that fill it.
 
-    `image` is the input, with its channels as a run. Floats give their sums, in fp32.
+    `image` is the input, with its channels as a run. Each array among `settings` has an entry for
+    each output channel. Floats give their sums, in fp32.
     """
     axes = axes_of(call, groups[0].weights.shape[:2], groups[-1].outputs.stop)
     order = innermost(range(len(call.result.shape)), call.op.channel_axis)

@@ -1,4 +1,4 @@
-"""TFLite Micro's softmax of bytes and of int16, bit for bit, in the vector unit's integers."""
+"""Lowers TFLite Micro's softmax of bytes and int16, bit for bit, to the vector unit's integers."""
 
 import numpy as np
 
@@ -44,7 +44,10 @@ def softmax(context: Context, call: ops.Call[ops.Softmax]) -> Lazy:
 
 
 def _reciprocal(total: Value) -> Value:
-    """In Q0.31, of the number from 1 to 2 that has its bits, by three Newton steps."""
+    """Returns the reciprocal of the number from 1 to 2 that has the bits of `total`.
+
+    The result is in Q0.31, and is found by three Newton steps.
+    """
     half = total << subtract(31, bit_length(total))
     estimate = add(multiply_fixed(half, round(-32 / 17 * _ONE)), round(48 / 17 * _ONE))
     for _ in range(3):

@@ -16,16 +16,20 @@ from tpugen.spec.config import Config
 
 
 def with_every_output(graph: Graph, config: Config) -> Graph:
-    """But for a quantised graph's floats, on a core that leaves those to the host."""
+    """Returns the graph with the result of each node as an output too.
+
+    A quantised graph's floats are left out, on a core that leaves those to the host.
+    """
     made, floats_too = map(graph.result, graph.nodes), is_real(graph) or config.bf16
     names = tuple(tensor.name for tensor in made if floats_too or not tensor.is_float)
     return dataclasses.replace(graph, outputs=names + graph.outputs)
 
 
 def split_graph(graph: Graph, config: Config) -> Iterator[tuple[Graph, bool]]:
-    """Each stage's graph, and whether it is the device's. Every node goes as early as it can.
+    """Yields each stage's graph, and whether the device runs it.
 
-    An extreme of a whole batch gets a stage of its own, as the runtime must attend to it.
+    Every node goes as early as it can. An extreme of a whole batch gets a stage of its own, as the
+    runtime must attend to it.
     """
     turns: dict[str, int] = {}  # the host has the even ones
     keys, watched = [], watched_by_host(graph)

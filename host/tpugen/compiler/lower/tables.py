@@ -1,4 +1,4 @@
-"""Indexing: look-ups for the SparseCore, or for one computed index a copy by the DMA."""
+"""Lowers indexing to look-ups for the SparseCore, or for one computed index to a DMA copy."""
 
 import math
 from typing import Any
@@ -23,7 +23,7 @@ LIMITS = (
 
 
 def fits(call: ops.Call, config: Config) -> bool:
-    """Whether the SparseCore can do it."""
+    """Returns whether the SparseCore can do this gather or scatter."""
     table, indices, *_ = call.operands
     entries = table.shape[call.op.axis if isinstance(call.op, ops.Gather) else 0]
     return (
@@ -36,7 +36,10 @@ def fits(call: ops.Call, config: Config) -> bool:
 
 
 def takes_one(call: ops.Call) -> bool:
-    """Whether the DMA can: it gathers one entry of a computed table, and cannot fault."""
+    """Returns whether the DMA can do this gather.
+
+    It can if the gather takes one entry of a computed table, and cannot fault.
+    """
     table, indices, *_ = call.operands
     op = call.op
     plain = isinstance(op, ops.Gather) and op.outside == "clip" and not (op.axis or op.bag)
@@ -45,7 +48,7 @@ def takes_one(call: ops.Call) -> bool:
 
 
 def only_indexed(context: Context, tensor: Tensor) -> bool:
-    """Whether weight memory is the only place that it is needed in."""
+    """Returns whether the tensor is needed only in weight memory, as a table."""
     readers = context.readers[tensor.name]
     return bool(readers) and all(
         node
@@ -60,14 +63,14 @@ def only_indexed(context: Context, tensor: Tensor) -> bool:
 
 
 def only_gathered(context: Context, tensor: Tensor) -> bool:
-    """Whether a loop may keep one table of it for all its turns."""
+    """Returns whether a loop may keep one table of the tensor for all its turns."""
     calls = [ops.Call.of(context.graph, node) for node in context.readers[tensor.name] if node]
     gathers = all(isinstance(call.op, ops.Gather) and not takes_one(call) for call in calls)
     return gathers and only_indexed(context, tensor)
 
 
 def as_table(view: View) -> View:
-    """Makes a new buffer one in weight memory, with an entry for each index of the first axis."""
+    """Turns a new buffer into a table in weight memory, whose entries lie along its first axis."""
     view.buffer.space = Space.WEIGHTS
     return view.reshaped(view.shape[0], -1)
 
@@ -98,7 +101,7 @@ def _one_entry(context: Context, source: Tensor, index: Tensor) -> Lazy:
 
 
 def _offset(context: Context, whole: View, index: Tensor, count: int) -> View:
-    """In bytes, of so many entries from that index on, or else of the nearest that there are."""
+    """Returns the offset in bytes of `count` entries from `index` on, clipped so that all exist."""
     chosen = context.apply(
         lambda n: integers.clip(n, 0, whole.shape[0] - count), context.lazy(index)
     )
@@ -107,7 +110,10 @@ def _offset(context: Context, whole: View, index: Tensor, count: int) -> View:
 
 
 def update(context: Context, call: ops.Call[ops.Update]) -> Lazy:
-    """State that nothing else reads is changed where it lies."""
+    """Lowers an update of a table's entries to a copy by the DMA.
+
+    State that nothing else reads is changed where it lies.
+    """
     call.op.check(call)
     (table, entries, start), dtype = call.operands, call.result.dtype
     is_replaced = context.graph.state.get(table.name) == call.result.name
@@ -120,7 +126,7 @@ def update(context: Context, call: ops.Call[ops.Update]) -> Lazy:
 
 
 def scatter(context: Context, call: ops.Call[ops.Scatter]) -> View:
-    """Gives a table. It is the operand's, if nothing reads that later."""
+    """Lowers a scatter, and returns its table: the operand's own, if nothing reads that later."""
     source, indices, updates = call.operands
     table = context.tables.get(source.name)
     if table is None or not _may_change(context, table, call.node):
@@ -133,7 +139,10 @@ def scatter(context: Context, call: ops.Call[ops.Scatter]) -> View:
 
 
 def _may_change(context: Context, table: View, node: Node) -> bool:
-    """The host knows that an input has changed only if an output is in its place."""
+    """Returns whether the scatter `node` may change `table` where it lies.
+
+    The host knows that an input has changed only if an output is in its place.
+    """
     if table.is_constant or context.readers[node.inputs[0]][-1] is not node:
         return False
     if table.buffer.role is Role.SCRATCH:
@@ -143,7 +152,7 @@ def _may_change(context: Context, table: View, node: Node) -> bool:
 
 
 def _last_version(context: Context, name: str) -> str | None:
-    """The output, if any, that scatters would make of this table where it lies."""
+    """Returns the output, if any, that scatters would make of this table where it lies."""
     if (last := context.readers[name][-1]) is None:
         return name
     follows = isinstance(last.op, ops.Scatter) and last.inputs[0] == name
@@ -167,7 +176,7 @@ def _indices(context: Context, tensor: Tensor) -> View:
 
 
 def table_of(context: Context, tensor: Tensor, axis: int) -> View:
-    """With that axis first."""
+    """Returns the tensor as a table in weight memory, with `axis` first."""
     if axis == 0 and tensor.name in context.tables:
         return context.tables[tensor.name]
     if tensor.data is None:

@@ -1,1 +1,1 @@
-"""Where each buffer lies, and the ways to cut each kernel so that its pieces fit."""
+"""Decides where each buffer lies, and how to cut each kernel so that its pieces fit."""

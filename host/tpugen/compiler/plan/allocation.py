@@ -32,7 +32,10 @@ Lives = dict[Buffer, range]  # each from the first kernel that needs it to the l
 
 @dataclass(frozen=True)
 class Deployment:
-    """What a program may count on if it is only ever run from Python. No image holds such a one."""
+    """Says what a program may count on if it is only ever run from Python.
+
+    No image holds such a program.
+    """
 
     far_state: bool = False  # its state lies at far addresses, if the core has them
     far_edges: bool = False  # and so do all its inputs and outputs
@@ -101,7 +104,10 @@ def _in_turn(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
 
 
 def _lives(kernels: list[Kernel]) -> Lives:
-    """A buffer that is used both inside a loop and outside it lasts for all of the loop."""
+    """Returns the range of kernels for which each buffer must keep its place.
+
+    A buffer that is used both inside a loop and outside it lasts for all of the loop.
+    """
     lives: Lives = {}
     loops = []
     for turn, kernel in enumerate(kernels):
@@ -119,7 +125,10 @@ def _lives(kernels: list[Kernel]) -> Lives:
 
 
 def _place_in_buffer(lives: Lives, kernels: list[Kernel], config: Config) -> list[list[Buffer]]:
-    """Each at the lowest address that is free for as long as it lives."""
+    """Puts each buffer that fits at the lowest address that is free for as long as it lives.
+
+    It returns the buffers that lie in the unified buffer during each kernel.
+    """
     # A product of floats reads its left operand again for each few columns, so those come first.
     products = (k for k in flattened(kernels) if isinstance(k, Contraction) and k.is_float)
     reused = buffers(product.source for product in products)
@@ -138,7 +147,7 @@ def _place_in_buffer(lives: Lives, kernels: list[Kernel], config: Config) -> lis
 
 
 def _tiles_finely(kernel: Kernel) -> bool:
-    """Whether it can do with the little scratch that `_make_room` leaves it."""
+    """Returns whether the kernel can do with the little scratch that `_make_room` leaves it."""
     return isinstance(kernel, Contraction) and not (kernel.is_float or kernel.epilogue)
 
 
@@ -149,7 +158,7 @@ def _ceiling(kernel: Kernel, config: Config) -> int:
 
 
 def _make_room(kernel: Kernel, live: list[Buffer], config: Config) -> Iterator[Buffer]:
-    """Evicts the largest until the kernel has its scratch space."""
+    """Evicts the largest buffers, and yields each, until the kernel has its scratch space."""
     while len(_largest_gap(live, config)) < _least_scratch(kernel, config):
         residents = (buffer for buffer in live if buffer.space is Space.UNIFIED)
         evicted = max(residents, key=lambda own: (own.role is not Role.STRIPE, own.nbytes))
@@ -158,12 +167,12 @@ def _make_room(kernel: Kernel, live: list[Buffer], config: Config) -> Iterator[B
 
 
 def side_scratch(config: Config) -> int:
-    """For the vector unit's part of an `Overlap`."""
+    """Returns the bytes of scratch for the vector unit's part of an `Overlap`."""
     return config.buffer_bytes // 8
 
 
 def _least_scratch(kernel: Kernel, config: Config) -> int:
-    """Enough for tiles of a useful size, and always for the smallest."""
+    """Returns enough bytes of scratch for tiles of a useful size, and always for the smallest."""
     if isinstance(kernel, Overlap):
         own = _least_scratch(kernel.body[0], config)
         return max(own, side_scratch(config)) + side_scratch(config)
@@ -183,7 +192,10 @@ def _least_scratch(kernel: Kernel, config: Config) -> int:
 
 
 def useful_scratch(kernel: Contraction, on_host: Callable[[View], bool], config: Config) -> int:
-    """For tiles of the source whose passes outlast the loading of weights, if any such fit."""
+    """Returns the bytes for tiles of the source whose passes outlast the loading of weights.
+
+    It returns 0 if no such tiles fit, or if the source is not on the host.
+    """
     height, width, _ = kernel.outputs.shape
     vectors = math.ceil(1.5 * config.ridge)
     cols = min(width, max(math.isqrt(vectors - 1) + 1, -(-vectors // height)))
@@ -223,9 +235,10 @@ def _first_fit(
 def _place_on_host(
     lives: Lives, exposed: list[Buffer], turns: int, base: int = 0, step: int = PROGRAM_ALIGNMENT
 ) -> tuple[bytes, int]:
-    """Constants, then what the host uses, then the scratch that found no room in the buffer.
+    """Places constants, then what the host uses, then scratch that found no room in the buffer.
 
-    Each starts at a multiple of `step`, and equal constants are stored once.
+    Each starts at a multiple of `step`, and equal constants are stored once. It returns the
+    contents of the constants, and the number of bytes used in all.
     """
     constants, places = bytearray(), dict[bytes, int]()
     for buffer in (buffer for buffer in lives if buffer.role is Role.CONSTANT):
@@ -253,7 +266,10 @@ def _spilled(lives: Lives) -> list[Buffer]:
 
 
 def _place_in_cmem(lives: Lives, turns: int, room: int, config: Config) -> int:
-    """Puts the spilled scratch that fits in that `room` at CMEM's end. Returns the bytes before."""
+    """Puts the spilled scratch that fits in `room` at the end of CMEM.
+
+    It returns the number of bytes that are left before that scratch.
+    """
     residents, end = [list[Buffer]() for _ in range(turns)], 0
     room -= room % (step := max(cmem.word_bytes(config), PROGRAM_ALIGNMENT))
     for buffer in _spilled(lives):

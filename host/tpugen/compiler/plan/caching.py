@@ -17,9 +17,10 @@ _MARGIN = Fraction(9, 8)  # as a plan may store some weights twice, or with zero
 
 @dataclass(frozen=True)
 class Cached:
-    """`shares` has the part of each constant that is copied to CMEM's `rows`, if any is.
+    """Says which weights and tables CMEM holds.
 
-    `tables` has the first row of each computed table that lies in CMEM alone.
+    `shares` has the part of each constant that is copied to CMEM's `rows`, if any is. `tables` has
+    the first row of each computed table that lies in CMEM alone.
     """
 
     shares: dict[Buffer, Fraction] = field(default_factory=dict)
@@ -28,7 +29,9 @@ class Cached:
 
 
 class Caching:
-    """Weights go first if they all fit. Otherwise activations do, as their room is used again.
+    """Shares CMEM out between weights, tables and activations.
+
+    Weights go first if they all fit. Otherwise activations do, as their room is used again.
 
     On `paired` cores, the weights are spread over both CMEMs, and each has its own activations.
     """
@@ -47,14 +50,17 @@ class Caching:
                 seen.add(weights)
 
     def room_for_activations(self) -> int:
-        """Bytes at the end of CMEM."""
+        """Returns the bytes at the end of CMEM that activations may take."""
         wanted = math.ceil(self._sizes.total() * self._pitch / self._cores)
         if wanted > self._config.cmem_bytes:
             return self._config.cmem_bytes
         return max(self._config.cmem_bytes - math.ceil(wanted * _MARGIN), 0)
 
     def choose(self, free_bytes: int, exposed: Iterable[View]) -> Cached:
-        """For the start of CMEM. Weights that meet the fewest vectors stall the array the most."""
+        """Chooses the weights and the tables for the `free_bytes` at the start of CMEM.
+
+        Weights that meet the fewest vectors go first, as they stall the array the most.
+        """
         free, shares, tables = free_bytes // self._pitch * self._cores, {}, {}
         for buffer in sorted(self._sizes, key=self._vectors.__getitem__):
             if free > 0 and (size := self._sizes[buffer]):
@@ -77,7 +83,7 @@ class Caching:
 
 
 def _stream_rows(kernel: Contraction, config: Config) -> int:
-    """Roughly, of all that it reads from weight memory."""
+    """Returns roughly how many rows the contraction reads from weight memory."""
     groups = -(-len(kernel.outputs.cs) // config.cols)
     taps = 0 if kernel.is_pushed else kernel.weights.size // kernel.weights.shape[-1]
     size = kernel.weights.itemsize if kernel.is_float else kernel.terms

@@ -17,7 +17,7 @@ _LEAST_GAIN = 0.01  # the rough count cannot tell less
 
 
 class _Way(NamedTuple):
-    """The best for some of the first kernels. Those from `start` on are its last chain."""
+    """Holds the best way to run some of the first kernels. Its last chain begins at `start`."""
 
     cycles: float
     start: int
@@ -52,7 +52,10 @@ def in_stripes(stage: Kernels, config: Config, sketch: bool = False) -> Kernels:
 
 
 def _is_plain(kernel: Kernel) -> TypeGuard[Contraction]:
-    """Whether it is one of bytes and constant weights, whose every output sees some input."""
+    """Returns whether a kernel is a contraction of bytes and constant weights that can be striped.
+
+    Each of its outputs must see some input.
+    """
     if (
         not isinstance(kernel, Contraction)
         or kernel.is_float
@@ -66,7 +69,10 @@ def _is_plain(kernel: Kernel) -> TypeGuard[Contraction]:
 
 
 def _chain(kernels: list[Kernel], numbers: range, users: dict[Buffer, set[int]]) -> Chain | None:
-    """Those kernels, if the others of them alone read what each but the last makes, as it lies."""
+    """Returns the kernels at `numbers` as a chain, or None if they do not form one.
+
+    What each kernel but the last makes must be read only by the others, and just as it lies.
+    """
     own = [k for n in numbers if _is_plain(k := kernels[n])]
     if len(own) < len(numbers) or len({kernel.batch for kernel in own}) > 1:
         return None

@@ -16,7 +16,10 @@ _INSTRUCTION_CYCLES = 8  # to set a bundle or a stream
 
 @dataclass(frozen=True)
 class Task:
-    """The target is the last stream. `room` is the bytes that a tile on the host may take."""
+    """Describes a map, for the choice of its loops.
+
+    The target is the last stream. `room` is the bytes that a tile on the host may take.
+    """
 
     axes: tuple[Axis, ...]
     reduced: Axis | None
@@ -30,7 +33,10 @@ class Task:
 
 @dataclass(frozen=True)
 class Nest:
-    """`inner` has the steps, the rows and the columns, and `tile` their counts in a VECTOR."""
+    """Gives a map's axes to loops, and says how large a tile is.
+
+    `inner` has the steps, the rows and the columns, and `tile` their counts in a VECTOR.
+    """
 
     outer: tuple[Axis, ...]
     inner: tuple[Axis, ...]
@@ -39,9 +45,10 @@ class Nest:
     def tiles(
         self, views: Sequence[View], cycles: float, sketch: bool
     ) -> Iterator[tuple[list[View], Times]]:
-        """Those of each stream, for each VECTOR. Only where each of `views` starts matters.
+        """Yields the tile of each stream for each VECTOR, and the times that it stands for.
 
-        A `sketch` has a sample of them, chosen by the `cycles` that all take.
+        Only where each of `views` starts matters. A `sketch` has a sample of the tiles, chosen by
+        the `cycles` that all take.
         """
         axes, counts = (*self.outer, *self.inner), (*[1] * len(self.outer), *self.tile)
         strides = np.array([axis.strides for axis in axes])
@@ -62,7 +69,10 @@ def choose(task: Task) -> Nest:
 
 
 def _nests(task: Task) -> Iterator[Nest]:
-    """Columns must lie side by side. A long run of them can be folded to make rows."""
+    """Yields the ways to give the task's axes to the loops.
+
+    Columns must lie side by side. A long run of them can be folded to make rows.
+    """
     nothing, axes = Axis(1, (0,) * len(task.itemsizes)), list(task.axes)
     runs = axes and all(s in (0, n) for s, n in zip(axes[-1].strides, task.itemsizes, strict=True))
     columns = axes.pop() if runs else nothing
@@ -103,7 +113,7 @@ def _work(task: Task, nest: Nest) -> int:
 
 
 def _staged(task: Task, nest: Nest) -> Iterator[tuple[int, int]]:
-    """For each stream on the host: the runs of bytes in a tile, and the length of each."""
+    """Yields, for each stream on the host, the runs of bytes in a tile and the length of each."""
     for n in (n for n, on_host in enumerate(task.on_host) if on_host):
         runs, length = 1, task.itemsizes[n]
         strides = (abs(axis.strides[n]) for axis in nest.inner)
@@ -116,7 +126,7 @@ def _staged(task: Task, nest: Nest) -> Iterator[tuple[int, int]]:
 
 
 def cycles(task: Task, nest: Nest) -> float:
-    """Roughly. Transfers overlap with the work, but for one tile's."""
+    """Returns the task's rough cycles. All transfers but one tile's overlap with the work."""
     work = _work(task, nest)
     moving = sum(runs * max(length / 8, 4) + 10 for runs, length in _staged(task, nest))
     tiles = math.prod(-(-a.size // n) for a, n in zip(nest.inner, nest.tile, strict=True))

@@ -1,4 +1,7 @@
-"""Other forms of a narrow contraction, which give the same bytes and may fill more of the array."""
+"""Offers other forms of a narrow contraction, which may fill more of the array.
+
+Every form gives the same bytes.
+"""
 
 import dataclasses
 import itertools
@@ -20,7 +23,10 @@ _MOST_PARTS = 32
 
 
 def forms(kernel: Contraction, config: Config) -> Iterator[Form]:
-    """It comes first as it is. The others rearrange constant weights, and add zeros to sums."""
+    """Yields the forms of a contraction, of which the first is the contraction as it is.
+
+    The others rearrange constant weights, and add zeros to sums.
+    """
     if kernel.is_float or kernel.is_pushed or kernel.epilogue or not kernel.shares_weights:
         yield (kernel,)
         return
@@ -34,7 +40,7 @@ def forms(kernel: Contraction, config: Config) -> Iterator[Form]:
 
 
 def folds(kernel: Contraction, config: Config) -> Iterator[Contraction]:
-    """With few output channels, the spare columns can make the next pixels of the row."""
+    """Yields forms for few output channels, whose spare columns make the next pixels of the row."""
     width, channels = kernel.target.shape[-2:]
     if kernel.stride[1] > (1 if kernel.depthwise else len(kernel.window.xs)):
         return
@@ -69,7 +75,10 @@ def _folded(kernel: Contraction, count: int) -> Contraction:
 
 
 def _groups_as_images(kernel: Contraction, config: Config) -> Iterator[Contraction]:
-    """A global pooling has one output for each group, and all of them can share a chunk."""
+    """Yields a form in which each group of channels is an image of its own, if that suits.
+
+    A global pooling has one output for each group, and all of them can share a chunk.
+    """
     (height, _, channels), cols = kernel.outputs.shape, config.cols
     if (
         not kernel.is_uniform
@@ -102,7 +111,7 @@ def _suits_strips(kernel: Contraction, config: Config) -> bool:
 
 
 def _has_short_lines(kernel: Contraction, config: Config) -> bool:
-    """Whether its window would take fewer passes as one run."""
+    """Returns whether the contraction's window would take fewer passes as one run of bytes."""
     lines, width, depth = kernel.window.shape
     if kernel.depthwise or kernel.table or kernel.residual:
         return False
@@ -110,10 +119,10 @@ def _has_short_lines(kernel: Contraction, config: Config) -> bool:
 
 
 def _strips(kernel: Contraction) -> Iterator[Contraction]:
-    """The DMA gathers the strip under each column of outputs, so the whole window is one run.
+    """Yields the parts of a form in which the DMA gathers the strip under each column of outputs.
 
-    The image is transposed: a strip is a row, and a line of the window a pixel. Columns at the
-    edges take only the taps that are not padding.
+    The whole window is then one run of bytes. The image is transposed: a strip is a row, and a line
+    of the window a pixel. Columns at the edges take only the taps that are not padding.
     """
     source, whole = kernel.source, kernel.weights.array
     (height, width, depth), (row_bytes, pixel_bytes) = source.shape[-3:], steps_of(source)
@@ -146,7 +155,10 @@ def _strips(kernel: Contraction) -> Iterator[Contraction]:
 
 
 def _gathered(kernel: Contraction, config: Config) -> Iterator[Contraction]:
-    """The same strips, which the array itself copies into scratch, a few at a time."""
+    """Yields the parts of a form like that of `_strips`, in which the array gathers the strips.
+
+    It copies them into scratch a few at a time.
+    """
     source, (lines, width, depth) = kernel.source, kernel.window.shape
     (down, across), (above, before), pad = kernel.stride, kernel.padding, kernel.pad
     height, columns, batch = source.shape[-3], kernel.outputs.xs, [*map(range, kernel.batch)]
@@ -172,7 +184,10 @@ def _gathered(kernel: Contraction, config: Config) -> Iterator[Contraction]:
 
 
 def passed_on(form: Form) -> View | None:
-    """What its first part leaves in scratch for the second, as each later pair does there."""
+    """Returns what a form's first part leaves in scratch for the second, if anything.
+
+    Each later pair of parts uses the same place.
+    """
     made = form[0].target.buffer
     is_passed = len(form) > 1 and made.role is Role.STRIPE and form[1].source.buffer is made
     return form[1].source if is_passed else None

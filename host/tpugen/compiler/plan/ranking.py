@@ -1,4 +1,4 @@
-"""A rough count of cycles and traffic, which makes a short list of each contraction's plans."""
+"""Counts cycles and traffic roughly, to make a short list of each contraction's plans."""
 
 import dataclasses
 import heapq
@@ -30,7 +30,7 @@ _HIDDEN = 0.25  # of the transfers that outlast a tile, which run on under the k
 
 
 class Pace(NamedTuple):
-    """Of one tile."""
+    """Holds the rough costs of one tile."""
 
     cycles: float  # of its busiest unit
     ends: float  # from the array's first need to the last store, but for the array's own work
@@ -41,7 +41,7 @@ class Pace(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """One of a contraction's forms, by its number, and a tiling for each of its parts."""
+    """Holds one of a contraction's forms, by its number, and a tiling for each of its parts."""
 
     rough_cycles: float
     rough_traffic: float
@@ -50,14 +50,14 @@ class Plan:
     cached: Fraction = Fraction(0)  # the share of its weights that CMEM has
 
     def like(self, kernel: Contraction, config: Config) -> "Plan":
-        """The same, for another kernel of the same shapes."""
+        """Returns the same plan for another kernel of the same shapes."""
         form = next(itertools.islice(forms(kernel, config), self.form, None))
         tilings = (tiling for _, tiling in self.parts)
         return dataclasses.replace(self, parts=tuple(zip(form, tilings, strict=True)))
 
 
 def short_list(kernel: Contraction, scratch_bytes: int, config: Config) -> list[Plan]:
-    """Of those that fit, best first."""
+    """Returns the few best plans that fit in the scratch space, with the best first."""
     plans = []
     for number, form in enumerate(forms(kernel, config)):
         left = scratch_bytes - (between.nbytes if (between := passed_on(form)) else 0)
@@ -70,7 +70,7 @@ def short_list(kernel: Contraction, scratch_bytes: int, config: Config) -> list[
 
 
 def tile_pace(kernel: Contraction, tiling: Tiling, config: Config) -> Pace:
-    """Of its largest tile."""
+    """Returns the rough costs of the tiling's largest tile."""
     return _pace(kernel, tiling, _bundles(kernel), config)
 
 
@@ -94,7 +94,10 @@ def _ranked(
 def _cost(
     kernel: Contraction, tiling: Tiling, bundles: int, config: Config, edges: bool
 ) -> tuple[float, float]:
-    """Each tile's busiest unit, with what cannot overlap at either end; and their traffic."""
+    """Returns a tiling's rough cycles, and the price of its traffic.
+
+    The cycles are those of each tile's busiest unit, with what cannot overlap at either end.
+    """
     (height, width, channels), (rows, cols, depth) = kernel.outputs.shape, tiling.outputs
     *others, images = kernel.batch or (1,)
     whole = _pace(kernel, tiling, bundles, config)
@@ -170,9 +173,9 @@ def _pace(kernel: Contraction, tiling: Tiling, bundles: int, config: Config) -> 
 
 
 def array_cost(kernel: Contraction, images: int, size: YX, config: Config) -> tuple[float, float]:
-    """For so many rows and columns of its outputs, in all their channels, if they wait for none.
+    """Returns the cycles, and the price of the weights, for a part of a contraction's outputs.
 
-    That is its cycles, and the price of its weights.
+    The part has `size` rows and columns, in all the channels, and is taken to wait for nothing.
     """
     channels = len(kernel.outputs.cs)
     beats = depths.row_drain(config, kernel.mode, min(channels, config.cols))
@@ -196,7 +199,7 @@ def array_cost(kernel: Contraction, images: int, size: YX, config: Config) -> tu
 
 
 def transfer_cycles(image: View, shape: Shape, stores: bool, config: Config) -> float:
-    """For so many rows, columns and bytes of an image on the host."""
+    """Returns the cycles to move `shape` rows, columns and bytes of an image on the host."""
     rows, cols, depth = shape
     is_dense = depth == steps_of(image)[1]
     runs, length = (rows, cols * depth) if is_dense else (rows * cols, depth)

@@ -18,9 +18,10 @@ SOON_SETTLED, SLOWLY_SETTLED = 2048, 32_768
 def laps(
     counts: Sequence[int], cycles: float, settling: float, edges: Sequence[int] = ()
 ) -> Iterator[tuple[tuple[int, ...], Times]]:
-    """Of nested loops, whose innermost lap takes about `cycles`.
+    """Yields the laps to keep of nested loops, each with the number of laps that it stands for.
 
-    Each loop keeps `settling` cycles at its start, middle and end, and at least its `edges` laps.
+    An innermost lap takes about `cycles`. Each loop keeps `settling` cycles at its start, middle
+    and end, and at least its `edges` laps.
     """
     axes, cycles = [], max(cycles, 1)
     for count, edge in itertools.zip_longest(counts[::-1], edges[::-1], fillvalue=1):

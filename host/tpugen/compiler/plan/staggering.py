@@ -1,4 +1,4 @@
-"""Variants of a plan that let a layer start before the one before it has drained.
+"""Offers variants of a plan that let a layer start before the layer before it has drained.
 
 A result takes over a hundred cycles to pass a large array and the activation unit, and a token
 stands for a whole instruction. So the last groups of a short layer get instructions of their own,
@@ -14,7 +14,7 @@ from tpugen.spec.config import Config
 
 
 def with_leads(plan: Plan, config: Config) -> Iterator[Plan]:
-    """Its first instructions need only some of the input's channels."""
+    """Yields variants of a plan whose first instructions need only some of the input's channels."""
     kernel, tiling = plan.parts[0]
     if kernel.depthwise:
         yield from with_trails(plan, config)
@@ -26,7 +26,7 @@ def with_leads(plan: Plan, config: Config) -> Iterator[Plan]:
 
 
 def with_trails(plan: Plan, config: Config) -> Iterator[Plan]:
-    """Its last instructions make only some of the output's channels."""
+    """Yields variants of a plan whose last instructions make only some of the output's channels."""
     kernel, tiling = plan.parts[0]
     for depth in _cuts(tiling.outputs[2], config.cols) if _is_whole(plan) else ():
         trailing = dataclasses.replace(tiling, outputs=(*tiling.outputs[:2], depth))
@@ -34,7 +34,7 @@ def with_trails(plan: Plan, config: Config) -> Iterator[Plan]:
 
 
 def _is_whole(plan: Plan) -> bool:
-    """Whether it is a single MATMUL of bytes, on operands that are in the buffer."""
+    """Returns whether the plan is a single MATMUL of bytes, on operands that are in the buffer."""
     (kernel, tiling), *others = plan.parts
     is_single = (tiling.outputs, tiling.taps) == (kernel.outputs.shape, kernel.window.shape)
     return is_single and not others and _is_plain(kernel)
@@ -46,6 +46,6 @@ def _is_plain(kernel: Contraction) -> bool:
 
 
 def _cuts(channels: int, cols: int) -> list[int]:
-    """Before the last group, and before the last half of them."""
+    """Returns where to cut the channels: before the last group, and before the later half."""
     groups = -(-channels // cols)
     return [count * cols for count in sorted({groups - 1, -(-groups // 2)}) if 0 < count < groups]

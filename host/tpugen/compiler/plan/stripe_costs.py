@@ -1,4 +1,4 @@
-"""A rough count of a chain's cycles and its traffic's price, which finds its best stripes."""
+"""Counts a chain's cycles and its traffic's price roughly, to find its best stripes."""
 
 import functools
 import itertools
@@ -31,7 +31,10 @@ class Choice:
 
 @dataclass(frozen=True)
 class _Extent:
-    """A chain's stripes along one axis. For each kernel: the mean that it makes, and the most."""
+    """Describes a chain's stripes along one axis.
+
+    For each kernel, it has the mean length that a stripe makes, and the greatest.
+    """
 
     size: int
     count: int
@@ -40,7 +43,10 @@ class _Extent:
 
 
 class Costs:
-    """Of one chain. Each buffer's `space` says where it would be without any stripes."""
+    """Counts the costs of one chain.
+
+    Each buffer's `space` says where that buffer would be without any stripes.
+    """
 
     def __init__(self, chain: Chain, config: Config) -> None:
         self._chain, self._config, self._last = chain, config, chain.kernels[-1]
@@ -62,7 +68,7 @@ class Costs:
         return min(choices, key=lambda choice: choice.cycles, default=None)
 
     def _in_rooms(self) -> Iterator[Choice]:
-        """For each width, the tallest stripes that fit."""
+        """Yields, for each width, the tallest stripes that fit in the unified buffer."""
         config, chain, (height, width, _) = self._config, self._chain, self._last.outputs.shape
         needs = (useful_scratch(kernel, self._leaves, config) for kernel in chain.kernels)
         room = config.buffer_bytes - max(config.buffer_bytes // 4, *needs)
@@ -84,7 +90,10 @@ class Costs:
                     break
 
     def _kept(self) -> Iterator[Choice]:
-        """Only a chain that waits for the host has anything to gain."""
+        """Yields the choices that keep the chain's tensors whole.
+
+        Only a chain that waits for the host has anything to gain.
+        """
         chain, (height, width, _) = self._chain, self._last.outputs.shape
         source = chain.kernels[0].source
         residents = (buffer for buffer in self._outside if buffer.space is Space.UNIFIED)
@@ -98,11 +107,11 @@ class Costs:
                 yield Choice(self._cycles(striping, down, across), chain, striping)
 
     def _stays(self, buffer: Buffer) -> bool:
-        """Whether it is worth its room in the unified buffer, beside the stripes."""
+        """Returns whether a buffer is worth its room in the unified buffer, beside the stripes."""
         return buffer.role is Role.SCRATCH and buffer.nbytes <= self._config.buffer_bytes // 5
 
     def _leaves(self, view: View) -> bool:
-        """Whether it is on the host, once the chain runs in rooms."""
+        """Returns whether a view is on the host, once the chain runs in stripes."""
         return view.buffer in self._outside and not self._stays(view.buffer)
 
     def _extent_of(self, axis: int, size: int, keeps: bool = False) -> _Extent:
@@ -111,7 +120,10 @@ class Costs:
         return _Extent(size, len(spans), [total / len(spans) for total in totals], longest(spans))
 
     def _cycles(self, striping: Striping, down: _Extent, across: _Extent) -> float:
-        """The array and the buffer's second port overlap within a kernel, or a pair of them."""
+        """Returns the chain's rough cycles in these stripes, plus the price of its traffic.
+
+        The array and the buffer's second port overlap within a kernel, or a pair of them.
+        """
         config, chain = self._config, self._chain
         stripes = -(-self._samples // striping.images) * down.count * across.count
         phases, turns, traffic = list[tuple[float, float]](), 0, 0.0
@@ -139,7 +151,10 @@ class Costs:
         return max(phases[0][1] * 2 / 3 + stripes * array, stripes * port + array / 2) + traffic
 
     def _work_of(self, number: int, images: int, rows: int, cols: int) -> tuple[float, ...]:
-        """For each pixel, in its best form: cycles, results' accesses and the weights' price."""
+        """Returns a kernel's cycles, its results' accesses and its weights' price, for each pixel.
+
+        They are those of the kernel's best form.
+        """
         kernel, config, costs = self._chain.kernels[number], self._config, []
         for form in self._folds(kernel):
             pixels = len(kernel.outputs.xs) // len(form.outputs.xs)
@@ -153,7 +168,7 @@ class Costs:
     def _transfers(
         self, kernel: Contraction, striping: Striping, rows: int, cols: int, slices: list[range]
     ) -> tuple[float, int]:
-        """Their cycles and their bytes."""
+        """Returns the cycles and the bytes of a kernel's transfers in one stripe."""
         on_host = operator.attrgetter("on_host") if striping.keeps else self._leaves
         cycles, nbytes, channels = 0.0, 0, len(slices[0])
         for image in filter(on_host, kernel.images):

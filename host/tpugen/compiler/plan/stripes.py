@@ -18,11 +18,11 @@ Place = Callable[[View, Box], View]  # where that part of an image is
 
 @dataclass(frozen=True)
 class Striping:
-    """A stripe is so many `images`, `rows` and `cols` of the chain's last result.
+    """Cuts a chain's last result into stripes of so many `images`, `rows` and `cols`.
 
-    Within it, a layer and the depthwise one after it take turns on so many `channels`. Where two
-    stripes need the same pixels, each makes them. A chain that `keeps` its tensors whole makes
-    each row once. It gains that its input, of one image, arrives while all its kernels work.
+    Within a stripe, a layer and the depthwise one after it take turns on so many `channels`. Where
+    two stripes need the same pixels, each makes them. A chain that `keeps` its tensors whole makes
+    each row once. Its gain is that its input, of one image, arrives while all its kernels work.
     """
 
     images: int
@@ -33,7 +33,7 @@ class Striping:
 
 
 class Chain:
-    """Each kernel but the last makes an image that only later ones of them read."""
+    """Holds contractions of which each but the last makes an image that only later ones read."""
 
     def __init__(self, kernels: list[Contraction]) -> None:
         self.kernels = kernels
@@ -41,7 +41,7 @@ class Chain:
 
     @functools.cached_property
     def pairs(self) -> list[int]:
-        """The kernels whose result only the next reads, a depthwise one."""
+        """Returns the number of each kernel whose only reader is the next, a depthwise kernel."""
         found: list[int] = []
         for number, (kernel, after) in enumerate(itertools.pairwise(self.kernels)):
             readers = [v for k in self.kernels for v in k.reads if v.buffer is kernel.target.buffer]
@@ -50,19 +50,22 @@ class Chain:
         return found
 
     def slices(self, number: int, channels: int) -> list[range]:
-        """Of that kernel's output channels."""
+        """Returns the ranges of output channels that the kernel `number` makes in turn."""
         whole = self.kernels[number].outputs.cs
         return pieces(whole, channels) if {number, number - 1} & {*self.pairs} else [whole]
 
     def spans(self, axis: int, size: int, keeps: bool = False) -> list[list[range]]:
-        """For each stripe along an axis, what each kernel makes."""
+        """Returns, for each stripe along an axis, the range that each kernel makes."""
         each = [self._needs(axis, part) for part in pieces(self.kernels[-1].outputs[axis], size)]
         for before, own in itertools.pairwise(each) if keeps else ():
             own[:] = (range(a.stop, max(a.stop, b.stop)) for a, b in zip(before, own, strict=True))
         return each
 
     def rooms(self, striping: Striping, pixels: list[int]) -> dict[int, list[int]]:
-        """The bytes of each buffer that a kernel's result takes turns in, for so many pixels."""
+        """Returns, by kernel, the bytes of each buffer that its result takes turns in.
+
+        `pixels` has the most pixels that each kernel makes in a stripe.
+        """
         rooms = {}
         for number in () if striping.keeps else self.makers.values():
             own = self.slices(number, striping.channels)[:2]
@@ -73,7 +76,10 @@ class Chain:
     def striped(
         self, striping: Striping, cycles: float, settling: float
     ) -> Iterator[tuple[Kernel, Times]]:
-        """Kernels that together do the same, in about `cycles`; or a sample of their stripes."""
+        """Yields kernels that together do the chain's work, or those of a sample of its stripes.
+
+        The whole chain takes about `cycles`.
+        """
         first, *others = self.kernels
         if not striping.keeps:
             yield from self._parts(striping, self.spans(0, striping.rows), cycles, settling)
@@ -120,7 +126,10 @@ class Chain:
         image: View,
         box: Box,
     ) -> View:
-        """In one stripe, of which each kernel's `rooms` hold those rows and columns."""
+        """Returns where `box` of an image lies during one stripe.
+
+        Each kernel's `rooms` then hold the rows and columns that `held` gives.
+        """
         maker = self.makers.get(image.buffer, -1)
         if maker not in rooms:
             return image[*index, *box]
@@ -147,7 +156,10 @@ class Chain:
         return spans
 
     def _turns(self, channels: int) -> Iterator[tuple[int, range]]:
-        """The first of a pair stays a slice ahead, so that the second never waits for it."""
+        """Yields the number and the channels of each kernel's turn within a stripe.
+
+        The first of a pair stays a slice ahead, so that the second never waits for it.
+        """
         for number in range(len(self.kernels)):
             own = self.slices(number, channels)
             if number in self.pairs:
@@ -161,19 +173,19 @@ class Chain:
 
 
 def longest(spans: list[list[range]]) -> list[int]:
-    """Of each kernel's."""
+    """Returns the length of each kernel's longest span."""
     return [max(map(len, own)) for own in zip(*spans, strict=True)]
 
 
 def _edge(spans: list[list[range]]) -> int:
-    """How many stripes at either end the image's edge makes smaller."""
+    """Returns how many stripes at either end the image's edge makes smaller."""
     sizes = [list(map(len, own)) for own in spans]
     middle = sizes[len(sizes) // 2]
     return max(sizes.index(middle), sizes[::-1].index(middle))
 
 
 def inputs(kernel: Contraction, axis: int, outputs: range) -> range:
-    """Those under these outputs, less the padding."""
+    """Returns the inputs under these outputs along one axis, less the padding."""
     return overlap(
         kernel.span(axis, outputs, kernel.window[axis]), range(kernel.source.shape[axis - 3])
     )

@@ -1,4 +1,4 @@
-"""The ways to cut a contraction so that each piece fits the accumulators and the scratch space."""
+"""Finds the ways to cut a contraction so that each piece fits the accumulators and the scratch."""
 
 import bisect
 import dataclasses
@@ -17,7 +17,7 @@ from tpugen.spec.config import Config
 
 @dataclass(frozen=True)
 class Tiling:
-    """The largest box of outputs in one chunk, and of taps in one MATMUL.
+    """Gives the largest box of outputs in one chunk, and of taps in one MATMUL.
 
     A chunk may hold several whole `images`, which then share each tile of weights. With a `lead`,
     the first group goes ahead on that many input channels, while the layer before makes the rest.
@@ -31,7 +31,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Tile:
-    """A box of `outputs` in some images of the batch, and the boxes of `taps` that add up to it."""
+    """Holds a box of `outputs` in some images, and the boxes of `taps` that add up to it."""
 
     index: tuple[int | range, ...]
     outputs: Box
@@ -42,7 +42,10 @@ class Tile:
 def tiles(
     kernel: Contraction, tiling: Tiling, cols: int, cycles: float, settling: float
 ) -> Iterator[Tile]:
-    """Each takes about `cycles`. Those are left out that `sampling` lets others stand for."""
+    """Yields a contraction's tiles, each of which takes about `cycles`.
+
+    A tile is left out if `sampling` lets another stand for it.
+    """
     window, batch = kernel.window, kernel.batch
     images = [1] * len(batch[1:]) + [tiling.images] * bool(batch)
     # Each part of the weights has only the addends that its own values need.
@@ -76,7 +79,7 @@ def _boxes(
     settling: float,
     edges: Sequence[int] = (),
 ) -> Iterator[tuple[list[range], Times]]:
-    """The parts of that `shape`. All of them together take about `cycles`."""
+    """Yields the parts of `whole`, each of `shape` at most. Together they take about `cycles`."""
     counts = _counts(whole, shape)
     for place, times in laps(counts, cycles / math.prod(counts), settling, edges):
         parts = zip(whole, shape, place, strict=True)
@@ -84,13 +87,16 @@ def _boxes(
 
 
 def tile_walk(kernel: Contraction, tiling: Tiling, config: Config) -> Walk:
-    """That of its largest tile. The rows of several images can only follow each other down."""
+    """Returns the walk of the tiling's largest tile.
+
+    The rows of several images can only follow each other down.
+    """
     vertical = False if tiling.images > 1 else None
     return walk_of(kernel, tiling.outputs, tiling.taps, config, vertical)
 
 
 def staged_shapes(kernel: Contraction, tiling: Tiling) -> dict[str, Shape]:
-    """Rows, columns and bytes of a tile's share of all that passes through scratch."""
+    """Returns the rows, columns and bytes of a tile's share of all that passes through scratch."""
     (height, width, channels), source, shapes = tiling.outputs, kernel.source, {}
     if source.on_host:
         (rows, cols, depth), (*_, most_rows, most_cols, _) = _reach(kernel, tiling), source.shape
@@ -112,7 +118,10 @@ def staged_shapes(kernel: Contraction, tiling: Tiling) -> dict[str, Shape]:
 
 
 def tilings(kernel: Contraction, scratch_bytes: int, config: Config) -> list[Tiling]:
-    """Those that fit. Only if no whole tile of computed weights does is one cut."""
+    """Returns the tilings that fit in the scratch space.
+
+    A tile of computed weights is cut only if no whole tile fits.
+    """
     parts = ((1, 1, rows) for rows in even_sizes(config.rows, config.rows)[1:])
     whole = _fitting(kernel, _tap_shapes(kernel, config), scratch_bytes, config)
     return list(dict.fromkeys(whole)) or list(_fitting(kernel, parts, scratch_bytes, config))
@@ -154,7 +163,7 @@ def _fitting(
 
 
 def _line_sizes(kernel: Contraction, whole: int, most: int, config: Config) -> list[int]:
-    """The longest lines of outputs that each kind of depthwise window may have."""
+    """Returns the longest lines of outputs that each kind of depthwise window may have."""
     longest = {limit.outputs for limit in windows.limits(config) if kernel.depthwise}
     sizes = (size for n in sorted(longest) for size in (n, -(-whole // -(-whole // n))))
     return [size for size in sizes if size <= most]
@@ -163,7 +172,10 @@ def _line_sizes(kernel: Contraction, whole: int, most: int, config: Config) -> l
 def _batched(
     kernel: Contraction, tiling: Tiling, scratch_bytes: int, config: Config
 ) -> Iterator[Tiling]:
-    """ACTIVATE must be able to take the images for one tall one."""
+    """Yields variants of a tiling in which several whole images share a chunk.
+
+    ACTIVATE must be able to treat the images as one tall image.
+    """
     height, width, _ = kernel.outputs.shape
     if not (kernel.batch and kernel.shares_weights and tiling.outputs[:2] == (height, width)):
         return
@@ -179,7 +191,7 @@ def _batched(
 
 
 def _staged_bytes(shapes: dict[str, Shape]) -> int:
-    """Each has two slots."""
+    """Returns the bytes of scratch that these shapes take, with two slots for each."""
     return 2 * sum(map(math.prod, shapes.values()))
 
 
@@ -193,7 +205,7 @@ def _reach(kernel: Contraction, tiling: Tiling) -> Shape:
 
 
 def even_sizes(whole: int, most: int) -> list[int]:
-    """Sizes up to `most` that cut `whole` evenly, largest first and thinning out."""
+    """Returns sizes up to `most` that cut `whole` evenly, largest first and thinning out."""
     sizes, count = [], -(-whole // most)
     while count < whole:
         sizes.append(-(-whole // count))
@@ -202,9 +214,10 @@ def even_sizes(whole: int, most: int) -> list[int]:
 
 
 def _tap_shapes(kernel: Contraction, config: Config) -> Iterator[Shape]:
-    """Lines go first, then columns, then channels, so that a line always stays one run.
+    """Yields ever smaller boxes of taps for one MATMUL.
 
-    Channels are cut between tiles, which keeps the order of a sum of floats.
+    Lines are cut first, then columns, then channels, so that a line always stays one run. Channels
+    are cut between tiles, which keeps the order of a sum of floats.
     """
     height, width, depth = kernel.window.shape
     if not (kernel.depthwise or has_dense_rows(kernel.source) or kernel.source.on_host):
@@ -219,7 +232,7 @@ def _tap_shapes(kernel: Contraction, config: Config) -> Iterator[Shape]:
 
 
 def _tallest(kernel: Contraction, tiling: Tiling, scratch_bytes: int, config: Config) -> int:
-    """The most rows of `tiling` that fit, or 0."""
+    """Returns the most rows of `tiling` that fit, or 0 if none does."""
 
     def too_large(rows: int) -> bool:
         trial = Tiling((rows, *tiling.outputs[1:]), tiling.taps)

@@ -1,4 +1,4 @@
-"""How a MATMUL walks a box of outputs and a box of taps, and what that costs."""
+"""Describes how a MATMUL walks a box of outputs and a box of taps, and what that costs."""
 
 import functools
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from tpugen.spec.config import Config
 
 @dataclass(frozen=True)
 class Cut:
-    """One axis of the window, in `count` tiles of `size` taps, of which the last has `last`.
+    """Cuts one axis of the window into `count` tiles of `size` taps. The last has `last` taps.
 
     Each tile starts `step` taps after the one before, and takes taps that are `spacing` apart.
     """
@@ -33,7 +33,10 @@ class Cut:
 
     @classmethod
     def phases(cls, taps: int, stride: int) -> "Cut":
-        """Each tile has the taps that read the same inputs, so a stride skips no output."""
+        """Returns a cut in which each tile has the taps that read the same inputs.
+
+        A stride then skips no output.
+        """
         return cls(min(taps, stride), -(-taps // stride), taps // stride or 1, 1, stride)
 
     @property
@@ -48,7 +51,10 @@ class Cut:
 
 @dataclass(frozen=True)
 class Walk:
-    """A line of outputs, and of the window, runs along x, or down y if it is `vertical`."""
+    """Describes the order in which a MATMUL goes through its outputs and its taps.
+
+    A line of outputs, and of the window, runs along x, or down y if it is `vertical`.
+    """
 
     vertical: bool
     across: Cut
@@ -61,7 +67,7 @@ class Walk:
 
     @property
     def axes(self) -> YX:
-        """Those of the image that go across its lines, and along them."""
+        """Returns the image's axis that goes across the walk's lines, and that along them."""
         return (1, 0) if self.vertical else (0, 1)
 
     @property
@@ -70,7 +76,7 @@ class Walk:
 
     @property
     def weight_rows(self) -> int:
-        """In memory."""
+        """Returns the rows that one group's weights take in memory."""
         along = self.along
         halves = (along.count - 1) * -(-along.size // 2) - (-along.last // 2)
         return self.across.taps * (halves if self.packed else along.taps)
@@ -81,7 +87,7 @@ class Walk:
 
     @property
     def reads(self) -> int:
-        """For one group of one image, if no padding is skipped."""
+        """Returns the number of reads for one group of one image, if no padding is skipped."""
         across, along = self.across, self.along
         if not self.filters:
             return across.count * along.count * self.outer * self.inner
@@ -90,11 +96,14 @@ class Walk:
         return lines * (along.count * (self.inner - 1) + along.taps)
 
     def cycles(self, images: int = 1) -> int:
-        """For one group: its reads, or its rows of weights if those are more."""
+        """Returns the cycles for one group: its reads, or its rows of weights if those are more."""
         return max(images * self.reads, self.across.taps * self.along.taps + isa.PARAMETER_ROWS)
 
     def stream(self, weights: Array) -> Array:
-        """The rows of all its tiles, from [y, x, input, output]. Spare taps get zeros."""
+        """Returns the rows of all the walk's tiles, from weights that are [y, x, input, output].
+
+        Spare taps get zeros.
+        """
         lines = weights.swapaxes(0, 1) if self.vertical else weights
         lines = lines.reshape(len(lines), -1, weights.shape[-1])
         cuts = (self.across, self.along)
@@ -110,7 +119,7 @@ class Walk:
 
 
 def _in_nibbles(lines: Array, tile_rows: int) -> Array:
-    """Each tile starts a row."""
+    """Packs two rows of four-bit weights into each row of bytes. Each tile starts a new row."""
     places = np.arange(lines.shape[1])
     firsts = places[places % tile_rows % 2 == 0]
     seconds = lines[:, np.minimum(firsts + 1, places[-1])]  # a tile ignores one beyond its last
@@ -120,7 +129,7 @@ def _in_nibbles(lines: Array, tile_rows: int) -> Array:
 def walk_of(
     kernel: Contraction, outputs: Shape, taps: Shape, config: Config, vertical: bool | None = None
 ) -> Walk:
-    """The cheapest walk, in the given direction if there is one."""
+    """Returns the cheapest walk, in the direction that `vertical` gives unless it is None."""
     if kernel.depthwise:
         limits = windows.limits(config)
         if kernel.maximum:
