@@ -280,3 +280,17 @@ def test_indexing_without_the_sparse_core(fn):
 def test_refusals(fn, message):
     with pytest.raises(InputError, match=message):
         jit(fn, "golden")(eighths(2))
+
+
+def test_a_narrow_constant_that_a_loop_transposes_is_a_left_operand():
+    a = jnp.asarray(np.arange(12).reshape(4, 3), jnp.bfloat16)
+
+    def function(xs):
+        def step(_, x):
+            return None, jnp.matmul(a.T, x, preferred_element_type=jnp.float32)
+
+        return jax.lax.scan(step, None, xs)[1]
+
+    xs = jnp.asarray(np.arange(16).reshape(2, 4, 2), jnp.bfloat16)
+    with jit(function, device="golden") as ours:
+        np.testing.assert_array_equal(ours(xs), function(xs))

@@ -34,9 +34,11 @@ def _format(context: Context, dtype: str) -> Format:
 def _operand(context: Context, source: Lazy, format: Format) -> View:
     """Returns `source` in `format` for the MXU.
 
-    Each of its rows is one run of bytes, but a constant may keep the strides that it has.
+    Each of its rows is one run of bytes, but constant int8 weights keep their strides.
     """
-    if (view := source.view) and view.is_constant and view.dtype == format.dtype.name:
+    view = source.view
+    is_ready = view and view.dtype == format.dtype.name and (view.is_run or format is Format.INT8)
+    if view and view.is_constant and is_ready:
         return view
     if view and view.is_constant:
         data = floats.narrow(view.array.astype(np.float32), format, saturate=True)
