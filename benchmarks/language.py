@@ -23,7 +23,7 @@ MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 TEXT = " ".join(topics["objects"].split())  # "Objects, values and types", of Python's reference
 LARGE = Path(__file__).parents[1] / "examples/language/llama-8b.json"
 # The golden model is faster on a large array, which changes only the order of each sum.
-WIDE = tpugen.Config.preset("llm", rows=128, cols=128, buffer_bytes=32 << 20)
+WIDE = tpugen.Config.preset("llm", rows=128, cols=128, buffer_bytes=32 << 20, host_port_bytes=64)
 SLOW = 150  # MB/s. The array takes a row a cycle, so only a slower memory is int4's limit
 SERVER = {"rows": 128, "cols": 128, "buffer_bytes": 32 << 20, "host_port_bytes": 64}
 SERVER |= {"weight_fifo_rows": 2048, "clock_mhz": 1000, "weight_bandwidth": 64_000}

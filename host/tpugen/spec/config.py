@@ -271,7 +271,7 @@ class Config:
         """Returns the vector unit's lanes: one for each word that an access to the buffer moves."""
         return self.vector * self.banks // 4
 
-    @property
+    @functools.cached_property
     def far_row_bytes(self) -> int:
         """Returns how many bytes of each weight row have far addresses, or 0 if the core has none.
 
