@@ -20,6 +20,8 @@ TEXT = (
 )
 _SHARED = {"vocab_size": 301, "bos_token_id": 0, "eos_token_id": 0, "initializer_range": 0.1}
 _LLAMA = {"num_hidden_layers": 2, "max_position_embeddings": 512, **_SHARED}
+# With these, no greedy choice is a tie within the precision of bf16.
+SEEDS = {"gpt2": 0, "llama": 1, "llama3": 3}
 SMALL = {
     "gpt2": transformers.GPT2Config(n_embd=48, n_head=3, n_layer=2, n_positions=160, **_SHARED),
     "llama": transformers.LlamaConfig(
@@ -75,8 +77,8 @@ def save_small_models(folder: Path) -> None:
     bytes_first = tokenizers.ByteLevelBPETokenizer()
     bytes_first.train_from_iterator([TEXT], 300, special_tokens=["<|endoftext|>"])
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=bytes_first._tokenizer)
-    for seed, (name, config) in enumerate(SMALL.items()):
-        torch.manual_seed(seed)
+    for name, config in SMALL.items():
+        torch.manual_seed(SEEDS[name])
         model = transformers.AutoModelForCausalLM.from_config(config)
         for vector in (each for each in model.parameters() if each.ndim == 1):
             vector += 0.2 * torch.randn_like(vector)  # gains start as ones, and biases as zeros

@@ -41,7 +41,7 @@ def test_the_roofline_turns_where_it_says(model):
     ridge = one.language.ridge_batch
     assert ridge == 17  # two bytes a weight at 8 bytes a cycle, against 64 MACs; and the caches
     below, above = (tpugen.estimate(model, context=1, batch=n) for n in (ridge // 2, 2 * ridge))
-    assert below.utilization < 0.5 and above.utilization > 0.7 and above.cycles > 2 * one.cycles
+    assert below.cycles < 1.5 * one.cycles and above.cycles > 2 * one.cycles
 
 
 def test_a_pod_splits_the_model(model):

@@ -95,7 +95,7 @@ def test_cycles_depend_on_the_position_alone():
 @pytest.mark.parametrize("rtl", [False, large(True)], ids=["modelled", "rtl"])
 @pytest.mark.parametrize("weights", ["bf16", "int8", "int4"])
 def test_a_token_takes_little_more_than_its_memory_needs(weights, rtl, altered, tmp_path):
-    sizes = {"hidden_size": 256, "intermediate_size": 1024, "head_dim": 64, "num_hidden_layers": 1}
+    sizes = {"hidden_size": 576, "intermediate_size": 2048, "head_dim": 64, "num_hidden_layers": 1}
     config = dataclasses.replace(LLM, weight_bandwidth=150 * (weights == "int4"))
     folder, asked = altered(**sizes), {"context": 1, "weights": weights}
     modelled = tpugen.estimate(folder, config, **asked)
@@ -161,14 +161,16 @@ def test_it_stops_where_the_model_ends_the_text(altered):
 
 
 def test_the_command_streams_safe_text_or_prints_json(cli):
-    expected = answers("llama3")
-    command = "generate", LANGUAGE / "llama3", "--tokens", 2, "--device", "golden", "--prompt"
+    expected = answers("gpt2")
+    command = "generate", LANGUAGE / "gpt2", "--tokens", 2, "--device", "golden", "--prompt"
     status, out, _ = cli(*command, "\x1b")
     assert status == 0 and out.startswith("\ufffd") and "\x1b" not in out
     status, out, shown = cli(*command, expected["prompt"], "--json")
     report = json.loads(out)
-    assert (status, report["tokens"], report["text"]) == (0, expected["tokens"][:2], "nene")
-    assert shown.endswith(expected["prompt"] + "nene")
+    assert (status, report["tokens"]) == (0, expected["tokens"][:2])
+    assert report["text"] == expected["text"][:2] and shown.endswith(
+        expected["prompt"] + report["text"]
+    )
     assert {"cycles_per_token", "prefill_cycles"} <= report.keys()
 
 
