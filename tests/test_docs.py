@@ -9,7 +9,7 @@ from benchmarks.models import MODELS, model_file
 from docs import site
 from docs.tables import PAGES, refreshed
 from examples.tflite_writer import Graph, Node, write_tflite
-from tests.common import ROOT
+from tests.common import ROOT, large
 from tpugen.compiler.frontends.jax.control import CONTROL
 from tpugen.compiler.frontends.jax.expansions import EXPANSIONS
 from tpugen.compiler.frontends.jax.primitives import RULES
@@ -27,7 +27,7 @@ def test_tables_agree_with_the_spec(page):
     assert page.read_text() == refreshed(page), "run `make docs`"
 
 
-@pytest.mark.parametrize("size", [8, 16])
+@pytest.mark.parametrize("size", [8, large(16)])
 def test_the_figures_are_those_of_the_benchmark(size, models):
     rows = networks.our_rows(size, size, {name: model_file(name) for name in MODELS})
     for row in rows:

@@ -17,6 +17,7 @@ from tpugen_cosim.board_sim import PRELOADED_BYTES
 from tpugen_synth import BOARDS
 
 SMALL, WITH_SDRAM, WITH_ETHERNET = (BOARDS[n] for n in ("tang-nano-20k", "ulx3s-25f", "ecpix5-85"))
+pytestmark = pytest.mark.system
 DIGIT = np.load(SAMPLES)
 
 
@@ -212,7 +213,7 @@ def test_samples_take_turns_if_the_ram_has_no_room_for_two(tpu):
     np.testing.assert_array_equal(result.outputs.reshape(2, 700, 2), a.astype(int) @ b)
 
 
-@pytest.mark.system
+@pytest.mark.large
 def test_over_ethernet_kws_nearly_keeps_up_with_the_core(models):
     with tpugen.open("board-sim", board=WITH_ETHERNET, ethernet=True) as tpu:
         program = tpugen.compile(models / "kws/model.tflite", tpu.config)

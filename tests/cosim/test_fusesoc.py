@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tpugen
-from tests.common import CONFIGS, DIGITS, TRAIN, large, system
+from tests.common import CONFIGS, DIGITS, TRAIN, large
 from tests.networks import LAYERS, Network, random_network
 from tests.oracle import tflite_micro_tensors
 from tpugen.program import compile_graph
@@ -19,6 +19,8 @@ from tpugen_cosim.fusesoc import write_fusesoc
 from tpugen_cosim.fusesoc.known_answer import KnownAnswer
 from tpugen_cosim.sources import without_first_values
 from tpugen_cosim.toolchain import icarus_folder, verilator
+
+pytestmark = pytest.mark.system
 
 SMALL = CONFIGS["3x5"]
 
@@ -68,7 +70,7 @@ def test_fusesoc_simulates_and_lints_it(cli, tmp_path):
         assert_passes(icarus(tmp_path, language))
 
 
-@pytest.mark.parametrize("config", [system("cramped"), large("8x8")])
+@pytest.mark.parametrize("config", ["cramped", large("8x8")])
 def test_it_passes_in_verilator_from_random_first_values(config, tmp_path):
     write_fusesoc(tmp_path, CONFIGS[config])
     top = tmp_path / "tpugen_top.v"

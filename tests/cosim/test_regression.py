@@ -16,14 +16,17 @@ from tpugen_cosim.native_bench import TESTS
 from tpugen_cosim.shapes import SHAPES
 
 INTEGER_NAMES = names_for(Config())
-ADAPTED = ("wishbone", "ultrascale", "litepcie")
+KINDS = dict.fromkeys(("wishbone", "ultrascale", "litepcie"), large) | {
+    "axi": system,
+    "pcie": system,
+}
 CRAMPED = ("native", "wishbone", "ultrascale")
 
 
 @pytest.mark.parametrize(
     ("name", "config"),
     [
-        *((large if name in ADAPTED else pytest.param)(name, "8x8") for name in INTEGER_NAMES),
+        *(KINDS.get(name, pytest.param)(name, "8x8") for name in INTEGER_NAMES),
         ("native", "cramped"),
         *(system(name, "cramped") for name in CRAMPED[1:]),
         *(large(name, "cramped") for name in INTEGER_NAMES if name not in CRAMPED),

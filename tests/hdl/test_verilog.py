@@ -44,7 +44,7 @@ def assert_is_clean(path):
         ("axi", TRAIN),
         *(large("none", SHAPES[name]) for name in SHAPES if name not in CONFIGS),
         *(large(host, CONFIGS["cramped"]) for host in HOSTS),
-        ("none", Config(rows=32, cols=32)),
+        large("none", Config(rows=32, cols=32)),
     ],
     ids=str,
 )

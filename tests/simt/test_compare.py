@@ -72,7 +72,7 @@ def test_verilog_writes_the_simt_core(cli, tmp_path):
     assert text.count("  gpu_lane lane_") == 2
 
 
-@pytest.mark.system
+@pytest.mark.large
 def test_the_page_has_the_real_figures_and_the_gemm_keeps_to_its_share():
     page, (m, k, n) = PAGE.read_text(), benchmark.GEMM
     with Simt(benchmark.SIMT, benchmark.TPU) as simt:

@@ -93,7 +93,7 @@ def test_cycles_depend_on_the_position_alone():
 
 
 @pytest.mark.parametrize("rtl", [False, large(True)], ids=["modelled", "rtl"])
-@pytest.mark.parametrize("weights", ["bf16", "int8", "int4"])
+@pytest.mark.parametrize("weights", ["bf16", "int8", large("int4")])
 def test_a_token_takes_little_more_than_its_memory_needs(weights, rtl, altered, tmp_path):
     sizes = {"hidden_size": 576, "intermediate_size": 2048, "head_dim": 64, "num_hidden_layers": 1}
     config = dataclasses.replace(LLM, weight_bandwidth=150 * (weights == "int4"))
@@ -119,7 +119,7 @@ def test_int4_on_the_rtl_gives_the_golden_models_logits():
     np.testing.assert_array_equal(*logits)
 
 
-@pytest.mark.parametrize("weights", ["bf16", "int4"])
+@pytest.mark.parametrize("weights", [large("bf16"), "int4"])
 def test_the_weights_go_up_once_and_only_tokens_cross_the_hosts_port(weights, monkeypatch):
     model, moved = network("llama", weights), []
     steps = {0: Step(15, 16), 15: schedule.token_step(15), 16: schedule.token_step(16)}
@@ -155,7 +155,7 @@ def test_it_stops_where_the_model_ends_the_text(altered):
     ending = {"eos_token_id": [0, expected["tokens"][1]]}
     (folder / "generation_config.json").write_text(json.dumps(ending))
     assert (
-        tpugen.generate(folder, expected["prompt"], device="golden").tokens
+        tpugen.generate(folder, expected["prompt"], tokens=4, device="golden").tokens
         == expected["tokens"][:2]
     )
 

@@ -28,7 +28,7 @@ MACS = {"kws": 2_656_768, "vww": 7_489_664, "resnet8": 12_501_632, "anomaly": 26
 
 
 @pytest.mark.parametrize("name", MACS)
-@pytest.mark.parametrize("side", [8, 16, large(32)])
+@pytest.mark.parametrize("side", [8, large(16), large(32)])
 def test_a_model_is_exact_and_within_its_cycles(name, side, models, cli):
     report = run_model(models / name, cli, "--array", f"{side}x{side}")
     (promised, reached), busy = CYCLES[side][name], MACS[name] / side**2
