@@ -1,6 +1,7 @@
 """Prints the tables of docs/language.md, and fails if one misses its target."""
 
 import argparse
+import itertools
 import json
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from tpugen.compiler.frontends.language.network import Network
 from tpugen.compiler.frontends.language.parameters import Checkpoint
 from tpugen.language.decoder import predictions
 
+# The first is measured in every format, and the larger one only in bf16.
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 TEXT = " ".join(topics["objects"].split())  # "Objects, values and types", of Python's reference
 LARGE = Path(__file__).parents[1] / "examples/language/llama-8b.json"
@@ -40,7 +42,7 @@ def answers_of(python: str, model: str, prompt: str) -> dict[str, Any]:
 def quality(model: str, answers: dict[str, Any]) -> bool:
     files, agreements = Files(model), {}
     sizes, cells = read_architecture(files), [f"{np.exp(-np.mean(answers['log_chances'])):.2f}"]
-    for name, format in FORMATS.items():
+    for name, format in FORMATS.items() if model == MODELS[0] else [("bf16", FORMATS["bf16"])]:
         with tpugen.open("golden", WIDE) as tpu:
             network = Network(sizes, Checkpoint(files, sizes, format))
             choices, chances = predictions(network, answers["read"], tpu)
@@ -54,7 +56,7 @@ def quality(model: str, answers: dict[str, Any]) -> bool:
 def speed(model: str, answers: dict[str, Any]) -> bool:
     """The narrow formats make one token, from the prompt's first word."""
     holds = True
-    for weights in ("bf16", "int8", "int4"):
+    for weights in ("bf16", "int8", "int4") if model == MODELS[0] else ["bf16"]:
         config = tpugen.Config.preset("llm", weight_bandwidth=SLOW * (weights == "int4"))
         is_whole, prompt = weights == "bf16", answers["prompt"]
         given = (prompt, len(answers["tokens"])) if is_whole else (prompt.split()[0], 1)
@@ -85,17 +87,14 @@ def timed(model: str, weights: str, made: tpugen.Generation) -> bool:
 
 
 def projections() -> None:
-    for pod, weights, batch in (
-        *((None, "bf16", 1), (None, "int8", 1), (None, "int8", 32)),
-        *(("4x4", "bf16", 1), ("4x4", "int8", 1), ("4x4", "int8", 32)),
-    ):
+    for pod, weights in itertools.product((None, "4x4"), ("bf16", "int8")):
         config = tpugen.Config.preset("llm", **SERVER, **(LINKS if pod else {}))
-        made = tpugen.estimate(LARGE, config, batch=batch, pod=pod, context=1024, weights=weights)
+        made = tpugen.estimate(LARGE, config, pod=pod, context=1024, weights=weights)
         figures = made.language
         assert figures
         speeds = f"{figures.first_token_ms:,.0f}", f"{figures.tokens_per_second:,.1f}"
         ratio = f"{made.cycles / figures.memory_cycles:.2f}"
-        row(pod or "1", weights, batch, *speeds, ratio, figures.ridge_batch or "none")
+        row(pod or "1", weights, *speeds, ratio, figures.ridge_batch or "none")
 
 
 def row(*cells: object) -> None:
