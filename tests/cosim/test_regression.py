@@ -31,7 +31,7 @@ CRAMPED = ("native", "wishbone", "ultrascale")
         *(system(name, "cramped") for name in CRAMPED[1:]),
         *(large(name, "cramped") for name in INTEGER_NAMES if name not in CRAMPED),
         *(pytest.param(name, "pod3x2", marks=pytest.mark.pod) for name in ("native", "pod")),
-        system("native", "edge3x2"),
+        *(system("native", name) for name in ("edge3x2", "train3x2")),
         *(large(name, "pod3x2") for name in NAMES if name not in ("native", "pod")),
     ],
 )
