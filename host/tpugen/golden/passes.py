@@ -67,10 +67,9 @@ class Passes:
 
     def _popped(self, pop: Pop, count: int, rows: int, itemsize: int = 1) -> Bytes:
         """Pops `count` tiles from the weight FIFO, each with `rows` rows of bytes."""
-        packed = self._op.packed
-        tiles = pop(count * (rows + packed >> packed), itemsize)
+        tiles = pop(count * self._op.fifo_rows(Tile(1, rows)), itemsize)
         width = tiles.shape[1]
-        if packed:
+        if self._op.packed:
             tiles = np.hstack([tiles << 4 >> 4, tiles >> 4])
         return tiles.reshape(count, -1, width)[:, :rows]
 

@@ -138,9 +138,8 @@ class WeightMemory:
     def _matrix(self, weights: View, walk: Walk) -> int:
         """Stores a matrix unless it is there already, and returns its first row."""
         array = weights.array
-        if (
-            key := (array.ctypes.data, array.shape, array.strides, array.dtype, walk)
-        ) not in self._matrices:
+        key = array.ctypes.data, array.shape, array.strides, array.dtype, walk
+        if key not in self._matrices:
             (read,) = self.stream(np.zeros((0, 0)), Fraction(0), (walk, array))
             self._matrices[key] = read.first, weights
         return self._matrices[key][0]

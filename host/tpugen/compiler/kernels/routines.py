@@ -69,10 +69,8 @@ def compile_values(
 
     Several `copies` work on different elements, and each fills the slots that the others leave.
     """
-    every, loads = (
-        Value("all", None, tuple(value for value, _ in results)).parts(),
-        dict[View, int](),
-    )
+    every = Value("all", None, tuple(value for value, _ in results)).parts()
+    loads: dict[View, int] = {}
     numbers = {part: number for number, part in enumerate(every)}
 
     def outlined(part: Value) -> tuple:
