@@ -1,9 +1,12 @@
 """Provides what a proof is written with: free inputs, assumptions, rules and a goal."""
 
+import contextlib
+import functools
 import sys
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Iterator
+from types import FrameType, ModuleType
 from typing import Any
+from unittest import mock
 
 from amaranth import Cat, ClockDomain, Fragment, Module, Mux, Signal, Value
 from amaranth.back import rtlil
@@ -24,28 +27,53 @@ class Harness:
         self.m = Module()
         self.rules: dict[str, Value] = {}
         self.goal = Value.cast(0)
+        self.has_few_states = False  # so that listing them all is the quickest proof
         self.begun = self.past(Value.cast(1))  # after the first cycle
         self._inputs: list[Signal] = []
         self._assumptions: list[Value] = []
 
-    def place(self, block: Any, name: str = "block") -> Callable[[str], Value]:
+    def place(self, block: Any, name: str = "block") -> Callable[[str], Any]:
         """Adds the block, and returns a function that finds the block's internal signals.
 
-        A signal is found by its own name, or by that of its variable in `elaborate`.
+        A signal is found by its own name, or by that of its variable in `elaborate`. One in a
+        submodule has a path, such as `splitter.start`.
         """
-        variables: dict[str, Any] = {}
+        variables: dict[int, dict[str, Any]] = {}
 
         def watch(frame: FrameType, event: str, _: object) -> None:
-            if event == "return" and frame.f_code is block.elaborate.__code__:
-                variables.update(frame.f_locals)
+            if event == "return" and frame.f_code.co_name == "elaborate":
+                variables[id(frame.f_locals.get("self"))] = dict(frame.f_locals)
 
         sys.setprofile(watch)
         try:
-            self.m.submodules[name] = fragment = Fragment.get(block, None)
+            self.m.submodules[name] = top = Fragment.get(block, None)
         finally:
             sys.setprofile(None)
-        signals = (s for domain in fragment.statements.values() for s in domain._lhs_signals())
-        return (variables | {signal.name: signal for signal in signals}).__getitem__
+
+        def inside(path: str) -> Any:
+            *parents, own = path.split(".")
+            part = functools.reduce(Fragment.find_subfragment, parents, top)
+            signals = {s.name: s for each in part.statements.values() for s in each._lhs_signals()}
+            return (variables[id(part.origins[0])] | signals)[own]
+
+        return inside
+
+    @contextlib.contextmanager
+    def hollow(self, module: ModuleType, kind: str) -> Iterator[list[Any]]:
+        """Leaves only the ports of each block of that kind that `module` makes meanwhile.
+
+        It gives the list of those blocks. The proof must drive their outputs, and may assume of
+        them only what another proof shows.
+        """
+        made: list[Any] = []
+
+        class Hollow(getattr(module, kind)):  # type: ignore[misc]
+            def elaborate(self, platform: object) -> Module:
+                made.append(self)
+                return Module()
+
+        with mock.patch.object(module, kind, Hollow):
+            yield made
 
     def any(self, shape: ShapeLike = 1) -> Any:
         """Returns a signal that the solver may give a new value in each cycle."""
@@ -93,8 +121,12 @@ class Harness:
 
         Each lemma is a condition and its `when`, as for `rule`.
         """
-        for number, (condition, when) in enumerate(lemmas):
-            self.rule(f"lemma {number} holds", condition, when)
+        for condition, when in lemmas:
+            self.rule(f"lemma {len(self.rules)} holds", condition, when)
+
+    def forget_lemmas(self) -> None:
+        """Leaves only the rules that matter to a user of the block."""
+        self.rules = {name: x for name, x in self.rules.items() if not name.startswith("lemma ")}
 
     def as_rtlil(self) -> str:
         """Returns the RTLIL, whose outputs are `broken`, a bit for each rule, and `reached`."""
@@ -102,7 +134,8 @@ class Harness:
         fair = Cat(self._assumptions).all()
         fair &= ~self.ever(~fair)
         broken, reached = Signal(len(self.rules)), Signal()
-        self.m.d.comb += broken.eq(Cat(fair & ~holds for holds in self.rules.values()))
+        is_first = fair & ~self.ever(~Cat(self.rules.values()).all())
+        self.m.d.comb += broken.eq(Cat(is_first & ~holds for holds in self.rules.values()))
         self.m.d.comb += reached.eq(fair & self.goal)
         ports = [clock.clk, *self._inputs, broken, reached]
         return rtlil.convert(self.m, ports=ports, emit_src=False)

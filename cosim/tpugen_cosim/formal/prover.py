@@ -4,7 +4,7 @@ import inspect
 import re
 import tempfile
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,17 +12,22 @@ from tpugen.spec.errors import CheckError
 from tpugen_cosim.formal.harness import Harness
 from tpugen_cosim.toolchain import run_yosys
 
+_Step = tuple[str, str | None]
 _SECONDS = 600
-# ABC's commands, from the cheapest, and what each prints if it proves all the rules. An induction
-# has its base case in the search before it.
-_STEPS = (
+_FROM_ANY_STATE = "logic; init -d; undc; strash; zero"
+# ABC's commands, from the cheapest, and what each prints if it proves all the rules. Only a first
+# breach counts, so a search from any state is an induction. The search before it is its base case.
+_TO_PROVE = (
     ("sim3 -F 100 -R 1", None),
-    ("bmc3 -F 2", None),
-    ("orpos; ind -F 2", "Networks are equivalent"),
+    ("bmc3 -F 1", None),
+    (f"{_FROM_ANY_STATE}; bmc3 -S 1 -F 2", "No output asserted"),
+    ("bmc3 -F 4", None),
+    (f"{_FROM_ANY_STATE}; bmc3 -S 4 -F 5", "No output asserted"),
     ("bmc3 -F 5", None),
-    ("orpos; ind -F 5", "Networks are equivalent"),
-    (f"scorr; pdr -T {_SECONDS}", "Property proved"),
 )
+_TO_BREAK = (_TO_PROVE[0], ("bmc3 -F 60 -T 10", None))
+_BY_INVARIANT = f"scorr; pdr -T {_SECONDS}", "Property proved"
+_BY_ALL_STATES = f"scorr; dc2; reach -T {_SECONDS} -B 5000000 -F 1000", "is proved unreachable"
 _FLATTEN = "read_rtlil harness.il; prep -flatten -top top; memory_map; opt_clean"
 _FOUND = re.compile(r"Output +(\d+) of miter .* was asserted in frame +(\d+)")
 
@@ -49,11 +54,13 @@ def check(proof: Proof, folder: Path) -> str:
     """
     harness = _harness(proof, proof.module)
     trace = folder / f"{proof.name}.vcd"
-    if rule := broken_rule(harness, trace):
+    if rule := broken_rule(harness, _TO_PROVE, trace):
         raise CheckError(f"{proof.name} breaks its rule that {rule}; the trace is {trace}")
     cycles = _cover(_harness(proof, proof.module), trace)
     for old, new in proof.faults.items():
-        if not broken_rule(_harness(proof, _edited(proof.module, old, new))):
+        faulty = _harness(proof, _edited(proof.module, old, new))
+        faulty.forget_lemmas()
+        if not broken_rule(faulty, _TO_BREAK):
             raise CheckError(f"{proof.name} still holds with `{new}` in place of `{old}`")
     return (
         f"{len(harness.rules)} rules hold; covered in {cycles} cycles; "
@@ -61,13 +68,14 @@ def check(proof: Proof, folder: Path) -> str:
     )
 
 
-def broken_rule(harness: Harness, trace: Path | None = None) -> str | None:
+def broken_rule(harness: Harness, steps: Sequence[_Step], trace: Path | None = None) -> str | None:
     """Returns the name of a rule that can be broken, or None if all the rules are proved."""
+    last = _BY_ALL_STATES if harness.has_few_states else _BY_INVARIANT
     with tempfile.TemporaryDirectory() as scratch:
         work = _graph(harness, Path(scratch), leave_out="reached")
-        for commands, proves in _STEPS:
+        for commands, proves in (*steps, last):
             log = _abc(work, commands)
-            if found := _FOUND.search(log):
+            if _FROM_ANY_STATE not in commands and (found := _FOUND.search(log)):
                 if trace:
                     _trace(work, trace)
                 return list(harness.rules)[int(found[1])]
