@@ -6,6 +6,8 @@ ARRAYS ?= 2x2,4x4,8x8,16x16,32x32
 WORKLOADS ?= examples/digits/model.tflite
 MODEL = distilbert/distilgpt2
 export PROMPT = A computer spends most of its time waiting for memory. Engineers have known this for many years, and they have tried many ways to hide it. The simplest of them
+# The tests start Python hundreds of times, and it should not compile tpugen each time.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 

@@ -44,6 +44,8 @@ class _Verilator(simulator.Verilator):
 
     def set_env(self) -> None:
         super().set_env()
+        # By default cocotb rewrites the assertions of all that is imported, which takes seconds.
+        self.env["COCOTB_REWRITE_ASSERTION_FILES"] = "benches/*.py hosts/*.py"
         self.logger.setLevel(logging.WARNING if self.compile_only else logging.INFO)
         if self.compile_only:  # the Python beside conda-forge's Verilator is not this one
             del self.env["PYTHONHOME"], self.env["PYTHONPATH"]

@@ -15,6 +15,9 @@
 #include "Vtpugen_top.h"
 #include "verilated.h"
 #include "verilated_syms.h"
+#if VM_COVERAGE
+#include "verilated_cov.h"
+#endif
 
 namespace {
 
@@ -132,13 +135,14 @@ struct Board {
 
 }  // namespace
 
-// The arguments are the fields of `Uart`, `Board` and `Dram` that never change.
-int main(int, char** argv) {
+// The arguments are the fields of `Uart`, `Board` and `Dram` that never change, then any plusargs.
+int main(int argc, char** argv) {
   constexpr uint64_t kResetClocks = 1000;
   std::FILE* replies = fdopen(dup(1), "wb");
   dup2(2, 1);  // whatever the Verilog prints must not pass for an answer
   Verilated::randReset(2);
   Verilated::randSeed(1);
+  Verilated::commandArgs(argc, argv);
   const auto number = [&](int place) { return static_cast<unsigned>(std::atoi(argv[place])); };
   Board board{number(2), number(3), Uart{number(1)}};
   Dram dram{number(4), number(5), number(6)};
@@ -173,4 +177,7 @@ int main(int, char** argv) {
     if (!taken.empty()) std::fwrite(taken.data(), 1, taken.size(), replies);
     std::fflush(replies);
   }
+#if VM_COVERAGE
+  VerilatedCov::write();
+#endif
 }

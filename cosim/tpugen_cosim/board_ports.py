@@ -32,10 +32,11 @@ class SimulatedPort:
 
     name, timeout, is_serial = "the simulated board", 60.0, True
 
-    def __init__(self, program: Path, board: Board, divisor: int) -> None:
+    def __init__(self, program: Path, board: Board, divisor: int, *arguments: str) -> None:
         dram = DRAMS[board.dram] if board.dram else None
         chip = (dram.mhz, dram.port_bytes, dram.used_bytes, dram.row_words) if dram else (0,) * 4
-        self._child, self._divisor = Child(program, divisor, board.clock_mhz, *chip), divisor
+        self._child = Child(program, divisor, board.clock_mhz, *chip, *arguments)
+        self._divisor = divisor
 
     @property
     def clocks(self) -> int:
@@ -68,8 +69,8 @@ class SimulatedNetwork(SimulatedPort):
 
     is_serial = False
 
-    def __init__(self, program: Path, board: Board, divisor: int) -> None:
-        super().__init__(program, board, divisor)
+    def __init__(self, program: Path, board: Board, divisor: int, *arguments: str) -> None:
+        super().__init__(program, board, divisor, *arguments)
         address = IPv4Address(board.address)
         self._board_ip, self._host_ip = address.packed, IPv4Address(int(address) ^ 1).packed
         self._delay, self._board_mac = HOST_DELAY_US * board.clock_mhz, b"\xff" * 6

@@ -15,12 +15,15 @@ class Child:
 
     def ask(self, *words: int, data: bytes = b"") -> int:
         """Sends 64-bit words and then data, and returns the word that starts the answer."""
+        self.send(*words, data=data)
+        return self.word()
+
+    def send(self, *words: int, data: bytes = b"") -> None:
         if self._process.stdin is None or self._process.stdin.closed:
             raise DeviceError("the device is closed")
-        with contextlib.suppress(BrokenPipeError):  # the missing answer is reported below
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports the missing answer
             self._process.stdin.write(struct.pack(f"={len(words)}Q", *words) + data)
             self._process.stdin.flush()
-        return self.word()
 
     def word(self) -> int:
         return struct.unpack("=Q", self.receive(8))[0]

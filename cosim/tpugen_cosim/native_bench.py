@@ -14,6 +14,7 @@ from tpugen_cosim.programs.assembly import binary_of
 from tpugen_cosim.programs.faulty_programs import faulty_programs, one_bit_faults
 from tpugen_cosim.programs.random_programs import random_program
 from tpugen_cosim.programs.rescale_programs import rescale_program
+from tpugen_cosim.programs.sweeps import far_jumps, sparse_sweep, vector_sweep
 from tpugen_cosim.programs.token_programs import backlog_program, token_program
 from tpugen_cosim.sources import AS_GENERATED, Variant
 from tpugen_cosim.testbed import Testbed
@@ -82,6 +83,24 @@ def works_off_a_backlog(bed: Testbed) -> None:
     bed.must_equal_golden(backlog_program(bed.config, bed.random.getrandbits(32)))
 
 
+def sweeps_the_vector_unit(bed: Testbed) -> None:
+    if bed.config.vector:
+        bed.set_timing()
+        bed.must_equal_golden(vector_sweep(bed.config, bed.random.getrandbits(32)))
+
+
+def sweeps_the_sparse_core(bed: Testbed) -> None:
+    if bed.config.sparse:
+        bed.set_timing()
+        bed.must_equal_golden(sparse_sweep(bed.config, bed.random.getrandbits(32)))
+
+
+def jumps_to_words_of_every_magnitude(bed: Testbed) -> None:
+    if bed.config.vector:
+        binary, index = far_jumps(bed.config, bed.random.getrandbits(32))
+        bed.must_fault(binary, Cause.ILLEGAL_INSTRUCTION, index)
+
+
 TESTS: list[Callable[[Testbed], None]] = [
     runs_random_programs,
     faults_on_any_one_wrong_bit,
@@ -91,6 +110,9 @@ TESTS: list[Callable[[Testbed], None]] = [
     rescales_at_the_edges,
     counts_weight_rows_in_all_their_bits,
     works_off_a_backlog,
+    sweeps_the_vector_unit,
+    sweeps_the_sparse_core,
+    jumps_to_words_of_every_magnitude,
 ]
 
 

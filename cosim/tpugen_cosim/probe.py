@@ -10,9 +10,10 @@ from tpugen_hdl.engine import probe_layout
 
 
 def read_probe(config: Config, cycles: NDArray[np.int64], values: NDArray[np.int64]) -> Activity:
+    layout, flips = probe_layout(config), values ^ np.r_[0, values][:-1]
+
     def spans(field: str, bit: int = 0) -> list[Span]:
-        level = values >> probe_layout(config)[field].offset + bit & 1
-        edges = cycles[np.diff(level, prepend=0) != 0].tolist()
+        edges = cycles[flips & 1 << layout[field].offset + bit != 0].tolist()
         return list(zip(edges[::2], edges[1::2], strict=False))  # a fault may leave one open
 
     def pulses(field: str, unit: Unit) -> list[int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -121,7 +122,9 @@ class RtlDevice:
         self._ask(Request.RESET)
 
     def read_registers(self, offset: int, count: int) -> list[int]:
-        return [self._ask(Request.READ_REGISTER, offset + 4 * n) for n in range(count)]
+        reads = [(Request.READ_REGISTER, self._number, offset + 4 * n, 0, 0) for n in range(count)]
+        self._child.send(*itertools.chain(*reads))
+        return [self._child.word() for _ in reads]
 
     def write_register(self, offset: int, value: int) -> None:
         if self._watch and offset == registers.COMMAND.offset and value & registers.Command.START:

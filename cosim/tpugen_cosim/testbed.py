@@ -3,6 +3,7 @@
 import dataclasses
 import random
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Self
 from unittest import mock
 
@@ -13,7 +14,7 @@ from tpugen.runtime.driver import Driver
 from tpugen.spec import isa, registers
 from tpugen.spec.cmem import CMEM
 from tpugen.spec.config import Config
-from tpugen.spec.encoding import assemble, decode
+from tpugen.spec.encoding import format_of
 from tpugen.spec.errors import CheckError
 from tpugen.spec.far import FAR, is_far
 from tpugen.spec.faults import Cause, DeviceFault
@@ -26,11 +27,40 @@ from tpugen_cosim.sources import AS_GENERATED, Variant, power_up_arguments
 
 _HANG_CYCLES = 5_000_000  # several times what the longest program takes, with the worst stalls
 _LOOP_CYCLES = 100_000
+_ADDRESSING = (isa.Transfer, isa.ReadWeights, isa.Indexed, isa.FillCmem)
 
 
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise CheckError(complaint)
+
+
+def _golden_run(binary: Binary, config: Config) -> tuple[Outcome, list[isa.Instruction]]:
+    """Returns the golden model's outcome, and the instructions that it ran, in their order."""
+    executed, execute = list[isa.Instruction](), Machine.execute
+
+    def noted(machine: Machine, op: isa.Instruction) -> None:
+        executed.append(op)
+        execute(machine, op)
+
+    with mock.patch.object(Machine, "execute", noted):
+        return golden_outcome(binary, config), executed
+
+
+def _with_addresses(code: bytes, config: Config, moved: Callable[[str, int], int]) -> bytes:
+    """Returns the code with each `host` address, and each `first` row of weights, moved."""
+    kinds, result = {kind.opcode: kind for kind in isa.instructions(config)}, bytearray()
+    while (start := len(result)) < len(code):
+        layout = format_of(kind := kinds[code[start] % (1 << isa.OPCODE_BITS)], config)
+        bits = int.from_bytes(
+            code[start : start + (size := layout.words * isa.WORD_BYTES)], "little"
+        )
+        for field in layout.fields if issubclass(kind, _ADDRESSING) else ():
+            if field.name in ("host", "first"):
+                old = field.unpack(bits)
+                bits ^= field.pack(old) ^ field.pack(moved(field.name, old))
+        result += bits.to_bytes(size, "little")
+    return bytes(result)
 
 
 class Testbed(RtlDevice):
@@ -73,11 +103,7 @@ class Testbed(RtlDevice):
 
     def must_equal_golden(self, binary: Binary) -> None:
         """Checks a run against the golden model, with the memories at random addresses."""
-        with mock.patch.object(
-            Machine, "execute", autospec=True, side_effect=Machine.execute
-        ) as ran:
-            expected = golden_outcome(binary, self.config)
-        executed = [call.args[1] for call in ran.call_args_list]
+        expected, executed = _golden_run(binary, self.config)
         goes_far = any(is_far(op, self.config) for op in executed)
         counters = self.driver.execute(self._load_far_away(binary, goes_far))
         got = Outcome.of(counters, self, binary)
@@ -144,14 +170,10 @@ class Testbed(RtlDevice):
         window = pick.randrange(0, (1 << 64) - (1 << 33), PAGE_BYTES)
         self._window_address, self._first_weight = window + gap, rows * self.config.cols
 
-        def moved(op: isa.Instruction) -> isa.Instruction:
-            if isinstance(op, isa.Transfer):
-                return dataclasses.replace(op, host=(op.host + gap) % (1 << 32))
-            if isinstance(op, isa.ReadWeights | isa.Indexed | isa.FillCmem) and op.first < reach:
-                return dataclasses.replace(op, first=op.first + rows)
-            return op
+        def moved(name: str, value: int) -> int:
+            return (value + gap) % (1 << 32) if name == "host" else value + rows * (value < reach)
 
-        code = assemble(map(moved, decode(binary.code, self.config)), self.config)
+        code = _with_addresses(binary.code, self.config, moved)
         self.driver.load(binary := dataclasses.replace(binary, code=code))
         self._first_weight = 0
         grant = {

@@ -16,7 +16,6 @@ NAMES = (
     "simt",
 )
 ELSEWHERE = {"simt": "tpugen_simt.benches.core"}  # the others are modules of this package
-WHOLE_CORE = (NATIVE, "core")  # those that take a variant of the bare core
 
 
 def names_for(config: Config) -> list[str]:

@@ -55,7 +55,7 @@ def _sum(m: Module, a: Value, b: Value) -> Value:
 
 def _product(m: Module, a: Value, b: Value) -> Value:
     x, y = _Number(a), _Number(b)
-    exact = sum(Mux(bit, x.whole << place, 0) for place, bit in enumerate(y.whole))
+    exact = Value.cast(sum(Mux(bit, x.whole << place, 0) for place, bit in enumerate(y.whole)))
     size = _nearest(m, exact[: 2 * len(x.whole)], x.power + y.power)
     is_infinite = x.is_infinite | y.is_infinite
     is_nan = x.is_nan | y.is_nan | (is_infinite & ((x.whole == 0) | (y.whole == 0)))

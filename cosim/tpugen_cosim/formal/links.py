@@ -16,7 +16,7 @@ from tpugen_cosim.formal.prover import Proof
 from tpugen_hdl.links import inbox, packets, receiver, transmitter
 from tpugen_hdl.pipeline import tally
 
-_SMALL = {"SLOTS": 2, "SLOT_WORDS": 2, "CHIP_BITS": 1, "MAX_CHIPS": 2, "PEERS": 2}
+_SMALL: dict[str, Any] = {"SLOTS": 2, "SLOT_WORDS": 2, "CHIP_BITS": 1, "MAX_CHIPS": 2, "PEERS": 2}
 _WORD_BYTES, _WIRE_CYCLES, _PATIENCE = 4, 0, 31
 _MARK = 31  # a bit of a word that no header uses
 

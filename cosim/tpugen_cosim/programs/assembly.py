@@ -31,9 +31,10 @@ def binary_of(
     instructions: Sequence[isa.Instruction], config: Config, data: bytes = b"", weights: bytes = b""
 ) -> Binary:
     """Returns a binary of those instructions, with `data` at the start of the DMA window."""
+    data += bytes(-len(data) % PROGRAM_ALIGNMENT)
     return Binary(
         code=assemble(instructions, config),
-        code_offset=len(data) + -len(data) % PROGRAM_ALIGNMENT,
+        code_offset=len(data),
         instructions=len(instructions),
         constants=data,
         weights=weights,
@@ -49,12 +50,14 @@ class Outcome:
     weights: bytes  # if it wrote any
 
     @classmethod
-    def of(cls, counters: Counters, device: Device, binary: Binary, window: int = 0) -> "Outcome":
+    def of(
+        cls, counters: Counters, device: Device, binary: Binary, window: int = 0, weights: int = 0
+    ) -> "Outcome":
         written = len(binary.weights) * bool(counters.weight_write_bytes)
         return cls(
             {name: getattr(counters, name) for name in _UNTIMED_COUNTERS},
             device.read_memory(Memory.HOST, window, binary.window_bytes),
-            device.read_memory(Memory.WEIGHTS, 0, written),
+            device.read_memory(Memory.WEIGHTS, weights, written),
         )
 
 

@@ -30,7 +30,8 @@ class Author:
 
     def __init__(self, config: Config, seed: int, large: bool) -> None:
         self.config, self.random, self.large = config, random.Random(seed), large
-        size = min(config.buffer_bytes, 1 << 16 if large else 128 * config.banks)
+        most = 1 << min(16, config.offset_bits - 4)  # so that the core reaches the whole window
+        size = min(config.buffer_bytes, most if large else 128 * config.banks)
         slack = config.buffer_bytes - size
         start = self.random.choice([0, slack, self.random.randint(0, slack)])
         self.arena = range(start, start + size)

@@ -18,15 +18,21 @@ class CmemAuthor(Author):
     The DMAs use the end of CMEM, and the tables use its start.
     """
 
+    base = 0  # the byte of CMEM's addresses at which the program's part starts
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         size, pitch = self.config.cmem_bytes, cmem.pitch(self.config)
         share = min(size // 3, _MOST_BYTES) // pitch
+        self._row, end = self.base // pitch, CMEM + self.base + size
         self._table_rows = min(len(self.weights) // self.config.cols, share) * self.config.sparse
-        self._free_rows, self._fills = range(share, 2 * share), list[isa.Instruction]()
-        self._scratch = range(CMEM + size - share * pitch, CMEM + size)
+        self._free_rows, self._fills = (
+            range(self._row + share, self._row + 2 * share),
+            list[isa.Instruction](),
+        )
+        self._scratch = range(end - share * pitch, end)
         if self._table_rows:
-            self._fills.append(isa.FillCmem(rows=self._table_rows))
+            self._fills.append(isa.FillCmem(rows=self._table_rows, target=self._row))
 
     def _arrange(self, groups: list[list[Step]]) -> list[isa.Instruction]:
         parts = pieces(self._scratch, len(self.arena))
@@ -57,7 +63,7 @@ class CmemAuthor(Author):
     def _table_start(self, first: int, rows: int) -> int:
         spare = self._table_rows - rows
         return (
-            CMEM + self.random.randint(0, spare)
+            CMEM + self._row + self.random.randint(0, spare)
             if spare >= 0 and self.random.random() < 0.5
             else first
         )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from tpugen.compiler.emit.timetable import Tile, timetabled
 from tpugen.compiler.emit.tokens import place_tokens
 from tpugen.compiler.emit.transfers import transfer
 from tpugen.compiler.image.binary import Binary
-from tpugen.runtime.device import Memory
 from tpugen.runtime.pods import Pod
 from tpugen.runtime.pods.controller import Gang, Work
 from tpugen.runtime.pods.member import Member
@@ -100,20 +99,23 @@ def saturating(pod: Topology, config: Config, rounds: int) -> Binary:
     return _around(steps, peers, config)
 
 
-def outcomes(pod: Pod, binary: Binary, seed: int) -> list[Outcome]:
-    """Runs the binary on every chip, and returns each chip's outcome.
-
-    The data are random bytes that make moderate floats at any alignment.
-    """
-    dice = np.random.default_rng(seed)
+def outcomes(pod: Pod, binaries: Sequence[Binary]) -> list[Outcome]:
+    """Runs a binary on each chip, and returns each chip's outcome."""
+    fresh = dict(enumerate(map(dataclasses.replace, binaries)))  # so that each is uploaded again
 
     def work(members: list[Member]) -> Work[list[Outcome]]:
-        windows = [member.area_of(binary).window.start for member in members]
-        for member, window in zip(members, windows, strict=True):
-            data = dice.integers(0, 256, len(binary.constants), np.uint8)
-            member.device.write_memory(Memory.HOST, window, ((data & 0x8F) + 0x38).tobytes())
-        counters = yield Gang(dict.fromkeys(range(len(members)), binary))
-        ends = zip(counters, members, windows, strict=True)
-        return [Outcome.of(own, member.device, binary, window) for own, member, window in ends]
+        counters = yield Gang(fresh)
+        ended = []
+        for own, member, binary in zip(counters, members, fresh.values(), strict=True):
+            area = member.area_of(binary)
+            starts = area.window.start, area.rows.start * pod.config.cols
+            ended.append(Outcome.of(own, member.device, binary, *starts))
+        return ended
 
     return pod.with_chips(work)
+
+
+def with_own_data(binary: Binary, chips: int, seed: int) -> list[Binary]:
+    """Returns a copy for each chip, with random bytes that are moderate floats at any alignment."""
+    data = np.random.default_rng(seed).integers(0, 256, (chips, len(binary.constants)), np.uint8)
+    return [dataclasses.replace(binary, constants=((x & 0x8F) + 0x38).tobytes()) for x in data]

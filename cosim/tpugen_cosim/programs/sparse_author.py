@@ -10,6 +10,7 @@ from tpugen.compiler.emit.steps import Region, Step
 from tpugen.compiler.emit.transfers import transfer
 from tpugen.compiler.image.entries import far_rows
 from tpugen.spec import isa, sparse
+from tpugen.spec.cmem import uses_cmem
 from tpugen.spec.config import Config
 from tpugen.spec.far import FAR
 from tpugen.spec.formats import Addition
@@ -41,10 +42,10 @@ class SparseAuthor(LoopAuthor):
         goes_far = self.config.far_row_bytes and self.random.random() < 0.6
         return dataclasses.replace(region, start=self._far + region.start) if goes_far else region
 
-    def _gather(self) -> Iterator[Step]:
+    def _gather(self, table: dict[str, Any] | None = None) -> Iterator[Step]:
         pick = self.random
-        bag = pick.choice([0, 0, self._up_to(4), self._up_to(sparse.INDICES)])
-        fields = self._shape(adds=bool(bag))
+        bag = 0 if table else pick.choice([0, 0, self._up_to(4), self._up_to(sparse.INDICES)])
+        fields = table or self._shape(adds=bool(bag))
         op = isa.Gather(bag=bag, fill=pick.choice(self._immediates), **fields)
         length = op.length(self.config)
         most = min(
@@ -66,13 +67,15 @@ class SparseAuthor(LoopAuthor):
 
     def _scatter(self) -> Iterator[Step]:
         add = self.random.choice(list(Addition))
-        op = isa.Scatter(add=add, **self._shape(adds=bool(add)))
+        op = isa.Scatter(add=add, **(table := self._shape(adds=bool(add))))
         length = op.length(self.config)
         stride = self.random.randint(0, (len(self.arena) - length) // op.count)
         rows = self._rows(op.count, stride, length)
         yield from self._indexed(
             dataclasses.replace(op, address=rows.start, stride=stride), (rows,), ()
         )
+        if uses_cmem(op, self.config):  # which is not compared at the end, as weight memory is
+            yield from self._gather(table)
 
     def _shape(self, *, adds: bool) -> dict[str, Any]:
         pick = self.random

@@ -7,7 +7,9 @@ from tpugen.spec import depths, isa, registers
 from tpugen.spec.config import Config
 from tpugen.spec.encoding import format_of
 from tpugen.spec.faults import Cause
+from tpugen.spec.formats import INFINITY, NAN
 from tpugen.spec.isa import Unit
+from tpugen.spec.sparse import RESULTS
 
 Point = tuple[str, str]  # a name, and a Verilog expression
 _DECODER = "engine.sequencer.decoder"
@@ -16,11 +18,12 @@ _SHELLS_ONLY = (Cause.NONE, Cause.UNSUPPORTED_REQUEST, Cause.COMPLETION_TIMEOUT)
 
 
 def cover_points(config: Config) -> dict[str, dict[str, str]]:
-    groups = {
-        "instructions": _instructions(config),
-        "hazards": _hazards(config),
-        "stalls": _stalls(config),
-    }
+    """Returns the points of the int8 core, or of one with every option, by group."""
+    groups = {"instructions": _instructions(config), "tokens": _tokens(config)}
+    if config.links:
+        groups["corners of the options"] = _options()
+    else:
+        groups |= {"hazards": _hazards(), "stalls": _stalls(config)}
     return {name: dict(points) for name, points in groups.items()}
 
 
@@ -50,7 +53,7 @@ def _queue(unit: Unit) -> str:
     return f"engine.sequencer.{unit.name.lower()}_queue"
 
 
-def _hazards(config: Config) -> Iterator[Point]:
+def _tokens(config: Config) -> Iterator[Point]:
     (wait,) = (field for field in format_of(isa.Queued, config).fields if field.name == "wait")
     for taker in isa.units(config):
         queue = _queue(taker)
@@ -59,6 +62,9 @@ def _hazards(config: Config) -> Iterator[Point]:
             lacking = f"!{queue}.running && {queue}.from_{giver.name.lower()} == 0 && !{queue}.pop"
             yield f"{taker.name}_waits_for_{giver.name}", f"{wanted} && {lacking}"
         yield f"{taker.name}_holds_all_the_tokens_it_may", f"{queue}.crowded != 0"
+
+
+def _hazards() -> Iterator[Point]:
     sums = "engine.accumulators"
     for distance in range(1, 5):
         yield f"a_sum_is_forwarded_over_{distance}", f"{sums}.valid2 && {sums}.follows{distance}"
@@ -83,4 +89,31 @@ def _stalls(config: Config) -> Iterator[Point]:
         "all_host_reads_are_in_flight": f"host_read_port.in_flight >= {depths.HOST_READS}",
         "all_host_writes_are_in_flight": f"host_write_port.in_flight >= {depths.HOST_WRITES}",
         "a_run_stops_in_a_write_burst": "!register_file.running && host_write_valid",
+    }.items()
+
+
+def _options() -> Iterator[Point]:
+    adder, jumps = "engine.accumulators.column0.adder", "engine.sequencer.fetcher"
+    router, sparse = "node.router", "engine.sparse"
+    yield from {
+        "a_sum_cancels": f"{adder}.subtracted && {adder}.total == 0",
+        "a_sum_is_infinite": f"{adder}.result[30:0] == {INFINITY}",
+        "a_sum_is_nan": f"{adder}.result == {NAN}",
+        "a_jump_goes_back": f"{jumps}.jump_valid && {jumps}.jump_payload[{isa.INDEX_BITS}]",
+        "a_jump_goes_ahead": f"{jumps}.jump_valid && !{jumps}.jump_payload[{isa.INDEX_BITS}]",
+        "a_jump_waits_for_a_fetch": f"{jumps}.jump_valid && {jumps}.owed != 0",
+        "an_index_repeats": f"{sparse}.dedup.known && {sparse}.dedup.matched != 0",
+        "the_ring_of_entries_is_full": f"{sparse}.busy && !{sparse}.reader.has_room",
+        "the_results_are_held_up": f"{sparse}.datapath.promised == {RESULTS}",
+        "a_frame_is_damaged": f"{router}.receiver0.at_crc && !{router}.receiver0.sound",
+        "a_link_retries": f"{router}.retries != 0",
+        "a_link_has_no_room": f"{router}.transmitter0.room == 0",
+        "an_inbox_is_full": f"{router}.inbox0.full != 0 || {router}.inbox1.full != 0",
+        "both_channels_hold_packets": " || ".join(
+            f"{box}.held[3:0] != {box}.freed[3:0] && {box}.held[7:4] != {box}.freed[7:4]"
+            for box in (f"{router}.inbox{number}" for number in range(8))
+        ),
+        "two_users_want_one_bank": "cmem.users_3_access_valid && !cmem.users_3_access_ready",
+        "cmem_asks_the_sibling": "cmem.user3_goes && cmem.user3_remote",
+        "cmem_serves_the_sibling": "cmem.sibling_taken != 0",
     }.items()

@@ -9,7 +9,7 @@ Integers = NDArray[np.int64]
 def wrap(values: ArrayLike, bits: int = 32) -> Integers:
     """Wraps values to `bits` bits, as two's complement overflow does."""
     half = 1 << (bits - 1)
-    return (np.asarray(values, np.int64) + half) % (2 * half) - half
+    return (np.asarray(values, np.int64) + half & 2 * half - 1) - half
 
 
 def multiply_high(a: ArrayLike, b: ArrayLike) -> Integers:

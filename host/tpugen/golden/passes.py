@@ -78,17 +78,19 @@ class Passes:
 
         The taps of a tile's last line come first.
         """
-        op, cols, taps = self._op, self._config.cols, []
-        for back, tap in itertools.product(range(tile.lines), range(tile.width)):
+        op, cols, lines = self._op, self._config.cols, []
+        tap = np.arange(tile.width).reshape(-1, 1, 1)
+        position = along + tap * op.inner_stride
+        is_after = self._inner + tap >= op.inner + tile.width - 1 - tile.after
+        for back in range(tile.lines):
             # With a `fold`, a line is the end of one read and the start of the next line's.
             reads, start = divmod(-back * (cols >> tile.fold), cols)
-            line, position = tile.warm_up + reads, along + tap * op.inner_stride
+            line = tile.warm_up + reads
             places = (across + (line + n) * op.outer_stride for n in range(1 + bool(start)))
-            samples = np.hstack([self._read(position, place, channel, cols) for place in places])
-            is_above = self._outer + line < tile.above
-            is_after = self._inner + tap >= op.inner + tile.width - 1 - tile.after
-            taps.append(np.where(is_above | is_after, op.pad, samples[:, start : start + cols]))
-        return np.stack(taps, axis=1)
+            parts = [self._read(position, place, channel, cols) for place in places]
+            samples = np.concatenate(parts, axis=-1)[..., start : start + cols]
+            lines.append(np.where((self._outer + line < tile.above) | is_after, op.pad, samples))
+        return np.concatenate(lines).swapaxes(0, 1)
 
     def _read(self, along: Integers, across: Integers, channel: int, width: int) -> Integers:
         """Reads `width` consecutive bytes at each position, with `pad` outside the image."""
