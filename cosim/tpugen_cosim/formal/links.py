@@ -29,7 +29,7 @@ def _shrunk(*modules: types.ModuleType) -> Iterator[Any]:
         exec(inspect.getsource(packets), vars(small))
         names = {name: x for name, x in vars(small).items() if name.isupper()} | _SMALL
         for module in modules:
-            own = {
+            own: dict[str, Any] = {
                 name: x for name, x in (names | {"packets": small}).items() if name in vars(module)
             }
             patches.enter_context(mock.patch.multiple(module, **own))

@@ -108,3 +108,10 @@ def test_resnet50_takes_the_rtls_cycles(side):
     config = Config(rows=side, cols=side)
     measured = tpugen.Counters(**measures.simulated(read_workload(RESNET50), config))
     assert_near(tpugen.estimate(RESNET50, config).counters, measured)
+
+
+def test_tensors_beyond_the_windows_addresses_still_cross_the_hosts_port():
+    m, k, n = 1 << 28, 64, 8
+    counters = tpugen.estimate((m, k, n), Config.preset("train")).counters
+    assert counters.host_read_bytes == pytest.approx(m * k, rel=0.02)
+    assert counters.host_write_bytes >= m * n and counters.weight_write_bytes == 0

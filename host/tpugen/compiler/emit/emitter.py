@@ -13,7 +13,7 @@ from tpugen.compiler.emit.maps import VectorProgram
 from tpugen.compiler.emit.merging import GAP, in_the_gaps, interleaved
 from tpugen.compiler.emit.steps import Step, Steps, repeated
 from tpugen.compiler.emit.tokens import place_tokens
-from tpugen.compiler.emit.transfers import Slots
+from tpugen.compiler.emit.transfers import Slots, within_reach
 from tpugen.compiler.emit.transpositions import transposition_tiles
 from tpugen.compiler.emit.trials import Trials
 from tpugen.compiler.emit.weights import WeightMemory
@@ -53,7 +53,7 @@ class Emitter:
             for kernel, after in pairs
             if isinstance(after, Contraction) and after in allocation.scratch
         }
-        self._trials, self._scalars = Trials(config, allocation.cached, sketch), Scalars(config)
+        self._trials, self._scalars = Trials(config, allocation, sketch), Scalars(config)
         self._peers = PeerTable()
 
     def steps(self) -> Steps:
@@ -73,6 +73,8 @@ class Emitter:
         """
         config, allocation, exposed = self._config, self._allocation, self._stage.exposed.items()
         instructions = place_tokens(steps.steps, config.buffer_bytes, sketch=self._sketch)
+        if self._sketch:
+            instructions = within_reach(instructions, has_far=self._allocation.far_bytes > 0)
         tables = {n: self._weights.table(v) * config.cols for n, v in exposed if not v.on_host}
         opening = [isa.CheckConfig(word=isa.configuration_word(config)), *self._weights.fill()]
         program, times = [*opening, *instructions, isa.Halt()], (step.times for step in steps.steps)
@@ -132,7 +134,7 @@ class Emitter:
     def _overlapped(self, kernel: work.Overlap, scratch: range) -> Iterator[Step]:
         (product, *others), share = kernel.body, side_scratch(self._config)
         assert isinstance(product, Contraction)
-        steps = Trials(self._config, self._allocation.cached).steps(
+        steps = Trials(self._config, self._allocation).steps(
             (product, scratch[:-share]), (self._weights, self._vector)
         )
         tiles = (
@@ -150,7 +152,7 @@ class Emitter:
         if isinstance(first, work.Lookup):
             share = max(int(config.cols * config.clock_mhz / config.weight_pace) // 8, 1)
             config = dataclasses.replace(config, weight_bandwidth=share, shared_port=0)
-        trials, memories = Trials(config, self._allocation.cached), (self._weights, self._vector)
+        trials, memories = Trials(config, self._allocation), (self._weights, self._vector)
         beside = itertools.chain.from_iterable(
             trials.steps((kernel, rest), memories)
             if isinstance(kernel, Contraction)

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from tpugen.compiler.emit.steps import Region, Step
 from tpugen.spec import isa
-from tpugen.spec.far import FAR
 from tpugen.spec.isa import Unit
 
 # Of the host's, in a sketch. The layers of larger tensors are too long to feel a wait between them.
@@ -108,19 +107,7 @@ def place_tokens(
         else op
         for number, step in enumerate(steps, 1)
     ]
-    return list(map(_within_reach, instructions)) if sketch else instructions
-
-
-def _within_reach(op: isa.Instruction) -> isa.Instruction:
-    """Returns a sketch's instruction with its addresses cut down to fit their fields.
-
-    A sketch's window may be of any size, and only the low bits of an address affect its time.
-    """
-    names = ("host", "row_stride", "plane_stride") if isinstance(op, isa.Transfer) else ()
-    beyond = {name: getattr(op, name) % FAR for name in names if getattr(op, name) >> 32}
-    if "host" in beyond:
-        beyond["host"] += FAR  # so that what lies at far addresses stays there
-    return dataclasses.replace(op, **beyond) if beyond else op
+    return instructions
 
 
 def waits_between_units(

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from tpugen.compiler.emit.steps import Region, Step, regions
 from tpugen.compiler.kernels import Space, View
 from tpugen.spec import isa
+from tpugen.spec.far import FAR
 from tpugen.spec.ranges import pieces
 
 
@@ -88,3 +89,19 @@ def store(tile: View, staged: View) -> Iterator[Step]:
     """Yields any steps that take a tile to the host, once it is made where `Slots.stage` said."""
     if tile.on_host:
         yield from transfers(isa.WriteHost, tile, staged.start)
+
+
+def within_reach(instructions: list[isa.Instruction], *, has_far: bool) -> list[isa.Instruction]:
+    """Returns a sketch's instructions with their addresses cut down to fit their fields.
+
+    A sketch's memory may be of any size, and only the low bits of an address affect its time. What
+    lies past the window's addresses is in weight memory only if the program `has_far` ones.
+    """
+
+    def cut(op: isa.Transfer) -> isa.Transfer:
+        host = op.host % FAR + FAR * (has_far and op.host >= FAR)
+        strides = {name: getattr(op, name) % FAR for name in ("row_stride", "plane_stride")}
+        fits = max(op.host, op.row_stride, op.plane_stride) < FAR
+        return op if fits else dataclasses.replace(op, host=host, **strides)
+
+    return [cut(op) if isinstance(op, isa.Transfer) else op for op in instructions]

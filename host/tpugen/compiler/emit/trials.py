@@ -11,9 +11,10 @@ from tpugen.compiler.emit.contractions import TiledContraction
 from tpugen.compiler.emit.maps import VectorProgram
 from tpugen.compiler.emit.steps import Step
 from tpugen.compiler.emit.tokens import place_tokens
+from tpugen.compiler.emit.transfers import within_reach
 from tpugen.compiler.emit.weights import BlankWeights, WeightMemory
 from tpugen.compiler.kernels import Contraction
-from tpugen.compiler.plan.caching import Cached
+from tpugen.compiler.plan.allocation import Allocation
 from tpugen.compiler.plan.packing import passed_on
 from tpugen.compiler.plan.ranking import Plan, short_list
 from tpugen.compiler.plan.staggering import with_leads, with_trails
@@ -35,8 +36,9 @@ Memories = tuple[WeightMemory, VectorProgram]
 class Trials:
     """Plans and emits contractions in order, as each is tried behind the end of the one before."""
 
-    def __init__(self, config: Config, cached: Cached, sketch: bool = False) -> None:
-        self._config, self._shares, self._sketch = config, cached.shares, sketch
+    def __init__(self, config: Config, allocation: Allocation, sketch: bool = False) -> None:
+        self._config, self._shares, self._sketch = config, allocation.cached.shares, sketch
+        self._has_far = allocation.far_bytes > 0
         self._used_to = Counter[str]()
         self._last_outline: Hashable = None
         self._last_tiles: list[Step] = []
@@ -126,6 +128,8 @@ class Trials:
         for plan, scratch in plans:
             steps += self._steps(plan, scratch, blank, used_to, False)
         instructions = place_tokens(steps, config.buffer_bytes, sketch=self._sketch)
+        if self._sketch:
+            instructions = within_reach(instructions, has_far=self._has_far)
         timing = simulate(assemble([*instructions, isa.Halt()], config), config)
         counters = timing.counters
         if config.save_energy:
