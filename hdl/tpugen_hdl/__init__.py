@@ -1,4 +1,4 @@
-"""The TPU in Amaranth. Each block is an ordinary component that another design can place."""
+"""Describes the TPU in Amaranth. Each block is a component that another design can place."""
 
 from tpugen_hdl.axi.shell import AxiShell
 from tpugen_hdl.core import Core

@@ -1,4 +1,4 @@
-"""The whole TPU, without a host shell."""
+"""Describes the whole TPU, without a host shell."""
 
 import functools
 import operator

@@ -1,4 +1,4 @@
-"""Everything that executes a program, and is held in reset between programs."""
+"""Describes everything that executes a program, and is held in reset between programs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -45,7 +45,7 @@ def probe_layout(config: Config) -> data.StructLayout:
 
 
 def weight_readers(config: Config) -> int:
-    """The weight DMA, the SparseCore, those that read at far addresses, and FILL_CMEM."""
+    """Counts the readers: the weight DMA, the SparseCore, far addresses and FILL_CMEM."""
     return 1 + config.sparse + bool(config.far_row_bytes) + bool(config.cmem_bytes)
 
 

@@ -1,4 +1,4 @@
-"""The TPU in a LiteX system. It needs the `soc` extra."""
+"""Puts the TPU in a LiteX system. It needs the `soc` extra."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _BUFFERED_WORDS = 32  # a whole burst
 
 
 class Tpu(LiteXModule):
-    """The AXI shell with one master: `registers` is its slave, `memory` its master."""
+    """Wraps the AXI shell with one master. `registers` is its slave, and `memory` its master."""
 
     def __init__(self, platform: Any, config: Config, folder: PathLike, name: str) -> None:
         require_name(name)
@@ -52,7 +52,10 @@ class Tpu(LiteXModule):
         self.specials += Instance(f"{name}_top", **pins)
 
     def _wire(self, pin: str, width: int, *, is_output: bool) -> Any:
-        """Of the pin's own width. LiteX's buses have 32 address bits, and no `prot` on AXI-Lite."""
+        """Returns a wire as wide as the pin.
+
+        LiteX's buses have 32 address bits, and no `prot` on AXI-Lite.
+        """
         bus = self.registers if pin.startswith("s_") else self.memory
         name = pin.rpartition("_")[2]
         channel = next(each for each in _CHANNELS if name.startswith(each))

@@ -1,4 +1,4 @@
-"""Repeated parts, which become one Verilog module each however many times they are placed.
+"""Makes one Verilog module of each repeated part, however many times it is placed.
 
 To elaborate every one of 65,536 PEs would take hours.
 """

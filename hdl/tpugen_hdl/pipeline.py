@@ -1,4 +1,4 @@
-"""The pieces that every block is built from: delay lines, tallies, loops and FIFOs.
+"""Holds the pieces that every block is built from: delay lines, tallies, loops and FIFOs.
 
 Two contracts join the blocks. A *stream* is Amaranth's: the payload holds still from `valid` until
 `ready`. A *flow* is a stream that cannot stall: its sender has reserved room beforehand.

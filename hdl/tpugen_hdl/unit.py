@@ -1,4 +1,4 @@
-"""What the sequencer and an execution unit say to each other."""
+"""Defines what the sequencer and an execution unit say to each other."""
 
 from amaranth import Shape, Value
 from amaranth.lib import data, stream, wiring

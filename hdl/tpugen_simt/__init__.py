@@ -1,4 +1,4 @@
-"""A small GPU core to measure the TPU against. Nothing in the TPU depends on it."""
+"""Describes a small GPU core to measure the TPU against. Nothing in the TPU depends on it."""
 
 from tpugen_simt.comparison import compare
 from tpugen_simt.driver import Simt

@@ -1,4 +1,4 @@
-"""The same work on the RTL of both machines, and what it costs each."""
+"""Runs the same work on the RTL of both machines, and finds what it costs each."""
 
 import dataclasses
 import math

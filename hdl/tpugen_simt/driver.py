@@ -36,7 +36,7 @@ def simulated_verilog(config: SimtConfig) -> Path:
 
 
 class SimtDevice(RtlDevice):
-    """The SIMT core in the place of a TPU's, whose configuration gives the memory's timing."""
+    """Puts the SIMT core in the place of a TPU's, whose configuration gives the memory's timing."""
 
     def __init__(self, config: SimtConfig, beside: Config, trace: PathLike | None = None) -> None:
         self._simt = config
@@ -53,7 +53,7 @@ class Run(NamedTuple):
 
 
 class Simt(Closing):
-    """An open SIMT core. Its memory has the timing of the host of the TPU that it is `beside`."""
+    """Drives a SIMT core. Its memory has the timing of the host of the TPU that it is `beside`."""
 
     def __init__(
         self,

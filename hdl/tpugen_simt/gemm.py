@@ -19,7 +19,7 @@ _SLICE_EXTRA, _TILE_EXTRA, _BARRIER_CYCLES = 12, 40, 60
 
 @dataclass(frozen=True)
 class Tiling:
-    """Of M×K times K×N. The other names are those of `tiles.h`."""
+    """Says how M×K times K×N is cut up. The other names are those of `tiles.h`."""
 
     config: SimtConfig
     shape: tuple[int, int, int]
@@ -30,7 +30,7 @@ class Tiling:
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        """Its part of M, K and N."""
+        """Returns a tile's part of M, K and N."""
         return (
             self.config.threads // self.across * self.rows,
             DOT_MACS * self.slice,
@@ -39,7 +39,7 @@ class Tiling:
 
     @property
     def counts(self) -> tuple[int, ...]:
-        """Of such parts. The operands are padded with zeros to whole ones."""
+        """Returns the counts of such parts. The operands are padded with zeros to whole ones."""
         return tuple(-(-size // part) for size, part in zip(self.shape, self.tile, strict=True))
 
     @property
@@ -77,12 +77,12 @@ class Tiling:
         return compile_kernel(source, self.config, **counts, **sizes, **more)
 
     def padded(self, x: Array, axes: tuple[int, int]) -> Array:
-        """`axes` says which of M, K and N it has."""
+        """Returns the operand padded to whole tiles. `axes` says which of M, K and N it has."""
         sizes = (self.counts[axis] * self.tile[axis] for axis in axes)
         return np.pad(x, [(0, size - had) for size, had in zip(sizes, x.shape, strict=True)])
 
     def packed(self, b: Array) -> Array:
-        """By tile, then by word along K, and then by column."""
+        """Returns the operand in order of tile, then of word along K, and then of column."""
         words = self.padded(b, (1, 2)).reshape(-1, DOT_MACS, self.counts[2], self.tile[2])
         return words.transpose(2, 0, 3, 1)
 
@@ -101,7 +101,7 @@ def best_tiling(config: SimtConfig, shape: tuple[int, int, int]) -> Tiling:
 
 
 def matmul(simt: Simt, a: Array, b: Array, tiling: Tiling | None = None) -> tuple[Array, Counters]:
-    """M×K times K×N, of int8, as int32."""
+    """Multiplies M×K by K×N, of int8, and returns int32."""
     tiling = tiling or best_tiling(simt.config, (len(a), len(b), b.shape[1]))
     kernel = tiling.compile((KERNELS / "gemm.c").read_text())
     result = tiling.padded(np.zeros((len(a), b.shape[1]), np.int32), (0, 2))

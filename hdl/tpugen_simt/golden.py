@@ -1,4 +1,4 @@
-"""What a program does, in numpy, an instruction at a time. It knows nothing of cycles."""
+"""Models a program in numpy, an instruction at a time. It knows nothing of cycles."""
 
 import functools
 from collections import Counter

@@ -1,4 +1,7 @@
-"""RV32IM, with a dot product and a barrier in its first custom opcode. ECALL ends a thread."""
+"""Defines RV32IM, with a dot product and a barrier in its first custom opcode.
+
+ECALL ends a thread.
+"""
 
 import enum
 from dataclasses import dataclass

@@ -55,7 +55,7 @@ def compile_kernel(source: str, config: SimtConfig, **defines: int) -> Kernel:
 
 
 class Launch:
-    """A window with the kernel, the code that calls it, and each array among its arguments."""
+    """Holds a window with the kernel, the code that calls it, and its arguments' arrays."""
 
     def __init__(self, kernel: Kernel, arguments: Sequence[Array | int]) -> None:
         if len(arguments) > MOST_ARGUMENTS:
@@ -72,7 +72,7 @@ class Launch:
         self.code_bytes = used + -used % WORD_BYTES
 
     def arrays_in(self, window: bytes) -> list[Array]:
-        """The arrays among the arguments, as that window has them."""
+        """Returns the arrays among the arguments, as that window has them."""
         return [
             np.frombuffer(window, like.dtype, like.size, offset).reshape(like.shape).copy()
             for offset, like in self._arrays

@@ -1,4 +1,4 @@
-"""The SIMT core's energy, from its counters and the table and rules that the TPU's comes from."""
+"""Models the SIMT core's energy from its counters, by the same table and rules as the TPU's."""
 
 from tpugen.physical.area import Area, logic_mm2
 from tpugen.physical.energy import Table, at_rest, sram_byte
@@ -16,7 +16,7 @@ _PORT_STAGES = 4
 
 
 def area_of(config: SimtConfig) -> Area:
-    """As far as the clock and leakage need it, so without block RAMs."""
+    """Returns the area as far as the clock and leakage need it, so without block RAMs."""
     amounts = (1, config.lanes, config.warps, config.lanes * config.banks)
     luts, ffs = (
         sum(x * n for x, n in zip(each, amounts, strict=True)) for each in (_LUTS, _FLIP_FLOPS)

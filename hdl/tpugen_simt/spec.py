@@ -1,4 +1,4 @@
-"""The SIMT core's parameters, its address map, its faults and its counters."""
+"""Holds the SIMT core's parameters, its address map, its faults and its counters."""
 
 import dataclasses
 import enum
@@ -21,7 +21,10 @@ _LIMITS = {"lanes": 64, "warps": 32, "stack_bytes": 4 * KIB}
 
 
 class Space(enum.IntEnum):
-    """The top two bits of an address. Stacks grow down from zero, and each thread sees its own."""
+    """Names the top two bits of an address.
+
+    Stacks grow down from zero, and each thread sees its own.
+    """
 
     CODE = 0
     SHARED = 1
@@ -74,7 +77,7 @@ class SimtConfig:
 
     @property
     def banks(self) -> int:
-        """Of shared memory, a word wide each."""
+        """Returns the banks of shared memory, each a word wide."""
         return 1 << (self.lanes - 1).bit_length()
 
     @property
@@ -96,7 +99,7 @@ class SimtConfig:
 
 
 class Cause(enum.IntEnum):
-    """The value of FAULT_CAUSE. Those that the TPU has too keep its numbers."""
+    """Gives the value of FAULT_CAUSE. Those that the TPU has too keep its numbers."""
 
     NONE = 0
     ILLEGAL_INSTRUCTION = faults.Cause.ILLEGAL_INSTRUCTION
@@ -135,7 +138,7 @@ class SimtFault(DeviceError):
 
 @dataclass(frozen=True)
 class Counters:
-    """What one run cost. `issued` and the three kinds of stall add up to `cycles`."""
+    """Holds what one run cost. `issued` and the three kinds of stall add up to `cycles`."""
 
     cycles: int = 0  # from START to the DONE or FAULT event
     issued: int = 0  # instructions, each for a whole warp

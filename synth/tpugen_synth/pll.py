@@ -125,7 +125,7 @@ class GowinPll(Pll):
 
 
 class XilinxPll(Pll):
-    """The 7 series's PLL, and the buffer that takes its output to the whole chip."""
+    """Uses the 7 series's PLL, and a buffer that takes its output to the whole chip."""
 
     @staticmethod
     def settings(oscillator_mhz: float) -> Iterator[tuple[float, Dividers]]:

@@ -37,7 +37,7 @@ def _add_litex(m: Module, top: BoardTop, dram: Pins, ethernet: Pins | None) -> N
 
 
 class Pinned(Elaboratable):
-    """The Verilog of `top`, on the pins that amaranth-boards gives it."""
+    """Puts the Verilog of `top` on the pins that amaranth-boards gives it."""
 
     def __init__(self, board: Board, top: BoardTop) -> None:
         self._board, self._top = board, top
@@ -101,7 +101,7 @@ class Pinned(Elaboratable):
 
 
 class Simulated(wiring.Component):
-    """A board, with LiteX's models for its DRAM chip and its Ethernet PHY, if it has them."""
+    """Joins a board to LiteX's models of its DRAM chip and its Ethernet PHY, if it has them."""
 
     def __init__(self, board: Board, top: BoardTop) -> None:
         self._board, self._top = board, top

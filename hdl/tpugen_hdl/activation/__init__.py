@@ -1,1 +1,1 @@
-"""The activation unit: from accumulator sums to bytes in the buffer."""
+"""Holds the activation unit, which turns the accumulators' sums into bytes in the buffer."""

@@ -1,4 +1,4 @@
-"""ACTIVATE's loops: which accumulator row to read next, and where its result goes."""
+"""Runs ACTIVATE's loops, which say which accumulator row to read and where its result goes."""
 
 from dataclasses import dataclass
 

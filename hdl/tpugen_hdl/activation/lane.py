@@ -1,4 +1,4 @@
-"""One lane of the activation unit."""
+"""Describes one lane of the activation unit."""
 
 from amaranth import Module, Mux, Value, signed
 from amaranth.lib import data, wiring

@@ -1,4 +1,4 @@
-"""Requantisation from 32 bits to int8."""
+"""Rescales sums of 32 bits to int8."""
 
 from amaranth import C, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring

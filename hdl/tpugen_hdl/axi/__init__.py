@@ -1,1 +1,1 @@
-"""The AXI shell."""
+"""Describes the AXI shell."""

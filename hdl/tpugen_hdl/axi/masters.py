@@ -1,4 +1,4 @@
-"""The core's ports as AXI4 masters. Each uses one ID, so that answers come in order."""
+"""Makes the core's ports AXI4 masters. Each uses one ID, so that answers come in order."""
 
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import wiring

@@ -1,4 +1,4 @@
-"""The core behind AXI ports, with the names by which vendor tools recognise them."""
+"""Puts the core behind AXI ports, with the names by which vendor tools recognise them."""
 
 from amaranth import ClockDomain, Module
 from amaranth.lib import wiring

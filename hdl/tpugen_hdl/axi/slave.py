@@ -1,4 +1,4 @@
-"""The registers as an AXI4-Lite slave."""
+"""Makes the registers an AXI4-Lite slave."""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring

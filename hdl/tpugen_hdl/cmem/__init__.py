@@ -1,1 +1,1 @@
-"""CMEM: banked memory on the chip, between the unified buffer and weight memory."""
+"""Describes CMEM, a banked memory on the chip between the unified buffer and weight memory."""

@@ -1,4 +1,4 @@
-"""All the branches from a core's units to its CMEM."""
+"""Holds all the branches from a core's units to its CMEM."""
 
 from amaranth import Module, Mux
 from amaranth.lib import wiring
@@ -13,7 +13,7 @@ from tpugen_hdl.pipeline import fires
 
 
 def users_of(config: Config) -> list[str]:
-    """In the order in which they get a bank."""
+    """Returns the names of CMEM's users, in the order in which they get a bank."""
     tables = ["table_reads", "table_writes"] * config.sparse
     return ["weight_reads", *tables, "dma_reads", "dma_writes", "fill_writes"]
 

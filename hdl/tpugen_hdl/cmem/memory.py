@@ -1,4 +1,4 @@
-"""CMEM's banks, and the crossbar in front of them."""
+"""Describes CMEM's banks, and the crossbar in front of them."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring

@@ -1,4 +1,4 @@
-"""How the units, and a chip's other core, reach CMEM."""
+"""Defines the ports by which the units, and a chip's other core, reach CMEM."""
 
 from amaranth import Mux, Value
 from amaranth.lib import data, stream, wiring
@@ -15,7 +15,7 @@ def unless_in_cmem(outside: Value, first: Value, final: Value) -> Value:
 
 
 def access_layout(word_bytes: int) -> data.StructLayout:
-    """One with no `mask` is a read."""
+    """Returns the layout of an access. One with no `mask` is a read."""
     return data.StructLayout({"word": WORD_BITS, "mask": word_bytes, "data": 8 * word_bytes})
 
 
@@ -31,7 +31,7 @@ def user_signature(word_bytes: int) -> wiring.Signature:
 
 
 def sibling_layout(word_bytes: int) -> data.StructLayout:
-    """A core's own access to the other's banks, and its answer to the other's."""
+    """Returns the layout of a core's access to the other's banks, with its answer to the other."""
     access = access_layout(word_bytes)
     return data.StructLayout({"asks": 1, "access": access, "answers": 1, "data": 8 * word_bytes})
 

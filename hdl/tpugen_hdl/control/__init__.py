@@ -1,1 +1,1 @@
-"""Instruction fetch, dispatch, tokens and the registers."""
+"""Holds the blocks that fetch, dispatch and order instructions, and the registers."""

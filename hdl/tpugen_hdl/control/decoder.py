@@ -102,7 +102,10 @@ class Decoder(wiring.Component):
         return m
 
     def _is(self, *families: type[isa.Instruction]) -> Value:
-        """From CHECK on, if it is legal."""
+        """Returns whether the instruction is of that kind.
+
+        It holds from CHECK on, if it is legal.
+        """
         kinds = zip(self._kinds, self._legal_as, strict=True)
         return Cat(legal for kind, legal in kinds if issubclass(kind, families)).any()
 
@@ -132,7 +135,7 @@ class Decoder(wiring.Component):
             self._fail(m, self.fetch_fault)
 
     def _classify(self, m: Module) -> tuple[Value, Value, Value]:
-        """The instruction's length in words; and a cycle later its legality and one-hot unit."""
+        """Finds the instruction's length in words, and a cycle later its legality and its unit."""
         length = Signal(range(self._most_words + 1), init=1)
         self._legal_as = legal_as = Signal(len(self._kinds), name="legal_as")
         unit = Signal(len(self.room))

@@ -1,4 +1,4 @@
-"""Instruction fetch for a core whose programs can jump."""
+"""Fetches instructions for a core whose programs can jump."""
 
 from amaranth import Module, Mux, ResetInserter, Signal, signed
 from amaranth.lib import stream, wiring
@@ -16,7 +16,7 @@ _BURST_BITS = exact_log2(depths.FETCH_BURST)
 
 
 class JumpingFetcher(wiring.Component):
-    """A `Fetcher` that is reset at each jump, and starts again at the burst that has the target.
+    """Resets a `Fetcher` at each jump, and starts it again at the burst that has the target.
 
     It first lets the read-ahead come to rest. Then no answer is owed to the old fetcher, and the
     bytes that a program reads do not depend on timing. A jump outside the program is never taken.

@@ -1,4 +1,4 @@
-"""The spec's rules for a legal instruction, as logic."""
+"""Turns the spec's rules for a legal instruction into logic."""
 
 from amaranth import Cat, Value
 
@@ -11,7 +11,7 @@ WORD_BITS = 8 * isa.WORD_BYTES
 
 
 def wired(kind: type[isa.Kind], config: Config, bits: Value) -> isa.Kind:
-    """The instruction in `bits`, with a wire for the value of each field."""
+    """Returns the instruction in `bits`, with a wire for the value of each field."""
     stored, values = view_as(kind, config, bits), {}
     for field in format_of(kind, config).fields:
         least = 0 if field.signed else field.values.start
@@ -20,7 +20,7 @@ def wired(kind: type[isa.Kind], config: Config, bits: Value) -> isa.Kind:
 
 
 def is_legal(kind: type[isa.Instruction], config: Config, bits: Value) -> Value:
-    """Its reserved bits are zero, its fields are in range, and it keeps its own rules."""
+    """Returns whether its reserved bits are zero, its fields are in range, and its rules hold."""
     layout, stored = format_of(kind, config), view_as(kind, config, bits)
     reserved = bits[layout.bits : layout.words * WORD_BITS]
     limited = (field for field in layout.fields if len(field.values) < 1 << field.width)

@@ -1,4 +1,4 @@
-"""A unit's instruction queue, with the tokens that order it against the other units."""
+"""Describes a unit's instruction queue, with the tokens that order it against the other units."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""The register file: starting and stopping a run, its events, and the performance counters."""
+"""Describes the registers, which start and stop a run, and hold its events and counters."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The scalars, and the instructions that use them."""
+"""Describes the scalars, and the instructions that use them."""
 
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import memory, wiring

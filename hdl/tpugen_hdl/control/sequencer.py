@@ -165,7 +165,9 @@ class Sequencer(wiring.Component):
                     m.d.sync += [self.status.cause.eq(cause), self.status.fault_index.eq(index)]
 
     def _oldest(self, m: Module, queues: list[UnitQueue], still: Value) -> Value:
-        """The first unfinished instruction. It matters only once all is still, so the queues take
+        """Finds the first unfinished instruction.
+
+        It matters only once all is still, so the queues take
         turns at one comparator, after a first round in which they settle.
         """
         turn = still[: (len(queues) - 1).bit_length()]

@@ -1,4 +1,4 @@
-"""The fp32 adder and multiplier, and the exact product that the PE shares."""
+"""Describes the fp32 adder and multiplier, and the exact product that the PE shares."""
 
 from amaranth import Cat, Const, Module, Mux, Value
 from amaranth.lib import data, wiring

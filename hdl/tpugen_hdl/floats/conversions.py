@@ -1,4 +1,4 @@
-"""Between fp32 and the other formats. Each takes `LATENCY` cycles."""
+"""Converts between fp32 and the other formats, each in `LATENCY` cycles."""
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring

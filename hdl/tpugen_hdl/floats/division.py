@@ -1,4 +1,4 @@
-"""Division and square root, correctly rounded. Both find a bit at a time, by trial subtraction."""
+"""Divides and takes square roots, correctly rounded, a bit at a time by trial subtraction."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""A float taken apart, and the steps that put a result together again."""
+"""Takes a float apart, and puts a result together again."""
 
 from collections.abc import Iterable
 from typing import Any

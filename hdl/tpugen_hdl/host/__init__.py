@@ -1,1 +1,1 @@
-"""What lies between the core and the memories outside it."""
+"""Holds what lies between the core and the memories outside it."""

@@ -1,4 +1,4 @@
-"""What the bus shells share."""
+"""Holds what the bus shells share."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring

@@ -1,4 +1,4 @@
-"""What both host DMAs share: rows become checked bursts, and bursts become beats."""
+"""Cuts rows into checked bursts, and bursts into beats, for both host DMAs."""
 
 from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring

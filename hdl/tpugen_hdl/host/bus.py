@@ -1,4 +1,4 @@
-"""The core's ports, seen from the core. `docs/integration.md` states their rules."""
+"""Defines the core's ports, seen from the core. `docs/integration.md` states their rules."""
 
 import enum
 
@@ -55,7 +55,10 @@ def read_bus(address_bits: int, data_bytes: int) -> wiring.Signature:
 
 
 def stalling_read_bus(data_bytes: int) -> wiring.Signature:
-    """As `read_bus`, but a beat waits for `data_ready`, which stays high until one comes."""
+    """Returns a bus like `read_bus`, whose beats wait for `data_ready`.
+
+    That stays high until one comes.
+    """
     members = dict(read_bus(HOST_ADDRESS_BITS, data_bytes).members)
     members["data_ready"] = Out(1, init=1)  # the beat is taken
     return wiring.Signature(members)

@@ -1,4 +1,4 @@
-"""The host DMAs: READ_HOST and WRITE_HOST, each at a beat a cycle and any alignment."""
+"""Executes READ_HOST and WRITE_HOST, each at a beat a cycle and any alignment."""
 
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring

@@ -15,7 +15,7 @@ FAR_SIZE_BITS = 32 + 6  # of the granted rows, in bytes
 
 
 def lies_outside(start: Value, stop: Value, window_bytes: Value, far_bytes: Value) -> Value:
-    """Whether the bytes from `start` to `stop`, both included, run past the end of their memory."""
+    """Returns whether the bytes from `start` to `stop`, both included, overrun their memory."""
     is_far = start[FAR_BIT]
     limit = Mux(is_far, far_bytes, window_bytes)
     return (stop[FAR_BIT:] != is_far) | (stop[:FAR_BIT] >= limit)
@@ -129,7 +129,10 @@ class FarWrites(_Far):
 
 
 class SharedRowWrites(wiring.Component):
-    """Two users, whose bursts are single rows. One has the port until all its rows are answered."""
+    """Serves two users, whose bursts are single rows.
+
+    One has the port until all its rows are answered.
+    """
 
     def __init__(self, cols: int) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""What the AXI and Wishbone shells share: the core's ports, at the width and number of theirs."""
+"""Fits the core's ports to the width and number of those of the AXI and Wishbone shells."""
 
 from amaranth import Module
 from amaranth.lib import wiring
@@ -17,7 +17,7 @@ _WIDEST_BYTES = 128  # that AXI allows
 
 
 def master_widths(config: Config) -> dict[str, int]:
-    """The bytes in a word of each master, by its name."""
+    """Returns the bytes in a word of each master, by its name."""
     host = config.bus_bits // 8 or config.host_port_bytes
     if BURST_BEATS * config.host_port_bytes > LONGEST_BURST * host:
         raise InputError(

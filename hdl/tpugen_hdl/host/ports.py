@@ -1,4 +1,7 @@
-"""The registers at the edge of the core. They outlive a fault, to finish what the bus began."""
+"""Holds the registers at the edge of the core.
+
+They outlive a fault, to finish what the bus began.
+"""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring

@@ -1,4 +1,4 @@
-"""Several users on one port."""
+"""Lets several users share one port."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring

@@ -1,4 +1,4 @@
-"""The WEIGHTS unit, which fills the weight FIFO from weight memory and from the buffer."""
+"""Fills the weight FIFO from weight memory and from the buffer, as the WEIGHTS unit."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring

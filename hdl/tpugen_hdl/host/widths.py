@@ -1,4 +1,4 @@
-"""A port of one width on a bus of another. Every beat on the bus is a whole, aligned word."""
+"""Puts a port of one width on a bus of another, whose every beat is a whole, aligned word."""
 
 from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -130,13 +130,13 @@ class WriteFitter(wiring.Component):
 
 
 def _place(m: Module, port: wiring.PureInterface, bus: wiring.PureInterface) -> Signal:
-    """Which of the beats in a word of the wider `bus` a burst starts with."""
+    """Returns which of the beats in a word of the wider `bus` a burst starts with."""
     low, high = (address_bits(len(each.data) // 8) for each in (port, bus))
     return named(m, port.address[low:high], "first")
 
 
 def _describe(port: wiring.PureInterface, bus: wiring.PureInterface, first: Signal) -> list:
-    """The burst of whole words that covers the port's."""
+    """Describes the burst of whole words that covers the port's."""
     byte_bits = address_bits(len(bus.data) // 8)
     return [
         bus.address.eq(Cat(C(0, byte_bits), port.address[byte_bits:])),

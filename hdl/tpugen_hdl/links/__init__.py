@@ -1,1 +1,1 @@
-"""Between chips: links that retry, a router, and the unit that sends and lands packets."""
+"""Joins chips, by links that retry, a router, and a unit that sends and lands packets."""

@@ -1,4 +1,4 @@
-"""Where whole packets wait at one of the router's inputs, each with its route."""
+"""Keeps whole packets waiting at one of the router's inputs, each with its route."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring

@@ -1,4 +1,7 @@
-"""The router behind its registers. It runs between programs too, as other chips' packets pass."""
+"""Puts the router behind its registers.
+
+It runs between programs too, as other chips' packets pass.
+"""
 
 from amaranth import Module, Mux, ResetInserter, Signal, Value
 from amaranth.lib import stream, wiring

@@ -1,4 +1,4 @@
-"""What a link, a frame and a packet look like. docs/pods.md describes them."""
+"""Defines a link, a frame and a packet. docs/pods.md describes them."""
 
 from amaranth import Module, Value
 from amaranth.lib import crc, data, wiring

@@ -1,4 +1,4 @@
-"""The receiving half of a link."""
+"""Describes the receiving half of a link."""
 
 from amaranth import Module, Signal
 from amaranth.lib import wiring

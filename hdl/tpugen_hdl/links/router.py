@@ -1,4 +1,4 @@
-"""A crossbar between the links and this chip's own way in and out."""
+"""Describes a crossbar between the links and this chip's own way in and out."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring

@@ -1,4 +1,4 @@
-"""One lane of the LINK unit, which turns SENDs into packets."""
+"""Describes one lane of the LINK unit, which turns SENDs into packets."""
 
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -13,7 +13,10 @@ from tpugen_hdl.pipeline import Fifo, fires, require_depth, tally
 
 
 def parcel_layout(buffer: BufferShape) -> data.StructLayout:
-    """A SEND with its peers looked up. Its `header` lacks only each packet's size."""
+    """Returns the layout of a SEND whose peers are looked up.
+
+    Its `header` lacks only each packet's size.
+    """
     places = dict.fromkeys(("source", "target"), buffer.address_bits)
     return data.StructLayout({"header": HEADER, "length": range(buffer.size + 1)} | places)
 

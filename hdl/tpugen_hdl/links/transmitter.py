@@ -1,4 +1,4 @@
-"""The sending half of a link."""
+"""Describes the sending half of a link."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring

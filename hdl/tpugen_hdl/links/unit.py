@@ -1,4 +1,4 @@
-"""The LINK unit: SEND, RECEIVE, and the flags between them."""
+"""Executes SEND and RECEIVE, and keeps the flags between them."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring

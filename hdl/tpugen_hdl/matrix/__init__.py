@@ -1,1 +1,1 @@
-"""The matrix unit: the systolic array and all that feeds it."""
+"""Describes the matrix unit: the systolic array and all that feeds it."""

@@ -1,4 +1,4 @@
-"""The array of a core with bf16, behind the converters on its two edges."""
+"""Describes the array of a core with bf16, behind the converters on its two edges."""
 
 from amaranth import Cat, Module, Mux, Value, signed
 from amaranth.lib import data, wiring

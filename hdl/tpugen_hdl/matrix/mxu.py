@@ -1,4 +1,4 @@
-"""The weight-stationary systolic array, with its skew and de-skew."""
+"""Describes the weight-stationary systolic array, with its skew and de-skew."""
 
 from amaranth import Cat, Module, Mux, Value, signed
 from amaranth.lib import data, wiring

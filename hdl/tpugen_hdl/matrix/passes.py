@@ -1,4 +1,4 @@
-"""MATMUL's outer loops. A *pass* is one weight tile and the vectors that go through it."""
+"""Runs MATMUL's outer loops. A *pass* is one weight tile and the vectors that go through it."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring

@@ -1,4 +1,4 @@
-"""The processing elements: for integers, for floats, and for a ninth row with no multiplier."""
+"""Describes the processing elements: for integers, for floats, and for a ninth row."""
 
 from amaranth import Module, Mux, Shape, Signal, Value, signed
 from amaranth.lib import wiring

@@ -1,4 +1,4 @@
-"""Data set-up: a position in an image becomes a vector, with padding put in byte by byte."""
+"""Turns a position in an image into a vector, and puts in any padding byte by byte."""
 
 from amaranth import Cat, Module, Mux, Value, signed
 from amaranth.lib import data, wiring

@@ -1,4 +1,4 @@
-"""The triangles of registers around the array."""
+"""Describes the triangles of registers around the array."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""MATMUL's inner loops: the positions that one pass reads, and where their sums go."""
+"""Runs MATMUL's inner loops, which say what one pass reads and where its sums go."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring

@@ -1,4 +1,4 @@
-"""Which rows of the array hold which taps of a depthwise window."""
+"""Says which rows of the array hold which taps of a depthwise window."""
 
 from collections.abc import Iterable
 

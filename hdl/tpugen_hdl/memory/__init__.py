@@ -1,1 +1,1 @@
-"""The memories on the chip."""
+"""Describes the memories on the chip."""

@@ -1,4 +1,4 @@
-"""The four ways in which a unit can use the unified buffer's second port, seen from the unit."""
+"""Defines the four ways in which a unit can use the unified buffer's second port."""
 
 from dataclasses import dataclass
 

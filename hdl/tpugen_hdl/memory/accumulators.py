@@ -1,4 +1,4 @@
-"""Two banks of 32-bit sums: the array fills one while the activation unit drains the other."""
+"""Keeps two banks of sums. The array fills one while the activation unit drains the other."""
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring

@@ -1,4 +1,4 @@
-"""The unified buffer: byte-wide banks behind a rotator, so any address is as good as any other."""
+"""Describes the unified buffer, whose byte-wide banks and rotator make all addresses equal."""
 
 from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import data, wiring

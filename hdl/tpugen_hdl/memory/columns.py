@@ -1,4 +1,4 @@
-"""One column of the accumulators: its share of both banks, and its adder."""
+"""Describes one column of the accumulators: its share of both banks, and its adder."""
 
 from amaranth import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring

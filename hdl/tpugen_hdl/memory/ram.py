@@ -1,4 +1,4 @@
-"""The one way that this design asks for block RAM."""
+"""Describes the one way that this design asks for block RAM."""
 
 from amaranth import Module
 from amaranth.lib import wiring

@@ -1,4 +1,4 @@
-"""Several users on one of the buffer's spare ports."""
+"""Lets several users share one of the buffer's spare ports."""
 
 from amaranth import Cat, Module
 from amaranth.lib import wiring

@@ -1,4 +1,4 @@
-"""The weight FIFO, which hides the latency of weight memory from the array."""
+"""Describes the weight FIFO, which hides the latency of weight memory from the array."""
 
 from amaranth import Cat, Module
 from amaranth.lib import wiring

@@ -1,1 +1,1 @@
-"""The PCIe shell, at the transaction layer."""
+"""Describes the PCIe shell, at the transaction layer."""

@@ -1,4 +1,4 @@
-"""The descriptors that take the place of TLP headers on the streams of AMD's UltraScale+ block."""
+"""Defines the descriptors that replace TLP headers on the streams of AMD's UltraScale+ block."""
 
 import enum
 
@@ -103,7 +103,7 @@ def _copied(target: data.View, source: data.View, *names: str) -> list:
 
 
 def request_header(m: Module, head: Value, enables: Value) -> Value:
-    """The TLP of a descriptor from the host, with a long header."""
+    """Returns the long TLP header for a descriptor from the host."""
     descriptor, header = _REQUEST(head), Signal(REQUEST, name="request")
     m.d.comb += [
         *_copied(header, descriptor, "length", "requester"),
@@ -123,7 +123,10 @@ def request_header(m: Module, head: Value, enables: Value) -> Value:
 
 
 def completion_header(m: Module, head: Value) -> Value:
-    """Likewise. The block has checked its requester; one that it finds no use for gets another."""
+    """Returns a completion's header.
+
+    The block has checked its requester; one that it has no use for gets another.
+    """
     descriptor, header = (
         _COMPLETION(head[: _COMPLETION.size]),
         Signal(COMPLETION, name="completion"),
@@ -138,7 +141,10 @@ def completion_header(m: Module, head: Value) -> Value:
 
 
 def descriptor_of(m: Module, head: Value) -> tuple[Value, data.View]:
-    """That of a TLP to the host, and its header. A request's header must be long."""
+    """Returns the descriptor of a TLP to the host, from its header.
+
+    A request's header must be long.
+    """
     request = REQUEST(named(m, swapped(head), "outgoing"))
     completion = COMPLETION(request.as_value()[: COMPLETION.size])
     asking = Signal(_REQUEST)

@@ -1,4 +1,4 @@
-"""The core at PCIe's transaction layer, before any hard block's habits."""
+"""Puts the core at PCIe's transaction layer, whatever the hard block."""
 
 from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
@@ -40,7 +40,7 @@ _ERRORS = wiring.Signature(
 
 
 def common_members(config: Config) -> dict[str, wiring.Member]:
-    """Those that every PCIe shell has."""
+    """Returns the members that every PCIe shell has."""
     require_narrow_port(config)
     return {
         "err": Out(_ERRORS),  # for Device Status, and error messages

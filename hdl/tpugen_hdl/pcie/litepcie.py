@@ -1,4 +1,4 @@
-"""The endpoint on LitePCIe's PHY interface, which is how AMD's 7-series block is reached."""
+"""Puts the endpoint on LitePCIe's PHY interface, by which AMD's 7-series block is reached."""
 
 from amaranth import Module, Signal
 from amaranth.lib import wiring

@@ -1,4 +1,4 @@
-"""The core as a PCIe endpoint, behind a hard block that passes plain TLPs."""
+"""Makes the core a PCIe endpoint, behind a hard block that passes plain TLPs."""
 
 from amaranth import C, Cat, Module
 from amaranth.lib import wiring

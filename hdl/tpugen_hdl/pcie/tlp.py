@@ -1,4 +1,4 @@
-"""Transaction layer packets (TLPs): their headers, and the streams that carry them.
+"""Defines transaction layer packets (TLPs): their headers, and the streams that carry them.
 
 A header is held as the specification draws it, in big-endian doublewords (DWs), DW 0 lowest.
 """

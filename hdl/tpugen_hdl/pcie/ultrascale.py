@@ -1,4 +1,4 @@
-"""The endpoint on the four streams of AMD's UltraScale+ block."""
+"""Puts the endpoint on the four streams of AMD's UltraScale+ block."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
@@ -153,7 +153,7 @@ class UltraScaleShell(wiring.Component):
         return ~waiting & ~tx.tvalid
 
     def _interrupt(self, m: Module, endpoint: Endpoint, is_settled: Value) -> None:
-        """One that fails is asked for again."""
+        """Sends the interrupt, and asks again if that fails."""
         is_asked = Signal()
         m.d.comb += endpoint.interrupt.ready.eq(~is_asked & is_settled)
         asks = fires(endpoint.interrupt) | (is_asked & self.cfg_interrupt_msi_fail)

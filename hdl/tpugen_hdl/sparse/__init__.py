@@ -1,1 +1,1 @@
-"""The SparseCore: indices lose their duplicates, and rows are fetched, summed and written."""
+"""Describes the SparseCore, which drops duplicate indices, and fetches, sums and writes rows."""

@@ -1,4 +1,4 @@
-"""The parameters that the SparseCore's blocks share."""
+"""Holds the parameters that the SparseCore's blocks share."""
 
 from dataclasses import dataclass
 

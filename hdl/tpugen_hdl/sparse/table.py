@@ -1,4 +1,4 @@
-"""The SparseCore's two ends of weight memory. A word takes one weight row, or a few."""
+"""Reads and writes the SparseCore's tables in weight memory. A word takes one row, or a few."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring

@@ -1,1 +1,1 @@
-"""A board's shell: a link to the host, and one RAM as both of the core's memories."""
+"""Describes a board's shell, which has a link to the host and one RAM for both memories."""

@@ -1,4 +1,4 @@
-"""The link's bytes, in the 32-bit words of a network's datagrams."""
+"""Carries the link's bytes in the 32-bit words of a network's datagrams."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring

@@ -1,4 +1,4 @@
-"""The requests that a board holds while it answers an earlier one."""
+"""Holds the requests that a board holds while it answers an earlier one."""
 
 from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring

@@ -1,4 +1,4 @@
-"""One RAM, serving as host memory and weight memory, and open to the link."""
+"""Serves host memory, weight memory and the link from one RAM."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring

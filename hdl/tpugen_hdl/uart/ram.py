@@ -1,4 +1,4 @@
-"""A large single-port RAM that keeps its clock although its blocks cover the chip."""
+"""Describes a large single-port RAM that keeps its clock although its blocks cover the chip."""
 
 from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import wiring

@@ -1,4 +1,4 @@
-"""The core with its RAM and its link: all of a board but the clocks and the pins."""
+"""Joins the core to its RAM and its link, which is all of a board but the clocks and the pins."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What the link reaches beside the RAM: the core's registers, and the shell's own words."""
+"""Holds the core's registers and the shell's own words, which the link reaches beside the RAM."""
 
 from collections.abc import Mapping
 
@@ -17,7 +17,7 @@ _RESET_CYCLES = 7  # in which the memory comes to know of every request that it 
 
 
 class ShellWords(wiring.Component):
-    """Also starts a queued run as soon as the one before is done, with no wait for the host."""
+    """Holds the shell's words, and starts a queued run as soon as the one before is done."""
 
     def __init__(self, facts: Mapping[str, int]) -> None:
         self._facts = facts

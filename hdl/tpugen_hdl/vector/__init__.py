@@ -1,1 +1,1 @@
-"""The vector unit: fp32 lanes under VLIW bundles."""
+"""Describes the vector unit: fp32 lanes under VLIW bundles."""

@@ -1,4 +1,4 @@
-"""One lane of the vector unit: its registers, and the slots between them."""
+"""Describes one lane of the vector unit: its registers, and the slots between them."""
 
 import itertools
 from collections.abc import Callable

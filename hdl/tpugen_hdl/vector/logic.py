@@ -1,4 +1,4 @@
-"""The logic slot: comparisons and choices among floats, the integer ALU, and fixed point."""
+"""Describes the logic slot, which compares floats, and does integer and fixed-point steps."""
 
 import functools
 

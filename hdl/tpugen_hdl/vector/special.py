@@ -1,4 +1,4 @@
-"""The special slot: exp, exp2, log2 and rsqrt by table, the divider, and conversions of int32."""
+"""Describes the special slot, which has exp, exp2, log2, rsqrt, the divider and conversions."""
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring

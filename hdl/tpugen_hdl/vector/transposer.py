@@ -35,7 +35,7 @@ class Transposer(wiring.Component):
         writing = Signal()
 
         def cut(final: Value) -> tuple[Value, Value]:
-            """The last square along an axis, and the last element within that."""
+            """Returns the last square along an axis, and the last element within that."""
             return Mux(op.words, final >> bits - 1, final >> bits), Mux(
                 op.words, final[: bits - 1], final[:bits]
             )
@@ -92,7 +92,7 @@ class Transposer(wiring.Component):
         return m
 
     def _access(self, m: Module, valid: Value, writes: Value, start: Value, size: Value) -> None:
-        """Two cycles later. A write outside the buffer writes nothing."""
+        """Makes the access two cycles later. A write outside the buffer writes nothing."""
         valid, writes = (
             delayed(m, valid, name="valid", reset=True),
             delayed(m, writes, name="writes"),

@@ -1,4 +1,4 @@
-"""A block and all within it, as one file that is the same on every run and every machine."""
+"""Writes a block and all within it as one file, the same on every run and every machine."""
 
 from amaranth import ClockDomain, ClockSignal, Fragment, Instance
 from amaranth.hdl._ir import PortDirection

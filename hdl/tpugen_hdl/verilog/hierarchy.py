@@ -1,4 +1,4 @@
-"""A design as a tree of scopes, each of which knows its nets and which of them are its ports."""
+"""Holds a design as a tree of scopes, each of which knows its nets and its ports."""
 
 import inspect
 from collections import defaultdict
@@ -17,7 +17,7 @@ from tpugen_hdl.verilog.nets import Net, Nets
 
 @dataclass(frozen=True)
 class Member:
-    """A net of a signature. Dots part the levels of its `path`."""
+    """Names a net of a signature. Dots part the levels of its `path`."""
 
     path: str
     is_output: bool
@@ -25,7 +25,7 @@ class Member:
 
 @dataclass(eq=False)
 class Scope:
-    """A module; or an instance of one that is written elsewhere, which has `pins`."""
+    """Stands for a module, or for an instance with `pins` of one that is written elsewhere."""
 
     name: str
     fragment: Fragment
@@ -46,13 +46,13 @@ class Scope:
 
     @property
     def origin(self) -> object:
-        """The block that it was elaborated from."""
+        """Returns the block that it was elaborated from."""
         wrappers = (Module, _xfrm.TransformedElaboratable)
         return next((x for x in self.fragment.origins or () if not isinstance(x, wrappers)), None)
 
     @property
     def docstring(self) -> str:
-        """That of a block of Amaranth's goes on about its parameters in Python."""
+        """Returns its block's docstring, unless that is Amaranth's, which is about Python."""
         kind = type(self.origin)
         text = inspect.cleandoc(next(x.__doc__ for x in kind.__mro__ if x.__doc__))
         return text.partition("\n\n")[0] if kind.__module__.startswith("amaranth") else text

@@ -158,7 +158,7 @@ def equal(left: Node, right: Node) -> Node:
 
 
 def below(left: Node, right: Node) -> Node | None:
-    """Whether unsigned `left` < `right`, if their constant bits alone decide it."""
+    """Returns whether unsigned `left` < `right`, if their constant bits alone decide it."""
     (least, most), (other_least, other_most) = _bounds(left), _bounds(right)
     return TRUE if most < other_least else FALSE if least >= other_most else None
 

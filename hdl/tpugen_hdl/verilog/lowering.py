@@ -1,4 +1,4 @@
-"""Amaranth's values and statements, as `logic` on nets."""
+"""Turns Amaranth's values and statements into `logic` on nets."""
 
 import functools
 import re
@@ -58,7 +58,10 @@ def assignments(statements: Iterable[Statement]) -> Iterator[Assignment]:
 
 
 def outcome(statements: Iterable[Statement], net: Net, start: int, before: Node) -> Node:
-    """What they leave in the bits from `start` that held `before`. None sets only some of those."""
+    """Returns what they leave in the bits from `start` that held `before`.
+
+    None sets only some of those.
+    """
     for statement in statements:
         if isinstance(statement, Choice):
             after = rest = before

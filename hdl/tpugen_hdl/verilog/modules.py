@@ -1,4 +1,4 @@
-"""The text of one module.
+"""Writes the text of one module.
 
 Its logic is continuous assignments and one clocked block for each domain. It has no `always @*`,
 which need not run before its inputs first change.
@@ -21,7 +21,7 @@ from tpugen_hdl.verilog.printer import Printer, indented, literal, wrapped
 
 @dataclass(frozen=True)
 class Written:
-    """A module that is in the file, and the name of the port that each net goes to."""
+    """Holds a module that is in the file, and the name of the port that each net goes to."""
 
     name: str
     ports: Mapping[Net, str]
@@ -46,7 +46,7 @@ class ModuleText:
         self.ports = self._ports()
 
     def _combinational(self) -> dict[Net, list[Assignment]]:
-        """One assignment for each run of a net's bits that its statements treat alike."""
+        """Writes one assignment for each run of a net's bits that its statements treat alike."""
         setting: dict[Net, list[Statement]] = defaultdict(list)
         for statement in self._scope.logic.get(None, ()):
             for net in dict.fromkeys(each.net for each in assignments([statement])):

@@ -40,7 +40,7 @@ def identifier(wanted: str) -> str:
 
 
 class Names:
-    """Those of one module, or of a file's modules."""
+    """Gives out the names of one module, or of a file's modules."""
 
     def __init__(self) -> None:
         self._uses: dict[str, int] = {}
@@ -68,5 +68,5 @@ def comment(text: str) -> list[str]:
 
 
 def bits(width: int) -> str:
-    """The range in a declaration."""
+    """Returns the range in a declaration."""
     return f"[{width - 1}:0] " * (width > 1)

@@ -1,4 +1,4 @@
-"""Amaranth's signals as Verilog's nets. A struct has a net for each of its fields."""
+"""Turns Amaranth's signals into Verilog's nets. A struct has a net for each of its fields."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ def _fields(signal: Signal, form: object, suffix: str, start: int, width: int) -
 
 
 def _span(form: object) -> range:
-    """The bits of its signal that a field's format shows."""
+    """Returns the bits of its signal that a field's format shows."""
     shown = Value.cast(form._chunks[0][0] if isinstance(form, Format) else form._value)  # type: ignore[attr-defined]
     start, value = 0, shown
     while not isinstance(value, Signal):

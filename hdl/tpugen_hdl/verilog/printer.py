@@ -1,4 +1,4 @@
-"""The text of one module's expressions and statements."""
+"""Writes the text of one module's expressions and statements."""
 
 import itertools
 import re
@@ -70,7 +70,7 @@ class Printer:
         ]
 
     def new_wires(self) -> list[str]:
-        """The declarations that what was printed since the last call needs before it."""
+        """Returns the declarations that what was printed since the last call needs before it."""
         declarations, self._declarations = self._declarations, []
         return declarations
 
@@ -156,7 +156,7 @@ class Printer:
         return text
 
     def _text(self, whole: Node, width: int, labels: Labels | None = None) -> str:
-        """Its lowest `width` bits."""
+        """Returns the text of its lowest `width` bits."""
         start = 0
         if whole.op == "slice":
             start, (whole,) = whole.value, whole.operands

@@ -1,1 +1,1 @@
-"""The Wishbone shell."""
+"""Describes the Wishbone shell."""

@@ -1,4 +1,4 @@
-"""The core's bursts as Wishbone cycles."""
+"""Turns the core's bursts into Wishbone cycles."""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
@@ -22,7 +22,7 @@ _PAGE_BITS = 12  # no burst crosses a page
 def wishbone_signature(
     byte_address_bits: int, word_bytes: int, *, bursts: bool
 ) -> wiring.Signature:
-    """Wishbone B4's classic bus, seen from its master."""
+    """Returns Wishbone B4's classic bus, as its master sees it."""
     members = {
         "cyc": Out(1),  # the master holds the bus
         "stb": Out(1),  # it offers a transfer, until `ack` or `err`

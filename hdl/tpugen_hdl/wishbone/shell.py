@@ -1,4 +1,4 @@
-"""The core behind Wishbone ports."""
+"""Puts the core behind Wishbone ports."""
 
 from amaranth import Cat, Const, Module
 from amaranth.lib import wiring

@@ -1,1 +1,1 @@
-"""The SIMT core's part of the regression."""
+"""Holds the SIMT core's part of the regression."""

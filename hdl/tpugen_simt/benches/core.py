@@ -1,4 +1,4 @@
-"""A small SIMT core with the TPU's port, against the golden model. Its memories check the bus."""
+"""Tests a small SIMT core against its golden model, with memories that check the bus."""
 
 from pathlib import Path
 from typing import Any

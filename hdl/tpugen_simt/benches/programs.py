@@ -1,4 +1,4 @@
-"""Random programs whose results do not depend on the order of the warps, and faulty ones."""
+"""Writes faulty programs, and random ones whose results do not depend on the warps' order."""
 
 import dataclasses
 from typing import NamedTuple

@@ -1,1 +1,1 @@
-"""The SIMT core in Amaranth. `engine` joins its blocks, in the order that instructions take."""
+"""Describes the SIMT core in Amaranth. `engine` joins its blocks in the order of their use."""

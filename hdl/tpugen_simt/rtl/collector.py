@@ -1,4 +1,4 @@
-"""The collectors, which gather each instruction's operands from the register file's banks."""
+"""Gathers each instruction's operands from the register file's banks."""
 
 from typing import NamedTuple
 
@@ -95,7 +95,10 @@ class OperandCollectors(wiring.Component):
     def _arbitrate(
         self, m: Module, name: str, enters: Value, bank: Value, head: Value, before: list[_Grant]
     ) -> _Grant:
-        """For one bus, after those `before` it. The collector that `enters` needs that `bank`."""
+        """Chooses a user for one bus, after those `before` it.
+
+        The collector that `enters` needs that `bank`.
+        """
         banks = Signal(
             data.ArrayLayout(BANK_BITS, COLLECTORS), name=f"{name}_banks", reset_less=True
         )

@@ -1,4 +1,4 @@
-"""What the blocks hand to one another, and the small pieces that several are built from."""
+"""Holds what the blocks hand to one another, and the small pieces that several are built from."""
 
 import enum
 from collections.abc import Iterable
@@ -17,7 +17,10 @@ FAULT = data.StructLayout({"cause": Cause, "pc": PC_BITS})
 
 
 class Unit(enum.IntEnum):
-    """What an instruction does with its operands a, b and c. From BRANCH on, its warp waits."""
+    """Says what an instruction does with its operands a, b and c.
+
+    From BRANCH on, its warp waits.
+    """
 
     ALU = 0
     MULTIPLY = 1
@@ -37,7 +40,7 @@ OPERATION = data.StructLayout(
 
 
 def layout(config: SimtConfig, **members: ShapeLike) -> data.StructLayout:
-    """Those members, for the lanes of a warp that are in `mask`."""
+    """Returns a layout of those members, for the lanes of a warp that are in `mask`."""
     return data.StructLayout({"warp": range(config.warps), "mask": config.lanes} | members)
 
 
@@ -123,7 +126,7 @@ def chosen_by(one_hot: Value, choices: Iterable[Any]) -> Value:
 
 
 class Table:
-    """A small memory that is read without a clock."""
+    """Holds a small memory that is read without a clock."""
 
     def __init__(self, m: Module, shape: ShapeLike, depth: int, name: str) -> None:
         self._m, self._shape, self._name = m, shape, name

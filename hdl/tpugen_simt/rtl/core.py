@@ -1,4 +1,4 @@
-"""The whole SIMT core, behind the same registers and host port as the TPU."""
+"""Describes the whole SIMT core, behind the same registers and host port as the TPU."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from tpugen_simt.spec import SimtConfig
 
 
 class SimtRegisters(RunRegisters):
-    """The TPU's registers for starting and stopping a run, with this core's counters."""
+    """Adds this core's counters to the TPU's registers for starting and stopping a run."""
 
     def __init__(self, config: SimtConfig) -> None:
         parameters = {register: getattr(config, name) for name, register in spec.PARAMETERS.items()}

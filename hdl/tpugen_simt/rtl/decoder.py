@@ -1,4 +1,4 @@
-"""From an instruction's word to its operation and its three operands."""
+"""Turns an instruction's word into its operation and its three operands."""
 
 from amaranth import C, Cat, Module, Mux, Value
 from amaranth.lib import data, wiring

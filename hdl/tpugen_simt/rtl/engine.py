@@ -1,4 +1,4 @@
-"""The blocks of the SIMT core, joined."""
+"""Joins the blocks of the SIMT core."""
 
 import dataclasses
 

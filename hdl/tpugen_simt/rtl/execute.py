@@ -1,4 +1,4 @@
-"""The lanes in lockstep, from their operands to a result, an access or a branch."""
+"""Describes the lanes in lockstep, from their operands to a result, an access or a branch."""
 
 from typing import Any
 

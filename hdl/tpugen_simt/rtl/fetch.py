@@ -1,4 +1,4 @@
-"""The program's memory, and the fetch of each warp's next instruction."""
+"""Describes the program's memory, and the fetch of each warp's next instruction."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring

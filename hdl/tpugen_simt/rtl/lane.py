@@ -1,4 +1,4 @@
-"""The arithmetic of one lane."""
+"""Describes the arithmetic of one lane."""
 
 from amaranth import C, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
@@ -119,7 +119,7 @@ class Lane(wiring.Component):
         ].as_signed()
 
     def _divide(self, m: Module) -> Value:
-        """Long division of the magnitudes, a bit a cycle."""
+        """Divides the magnitudes by long division, a bit a cycle."""
         funct3 = self.operation.funct3
         quotient = Signal(32, reset_less=True)
         rest = Signal(32, reset_less=True)

@@ -1,4 +1,4 @@
-"""Where each thread is, which of a warp's threads go next, and the barrier."""
+"""Tracks where each thread is, chooses which of a warp's threads go next, and keeps the barrier."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The banked register file."""
+"""Describes the banked register file."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring

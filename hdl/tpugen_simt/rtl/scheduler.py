@@ -1,4 +1,4 @@
-"""The scoreboard, and the choice of a warp in each cycle."""
+"""Describes the scoreboard, and the choice of a warp in each cycle."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring

@@ -1,4 +1,4 @@
-"""Shared memory: a bank for each lane, behind a crossbar."""
+"""Describes shared memory: a bank for each lane, behind a crossbar."""
 
 from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
