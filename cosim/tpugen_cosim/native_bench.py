@@ -1,9 +1,10 @@
 """Runs the regression's longer programs on the native simulator, which is 30 times faster."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 
-from tpugen.spec import isa
+from tpugen.spec import isa, registers
 from tpugen.spec.cmem import CMEM_BIT
 from tpugen.spec.config import Config
 from tpugen.spec.depths import burst_rows
@@ -17,7 +18,7 @@ from tpugen_cosim.programs.rescale_programs import rescale_program
 from tpugen_cosim.programs.sweeps import far_jumps, sparse_sweep, vector_sweep
 from tpugen_cosim.programs.token_programs import backlog_program, token_program
 from tpugen_cosim.sources import AS_GENERATED, Variant
-from tpugen_cosim.testbed import Testbed
+from tpugen_cosim.testbed import Testbed, require
 
 
 def runs_random_programs(bed: Testbed) -> None:
@@ -83,6 +84,13 @@ def works_off_a_backlog(bed: Testbed) -> None:
     bed.must_equal_golden(backlog_program(bed.config, bed.random.getrandbits(32)))
 
 
+def clears_its_counters_at_a_reset(bed: Testbed) -> None:
+    bed.must_equal_golden(random_program(bed.config, bed.random.getrandbits(32)))
+    bed.reset()
+    halves = itertools.chain(*registers.counters_of(bed.config).values())
+    require(not any(bed.driver.read(*halves)), "a counter outlives the reset")
+
+
 def sweeps_the_vector_unit(bed: Testbed) -> None:
     if bed.config.vector:
         bed.set_timing()
@@ -110,6 +118,7 @@ TESTS: list[Callable[[Testbed], None]] = [
     rescales_at_the_edges,
     counts_weight_rows_in_all_their_bits,
     works_off_a_backlog,
+    clears_its_counters_at_a_reset,
     sweeps_the_vector_unit,
     sweeps_the_sparse_core,
     jumps_to_words_of_every_magnitude,

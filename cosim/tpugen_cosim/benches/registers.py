@@ -109,3 +109,19 @@ async def counts_one_run_at_a_time(dut: Any) -> None:
         assert {
             n: await _read(block, low) for n, (low, _) in registers.COUNTERS.items()
         } == expected
+
+
+@bench(cycles=1000)
+async def counts_and_reports_the_upper_halves(dut: Any) -> None:
+    """Sets each counter by force, as a run would take billions of cycles to get there."""
+    block = await Block(dut, design).reset()
+    await _write(block, registers.COMMAND, Command.START)
+    await block.cycle(increments={"array_active": 1})  # so that only two of them count
+    for name, (low, high) in registers.counters_of(block.config).items():
+        counts = name in ("cycles", "array_active")
+        for upper in (0x5555, 0x2AAA, 0xFFFE):
+            await block.cycle()
+            dut[name].value = upper << 32 | 0xFFFF_FFFF
+            await block.cycle()
+            assert await _read(block, high) == upper + counts
+            assert (await _read(block, low) < 9) == counts

@@ -115,6 +115,7 @@ class Writer(_Port):
                 self._open_burst(offset, beats, width)
             assert self.store.writes[-1] == (offset, beats) and last == (self.beat == beats - 1)
             lanes = [n for n in range(width) if strobe >> n & 1]
+            assert data == sum(data & 255 << 8 * n for n in lanes), "an unwritten byte shows"
             self._bytes |= {offset + self.beat * width + n: data >> 8 * n & 255 for n in lanes}
             self.beat += 1
             if last:

@@ -242,7 +242,7 @@ class Author:
         return Step(isa.ReadWeights(first=first, rows=rows, wide=wide))
 
     def _push(self, rows: int, source: range) -> Step:
-        groups = self.random.choice([n for n in range(1, 9) if rows % n == 0])
+        groups = self.random.choice([n for n in range(1, min(rows, 1024) + 1) if rows % n == 0])
         push, room = isa.PushWeights(groups=groups, rows=rows // groups), len(source) // 3
         down, across = (self.random.randint(0, room // n) for n in (push.rows, groups))
         span = (push.rows - 1) * down + (groups - 1) * across + self.config.fifo_row_bytes

@@ -96,6 +96,12 @@ def one_bit_faults(config: Config) -> Iterator[Faulty]:
             cause = causes[1] if op.first else Cause.WEIGHT_RANGE
             yield Faulty(str(op), _ending_in(config, op), cause, 1)
 
+    for count, stride in (("rows", "row_stride"), ("planes", "plane_stride")):
+        for bit in range((isa.MAX_TRANSFER_COUNT - 1).bit_length()):
+            fields = {count: 1 + (1 << bit), stride: 1 << 12}  # the second lies past the window
+            for copy in (isa.ReadHost(**fields), isa.WriteHost(**fields)):
+                yield Faulty(str(copy), _ending_in(config, copy), Cause.WINDOW_RANGE, 1)
+
     if config.vector:
         for words in (-2, *(1 + (1 << bit) for bit in range(isa.INDEX_BITS))):
             jump = isa.Branch(words=words)

@@ -49,7 +49,8 @@ def token_program(config: Config, seed: int) -> Binary:
 def backlog_program(config: Config, seed: int) -> Binary:
     """Returns a program that builds up a backlog when the host is slow.
 
-    Its stores fill their port and their queue, and its multiplies wait for them.
+    Its stores fill their port and their queue, and its multiplies wait for them. Then they do so
+    again, and its loads wait.
     """
     pick, rows = random.Random(seed), HOST_WRITES + 8
     stores = [
@@ -64,6 +65,14 @@ def backlog_program(config: Config, seed: int) -> Binary:
             isa.Matmul(wait=(number == 0) << Unit.STORE),
         ]
     program += [isa.Activate(address=128)] * (WAITING_INSTRUCTIONS + 1)
+    loads = [
+        isa.ReadHost(
+            address=2 * n, rows=2, row_stride=pick.randrange(4096), wait=(n == 0) << Unit.STORE
+        )
+        for n in range(3 * WAITING_INSTRUCTIONS)
+    ]
+    program += [isa.Sync(), *stores[:-1], dataclasses.replace(stores[-1], signal=1 << Unit.LOAD)]
+    program += [*loads, isa.Sync(), isa.WriteHost(length=2 * len(loads))]
     weights = pick.randbytes(_WEIGHT_ROWS * config.cols)
     return binary_of([*program, isa.Halt()], config, pick.randbytes(4096), weights)
 
