@@ -29,13 +29,12 @@ def test_the_page_works_as_written(page, tmp_path):
             shutil.copytree(ROOT / folder, tmp_path / folder)
         environment["PYTHONPATH"] = os.pathsep.join(str(tmp_path / name) for name in PACKAGES)
     commands = {"sh": ["sh", "-e"], "python": [sys.executable], "diff": ["git", "apply"]}
-    printed, script = [], ""
+    printed = []
     for kind, block in blocks:
         if kind == "text":
             assert set(block.splitlines()) <= set(printed), "\n".join(printed)
-        elif kind != "console":  # which needs a board
-            script += block * (kind == "python")
-            given = {"input": script if kind == "python" else block, "stdout": subprocess.PIPE}
+        elif kind != "bash":  # which needs a board, or is what `make test-bitstream` runs
+            given = {"input": block, "stdout": subprocess.PIPE}
             done = subprocess.run(
                 commands[kind], cwd=tmp_path, env=environment, text=True, check=True, **given
             )

@@ -46,4 +46,4 @@ def announced(what: str) -> Iterator[None]:
     log.warning("%s ...", what)
     start = time.monotonic()
     yield
-    log.info("%s took %.0f s", what, time.monotonic() - start)
+    log.info("%s took %.0f s", what.partition(", ")[0], time.monotonic() - start)
