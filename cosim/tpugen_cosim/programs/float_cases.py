@@ -50,3 +50,17 @@ def awkward_pairs(
     choices = [b, twin, with_exponent(exponent - below), with_exponent(edge - exponent + near)]
     b = np.choose(random.integers(0, 4, count), choices)
     return a.astype(np.uint32).view(np.float32), b.astype(np.uint32).view(np.float32)
+
+
+def hard_quotients(random: np.random.Generator, count: int) -> tuple[Floats, Floats]:
+    """Returns dividends and one divisor, whose quotients each lie just beside a tie.
+
+    An error in even a low bit of a remainder then changes how they round.
+    """
+    divisor, scale = int(random.integers(1 << 23, 1 << 24)) | 1, 1 << 25
+    offsets = 2 * random.integers(-64, 64, count) + 1
+    ties = offsets * pow(divisor, -1, scale) % scale  # so that tie × divisor − offset ends in zeros
+    ties = np.maximum(ties, scale - ties)  # of 25 bits, which is one more than a float has
+    return ((ties * divisor + scale // 2) // scale).astype(np.float32), np.array(
+        divisor, np.float32
+    )

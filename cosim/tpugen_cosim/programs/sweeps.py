@@ -16,7 +16,7 @@ from tpugen.spec.encoding import encode
 from tpugen.spec.formats import Format
 from tpugen.spec.vector import Access, Logic, Special
 from tpugen_cosim.programs.assembly import binary_of
-from tpugen_cosim.programs.float_cases import awkward_pairs, awkward_words
+from tpugen_cosim.programs.float_cases import awkward_pairs, awkward_words, hard_quotients
 
 _TABLE_BYTES = 1 << 25  # enough for keys of every bit on a small core
 _SLOTS = ("logic", "add", "multiply", "special")
@@ -57,6 +57,8 @@ def vector_sweep(config: Config, seed: int) -> Binary:
         plain = dice.integers(0x3000_0000, 0x5000_0000, (2, a.size), np.int32)
         kinds = np.array([[a, b], [awkward_words(dice, a.size) for _ in "ab"], plain, plain])
         x, y = np.choose(dice.integers(0, len(kinds), a.size), kinds)
+        z, quarter = dice.permutation(y), a.size // 4
+        x[:quarter], z[:quarter] = (own.view(np.int32) for own in hard_quotients(dice, quarter))
         first, second, third = np.roll(registers, number)[:3].tolist()
         results = np.roll(registers, number // 2)[: len(slots)].tolist()
         work = {"logic_a": first, "logic_b": second, "logic_c": third}
@@ -76,24 +78,25 @@ def vector_sweep(config: Config, seed: int) -> Binary:
         )
         program = [*streams, *(isa.SetBundle(index=n, **own) for n, own in enumerate(bundles))]
         run = isa.Vector(rows=rows, width=lanes, last=len(bundles) - 1)
-        given = np.array([x, y, dice.permutation(y)], "<i4").tobytes()
+        given = np.array([x, y, z], "<i4").tobytes()
         rounds.add(given, [*program, run], len(slots) * size)
     return rounds.binary()
 
 
 def sparse_sweep(config: Config, seed: int) -> Binary:
     """Returns gathers from a huge table: with duplicates at every distance, and with quotients."""
-    pick, rounds = random.Random(seed), _Rounds(config)
+    pick, dice, rounds = random.Random(seed), np.random.default_rng(seed), _Rounds(config)
     word, pitch = sparse.word_bytes(config), sparse.word_rows(config)
     reach = min(_TABLE_BYTES // config.cols, 1 << config.offset_bits - 1)
     bits = min(reach // pitch, sparse.MAX_ENTRIES).bit_length() - 1
     count = min(sparse.INDICES, config.buffer_bytes // (4 + word))
     words = min(sparse.SUM_WORDS // count, (config.buffer_bytes // count - 4) // word)
+    table = dice.integers(0, 256, (1 << bits, pitch * config.cols), np.uint8)
 
     def gather(keys: list[int], words: int = 1, *before: isa.Queued, **fields: int) -> None:
-        table = {"entries": 1 << bits, "pitch": pitch, "words": words, "last_bytes": word}
+        shape = {"entries": 1 << bits, "pitch": pitch, "words": words, "last_bytes": word}
         place = {"count": len(keys), "address": 4 * len(keys), "stride": words * word}
-        op = isa.Gather(**table | place | fields)
+        op = isa.Gather(**shape | place | fields)
         rounds.add(np.array(keys, "<i4").tobytes(), [*before, op], len(keys) * words * word)
 
     for distance in [*range(1, count), *range(count // 2, count), *range(3 * count // 4, count)]:
@@ -101,13 +104,15 @@ def sparse_sweep(config: Config, seed: int) -> Binary:
         while len(keys) < count:  # equal, or all but
             keys.append(keys[-distance] ^ pick.getrandbits(1) << pick.randrange(bits))
         gather(keys)
-    for _ in range(24):
+    for first in range(0, 12 * count, count):
+        dividends, divisor = hard_quotients(dice, count * word // 4)
+        table[first : first + count, :word] = dividends.view(np.uint8).reshape(count, word)
+        gather([*range(first, first + count)], bag=1, divisor=int(divisor.view(np.uint32)))
         keys = [pick.getrandbits(bits - 1) for _ in range(count)]
         gather(keys, words, bag=1, divisor=pick.randrange(0x3F00_0000, 0x4100_0000))
     for end in _cmem_ends(config, pitch):
         gather([0], 1, isa.FillCmem(rows=pitch, target=end - pitch), first=cmem.CMEM + end - pitch)
-    weights = np.random.default_rng(seed).bytes((pitch << bits) * config.cols)
-    return rounds.binary(weights)
+    return rounds.binary(table.tobytes())
 
 
 def _cmem_ends(config: Config, least: int) -> Iterator[int]:

@@ -58,6 +58,7 @@ def with_faults(design: Design, seed: int) -> tuple[list[Fault], Path]:
     """Returns random faults for each block, and the path of Verilog that has them all."""
     source = design.verilog()
     source = source if design.host == "board" else without_first_values(source)
+    source = source.replace("$fatal(1, ", "$display(")  # of the DRAM's model; Yosys lacks that
 
     def flatten(folder: Path) -> None:
         (folder / "design.v").write_text(source)
