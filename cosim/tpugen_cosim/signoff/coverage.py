@@ -15,14 +15,13 @@ from tpugen_hdl.verilog import TOP
 
 FOLDER = Path("build/coverage")
 LEAST_LINES = 0.95
-_MEASURED = ("options", "int8", "board")
 _FLAGS = ("--coverage-line", "--coverage-toggle", "--coverage-user", "--assert", "-Wno-lint")
 _LOCAL_NAMES = re.compile(f"\x01f\x02[^\x01]*|(?<=\x01h\x02)(TOP)?\\.?({TOP})?\\.?")
 _KINDS = {"v_line": "lines", "v_branch": "lines", "v_toggle": "toggles"}
 
 
 def points_of(design: Design) -> dict[str, dict[str, str]]:
-    return cover_points(design.config) if design.host == "none" else {}
+    return {} if design.is_board else cover_points(design.config)
 
 
 def instrumented(design: Design) -> Path:
@@ -66,7 +65,7 @@ def report(name: str, hits: Counter[str]) -> bool:
         kind = _KINDS.get(fields["page"].partition("/")[0])
         block = design.block_of(f"{fields['h']}.{fields['o']}")
         # On a board, the rest is mostly LiteX's own.
-        wholes = ["All"] * (design.host == "none") + ([block] if block else [])
+        wholes = ["All"] * (not design.is_board) + ([block] if block else [])
         for row in [(part, kind) for part in wholes] if kind else [("All", groups[fields["o"]])]:
             points[row] += 1
             reached[row] += count > 0
@@ -81,7 +80,7 @@ def report(name: str, hits: Counter[str]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--designs", nargs="+", choices=_MEASURED, default=_MEASURED)
+    parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     names = parser.parse_args().designs
     make_folder(FOLDER)
     with ProcessPoolExecutor() as pool:

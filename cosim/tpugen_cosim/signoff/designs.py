@@ -33,19 +33,19 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """Describes a bare core, a core in the shell that `host` names, or one on a board."""
+    """Describes a bare core, or one on a board."""
 
     config: Config
-    host: str
     blocks: list[Block]
+    is_board: bool = False
 
     @property
     def clock(self) -> str:
-        return "oscillator" if self.host == "board" else "clk"
+        return "oscillator" if self.is_board else "clk"
 
     def verilog(self) -> str:
-        if self.host != "board":
-            return core_verilog(self.config, self.host).read_text()
+        if not self.is_board:
+            return core_verilog(self.config).read_text()
         files = board_verilog(cases.BOARD, self.config, link.MIN_DIVISOR)
         return "\n".join(file.read_text() for file in files)
 
@@ -57,10 +57,8 @@ class Design:
 
         A bare core gets that many random `programs`, and the other kinds are in proportion.
         """
-        if self.host == "board":
+        if self.is_board:
             yield from self._seeded(cases.board_case, range(programs // 25))
-        elif self.host != "none":
-            yield self._bench(self.host)
         else:
             pods = programs // 12 * bool(self.config.links)
             yield from self._seeded(cases.random_case, range(programs // 5))
@@ -74,7 +72,7 @@ class Design:
 
     def long_runs(self) -> Iterator[Case]:
         """Yields much the same tests as `regression`, in far fewer starts of a simulator."""
-        if self.host == "board":
+        if self.is_board:
             yield from self._seeded(cases.board_case, range(8))
         else:
             yield self._bench("native")
@@ -84,7 +82,7 @@ class Design:
     def _seeded(self, case: Callable[[Config, int, Variant], str], seeds: range) -> Iterator[Case]:
         for seed in seeds:
             run = functools.partial(case, self.config, seed)
-            yield Case(f"{case.__name__} {seed}", run, 300_000 if self.host == "board" else 20_000)
+            yield Case(f"{case.__name__} {seed}", run, 300_000 if self.is_board else 20_000)
 
     def _bench(self, name: str) -> Case:
         return Case(name, lambda form: run_bench(name, self.config, seed=_SEED, variant=form))
@@ -110,15 +108,13 @@ _OPTIONS = [
     Block("Links", r"node|engine\.(link|arbiter)", 30),
     Block("CMEM", r"cmem|engine\.(cmem|filler)", 20),
 ]
+_CROSSINGS = r"lite\w+\.(\w+module_\w+_cdc_|mac_core_\w+_cdc_|multireg)|.*(synchronizer|\.locked)"
 _BOARD = [
-    Block("Clock crossings", r"lite\w+\.\w*(_cdc_|multireg|storage)|.*(synchronizer|\.locked)", 15),
-    Block("Board's shell", r"board\.shell\.(?!core)", 8),
+    Block("Clock crossings", _CROSSINGS, 20),
+    Block("Board's shell", r"board\.shell\.(?!core)", 15),
 ]
 DESIGNS = {
-    "options": Design(dataclasses.replace(SHAPES["pod3x2"], links=4, int4=1), "none", _OPTIONS),
-    "int8": Design(Config(), "none", _INT8),
-    "board": Design(cases.BOARD_CORE, "board", _BOARD),
-    "pcie": Design(SHAPES["1x1"], "pcie", [Block("PCIe shell", r"(?!.*\bcore\.)", 6)]),
-    "axi": Design(SHAPES["1x1"], "axi", [Block("AXI shell", r"(?!.*\bcore\.)", 3)]),
-    "wishbone": Design(SHAPES["1x1"], "wishbone", [Block("Wishbone shell", r"(?!.*\bcore\.)", 3)]),
+    "options": Design(dataclasses.replace(SHAPES["pod3x2"], links=4, int4=1), _OPTIONS),
+    "int8": Design(Config(), _INT8),
+    "board": Design(cases.BOARD_CORE, _BOARD, is_board=True),
 }

@@ -57,7 +57,7 @@ class Fault:
 def with_faults(design: Design, seed: int) -> tuple[list[Fault], Path]:
     """Returns random faults for each block, and the path of Verilog that has them all."""
     source = design.verilog()
-    source = source if design.host == "board" else without_first_values(source)
+    source = source if design.is_board else without_first_values(source)
     source = source.replace("$fatal(1, ", "$display(")  # of the DRAM's model; Yosys lacks that
 
     def flatten(folder: Path) -> None:
@@ -106,7 +106,7 @@ def _draw(design: Design, netlist: dict[str, Any], pick: random.Random) -> list[
     names = {
         bit: f"{name}[{place}]" if len(net["bits"]) > 1 else name
         for name, net in sorted(netlist["netnames"].items(), key=lambda item: -len(item[0]))
-        if not net["hide_name"] and not re.search(r"\$|(^|\.)_\d+_$", name)
+        if not net["hide_name"] and not re.search(r"\$|(^|\.)_\d+_$|\.storage", name)
         for place, bit in enumerate(net["bits"])
     }
 
