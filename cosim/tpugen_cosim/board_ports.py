@@ -19,8 +19,13 @@ _PATIENCE = 6000  # clocks, longer than storing a whole frame takes
 _ETHERNET, _IP, _UDP = (struct.Struct(x) for x in ("!6s6sH", "!HHIBBH4s4s", "!HHHH"))
 _ARP = struct.Struct("!6sH6s4s6s4s")  # the kinds of address, ask or tell, and the two parties
 _IS_IP, _IS_ARP, _IS_UDP, _IP_OVER_ETHERNET = 0x800, 0x806, 17, bytes.fromhex("000108000604")
+_ICMP, _IS_ICMP, _ECHO = struct.Struct("!HHI"), 1, 0x800
 _ASKS, _TELLS, _LEAST_FRAME = 1, 2, 60
 _HOST_MAC, _HOST_PORT = bytes.fromhex("020000000001"), 50_000
+
+
+def _checksum(data: bytes) -> int:
+    return -int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF
 
 
 class _Command(enum.IntEnum):
@@ -64,7 +69,7 @@ class SimulatedPort:
 class SimulatedNetwork(SimulatedPort):
     """Talks to a simulated board through its Ethernet port.
 
-    It has only as much of ARP, IP and UDP as a computer next to the board needs.
+    It has only as much of ARP, IP, ICMP and UDP as a computer next to the board needs.
     """
 
     is_serial = False
@@ -78,24 +83,39 @@ class SimulatedNetwork(SimulatedPort):
         self._board_mac = _ETHERNET.unpack_from(super().receive())[1]
 
     def send(self, data: bytes) -> None:
-        udp = _UDP.pack(_HOST_PORT, link.UDP_PORT, _UDP.size + len(data), 0) + data
-
-        def header(checksum: int) -> bytes:
-            fields = 0x4500, _IP.size + len(udp), 0, 64, _IS_UDP, checksum
-            return _IP.pack(*fields, self._host_ip, self._board_ip)
-
-        self._transmit(_IS_IP, header(-int.from_bytes(header(0)) % 0xFFFF) + udp)
+        udp = _UDP.pack(_HOST_PORT, link.UDP_PORT, _UDP.size + len(data), 0)
+        self._send_packet(_IS_UDP, udp + data)
 
     def receive(self) -> bytes:
+        while udp := self._next_packet(_IS_UDP):
+            _, port, length, _ = _UDP.unpack_from(udp)
+            if port == _HOST_PORT:
+                return udp[_UDP.size : length]
+        return b""
+
+    def ping(self, data: bytes) -> bytes:
+        """Sends an echo request with that data, and returns the data of the reply."""
+        request = _ICMP.pack(_ECHO, 0, 1) + data
+        self._send_packet(_IS_ICMP, _ICMP.pack(_ECHO, _checksum(request), 1) + data)
+        return self._next_packet(_IS_ICMP)[_ICMP.size :]
+
+    def _send_packet(self, protocol: int, payload: bytes) -> None:
+        def header(checksum: int) -> bytes:
+            fields = 0x4500, _IP.size + len(payload), 0, 64, protocol, checksum
+            return _IP.pack(*fields, self._host_ip, self._board_ip)
+
+        self._transmit(_IS_IP, header(_checksum(header(0))) + payload)
+
+    def _next_packet(self, protocol: int) -> bytes:
+        """Returns the payload of the next such packet for the host, and answers ARP meanwhile."""
         while frame := super().receive():
             (to, _, kind), packet = _ETHERNET.unpack_from(frame), frame[_ETHERNET.size :]
             if kind == _IS_ARP and _ARP.unpack_from(packet)[1] == _ASKS:
                 self._announce(_TELLS)
-            elif kind == _IS_IP and int.from_bytes(packet[: _IP.size]) % 0xFFFF == 0:
-                _, size, *_, address = _IP.unpack_from(packet)
-                _, port, length, _ = _UDP.unpack_from(packet, _IP.size)
-                if (to, address, port) == (_HOST_MAC, self._host_ip, _HOST_PORT):
-                    return packet[:size][_IP.size + _UDP.size : _IP.size + length]
+            elif kind == _IS_IP and not _checksum(packet[: _IP.size]):
+                _, size, _, _, found, _, _, address = _IP.unpack_from(packet)
+                if (to, address, found) == (_HOST_MAC, self._host_ip, protocol):
+                    return packet[_IP.size : size]
         return b""
 
     def _announce(self, operation: int) -> None:

@@ -72,7 +72,9 @@ def board_case(config: Config, seed: int, variant: Variant) -> str:
     try:
         device = BoardDevice(port)
         _must_keep_bytes(device, pick)
-        if not port.is_serial:  # by which a program would take most of a million cycles
+        if isinstance(port, SimulatedNetwork):  # by UART a program would take a million cycles
+            data = pick.randbytes(pick.randint(18, 100))
+            require(port.ping(data) == data, "a ping does not come back as it went")
             binary = random_program(config, seed)
             is_same = outcome(Driver(device), binary) == golden_outcome(binary, config)
             require(is_same, "the board's memory or counters differ from golden's")
