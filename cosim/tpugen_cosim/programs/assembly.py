@@ -31,10 +31,9 @@ def binary_of(
     instructions: Sequence[isa.Instruction], config: Config, data: bytes = b"", weights: bytes = b""
 ) -> Binary:
     """Returns a binary of those instructions, with `data` at the start of the DMA window."""
-    data += bytes(-len(data) % PROGRAM_ALIGNMENT)
     return Binary(
         code=assemble(instructions, config),
-        code_offset=len(data),
+        code_offset=len(data) + -len(data) % PROGRAM_ALIGNMENT,
         instructions=len(instructions),
         constants=data,
         weights=weights,

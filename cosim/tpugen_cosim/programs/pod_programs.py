@@ -101,7 +101,10 @@ def saturating(pod: Topology, config: Config, rounds: int) -> Binary:
 
 def outcomes(pod: Pod, binaries: Sequence[Binary]) -> list[Outcome]:
     """Runs a binary on each chip, and returns each chip's outcome."""
-    fresh = dict(enumerate(map(dataclasses.replace, binaries)))  # so that each is uploaded again
+    fresh = {  # so that all of each window is uploaded again
+        rank: dataclasses.replace(own, constants=own.constants.ljust(own.code_offset, b"\0"))
+        for rank, own in enumerate(binaries)
+    }
 
     def work(members: list[Member]) -> Work[list[Outcome]]:
         counters = yield Gang(fresh)
