@@ -12,6 +12,7 @@ from tpugen_synth import mapping
 PAGE = ROOT / "docs/gpu.md"
 
 
+@pytest.mark.system
 def test_compare_measures_both_on_the_rtl(cli, simt, tmp_path):
     (tmp_path / "free.toml").write_text("host_memory_byte = 0")
     status, out, _ = cli("compare", "--gemm", "32x64x32", "--array", "4x4", "--json")

@@ -25,7 +25,12 @@ _TO_PROVE = (
     (f"{_FROM_ANY_STATE}; bmc3 -S 4 -F 5", "No output asserted"),
     ("bmc3 -F 5", None),
 )
-_TO_BREAK = (_TO_PROVE[0], ("bmc3 -F 60 -T 10", None))
+_TO_BREAK = (
+    _TO_PROVE[0],
+    ("bmc3 -F 10", None),
+    ("scorr; pdr -T 5", "Property proved"),
+    ("bmc3 -F 60 -T 60", None),
+)
 _BY_INVARIANT = f"scorr; pdr -T {_SECONDS}", "Property proved"
 _BY_ALL_STATES = f"scorr; dc2; reach -T {_SECONDS} -B 5000000 -F 1000", "is proved unreachable"
 _FLATTEN = "read_rtlil harness.il; prep -flatten -top top; memory_map; opt_clean"

@@ -35,6 +35,7 @@ def overlap(a, b):
     return across > 1 and min(a["bottom"], b["bottom"]) - max(a["top"], b["top"]) > 3
 
 
+@pytest.mark.system
 def test_two_hundred_points_read_well_on_a_laptop(page):
     """One test, so that one worker makes the sweep."""
     assert not page.execute_script("return performance.getEntriesByType('resource').length")

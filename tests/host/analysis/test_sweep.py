@@ -211,6 +211,7 @@ def test_workers_leave_ctrl_c_to_the_sweep():
     assert [outcome for _, outcome in outcomes] == [{"blocked": True}] * 4
 
 
+@pytest.mark.system
 def test_a_dask_cluster_gives_the_same_rows(tmp_path):
     from distributed import LocalCluster
 

@@ -45,6 +45,7 @@ def test_the_tokens_are_those_of_transformers(name):
     assert made.cycles_per_token is made.prefill_cycles is None
 
 
+@pytest.mark.system
 def test_and_on_the_rtl_where_each_takes_its_estimate():
     expected = answers("llama")
     made = tpugen.generate(LANGUAGE / "llama", expected["prompt"], TRAIN, tokens=8)

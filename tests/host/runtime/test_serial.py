@@ -21,6 +21,7 @@ from tpugen.spec import link
 from tpugen_cosim.board_sim import simulated_port
 from tpugen_synth import BOARDS
 
+pytestmark = pytest.mark.system
 BOARD = BOARDS["tang-nano-20k"]
 FRAMES = re.compile(rb"\xc0?[^\xc0]+\xc0?|\xc0")
 A, B = int8s((5, 40)), int8s((40, 30), seed=1)
