@@ -150,3 +150,13 @@ def test_the_model_follows_the_latency_of_the_links(latency):
 def test_refusals(call, message):
     with tpugen.open_pod("3x2", "golden") as pod, pytest.raises(InputError, match=message):
         call(pod)
+
+
+@pytest.mark.parametrize("phase", [0, 1])
+def test_a_link_that_died_in_the_last_cycle_is_avoided(phase):
+    """Its final frame is still in the receiver of the chip that is asked first."""
+    with tpugen.open_pod("3", "rtl", POD) as pod:
+        must_equal_golden(pod, saturating(pod.topology, POD, 1), seed=0)
+        pod.controller.ask(lambda: pod._fabric.idle(phase))
+        pod.cut(0, 0)
+        must_equal_golden(pod, saturating(pod.topology, POD, 1), seed=1)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from tpugen.runtime.device import Fabric
 from tpugen.runtime.pods.member import Member
-from tpugen.spec import registers, routing
+from tpugen.spec import latencies, registers, routing
 from tpugen.spec.config import Config, require_match
 from tpugen.spec.errors import DeviceError, InputError
 from tpugen.spec.registers import Register
@@ -47,6 +47,7 @@ class Switch:
 
     def silent_links(self) -> set[End]:
         """Returns the near end of each cable on which either end hears nothing."""
+        self.fabric.idle(latencies.RECEIVE + 1)  # for the last frame of a link that has just died
         self._write_all(registers.LINKS_HEARD, (1 << self.config.links) - 1)
         self.fabric.idle(_LISTENING_CYCLES)
         heard = [member.read(registers.LINKS_HEARD)[0] for member in self.members]
