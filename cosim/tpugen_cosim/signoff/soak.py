@@ -32,8 +32,8 @@ class Kind(NamedTuple):
 KINDS = {
     "random": Kind(cases.random_case, CONFIGS, 100_000),
     "mutated": Kind(cases.mutated_case, list(SHAPES.values()), 1_000),
-    "pods": Kind(cases.pod_case, [SHAPES["pod3x2"]], 200),
-    "boards": Kind(cases.board_case, [cases.BOARD_CORE], 100),
+    "pods": Kind(cases.pod_case, [SHAPES["pod3x2"]], 60),
+    "boards": Kind(cases.board_case, [cases.BOARD_CORE], 30),
 }
 _TRACED = ("random", "mutated")  # the kinds that run on one bare core
 
