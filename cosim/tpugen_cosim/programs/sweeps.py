@@ -97,7 +97,7 @@ def sparse_sweep(config: Config, seed: int) -> Binary:
         shape = {"entries": 1 << bits, "pitch": pitch, "words": words, "last_bytes": word}
         place = {"count": len(keys), "address": 4 * len(keys), "stride": words * word}
         op = isa.Gather(**shape | place | fields)
-        rounds.add(np.array(keys, "<i4").tobytes(), [*before, op], len(keys) * words * word)
+        rounds.add(np.array(keys, "<i4").tobytes(), [*before, op], op.results * words * word)
 
     for distance in [*range(1, count), *range(count // 2, count), *range(3 * count // 4, count)]:
         keys = [pick.getrandbits(bits) for _ in range(distance)]
@@ -110,6 +110,9 @@ def sparse_sweep(config: Config, seed: int) -> Binary:
         gather([*range(first, first + count)], bag=1, divisor=int(divisor.view(np.uint32)))
         keys = [pick.getrandbits(bits - 1) for _ in range(count)]
         gather(keys, words, bag=1, divisor=pick.randrange(0x3F00_0000, 0x4100_0000))
+    # Each entry is used so often that the fetching runs ahead, and fills the ring.
+    widest = min(sparse.ROW_WORDS, config.buffer_bytes // word - count)
+    gather([n % 16 * widest for n in range(count)], widest, bag=count, divisor=0x3F80_0000)
     for end in _cmem_ends(config, pitch):
         gather([0], 1, isa.FillCmem(rows=pitch, target=end - pitch), first=cmem.CMEM + end - pitch)
     return rounds.binary(table.tobytes())
