@@ -1,4 +1,4 @@
-"""Proves that each unit that can write outside the core stays within what it was granted.
+"""Proves that each unit that can write beyond its own buffer stays within what it was granted.
 
 Between them and the ports there are FIFOs. A proof shows a rule of all that goes into a FIFO, and
 assumes it of all that comes out, which the `fifo` proof allows.
